@@ -1,0 +1,185 @@
+#include "core/memory.h"
+
+#include <pthread.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstdlib>
+#include <mutex>
+#include <new>
+#include <vector>
+
+#include "core/error.h"
+
+namespace lockstep {
+namespace {
+
+using Block = Buffer::Block;
+
+#ifdef __SANITIZE_ADDRESS__
+constexpr bool kReuse = false;  // Reuse and rounded sizes would hide overruns.
+#else
+constexpr bool kReuse = true;
+#endif
+
+constexpr size_t kSmallest = 64;
+constexpr size_t kLargestSmall = size_t{16} << 10;
+constexpr size_t kSmallClasses = 9;  // The powers of two between those.
+constexpr size_t kSmallKept = 32;    // Per class and thread.
+constexpr size_t kLargeKept = size_t{512} << 20;
+constexpr size_t kHugePage = size_t{2} << 20;
+
+bool is_mapped(size_t capacity) { return kReuse && capacity >= size_t{256} << 10; }
+
+void* obtain(size_t capacity) {
+  const size_t bytes = sizeof(Block) + capacity;
+  if (!is_mapped(capacity)) {
+    void* memory = nullptr;
+    return posix_memalign(&memory, Buffer::kAlignment, bytes) == 0 ? memory : nullptr;
+  }
+  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED) return nullptr;
+#ifdef MADV_HUGEPAGE
+  if (capacity >= kHugePage) madvise(memory, bytes, MADV_HUGEPAGE);
+#endif
+  return memory;
+}
+
+void give_back(Block* block) {
+  if (is_mapped(block->capacity)) {
+    munmap(block, sizeof(Block) + block->capacity);
+  } else {
+    std::free(block);
+  }
+}
+
+// Small blocks are kept per thread, so that a run of tiny nodes takes no lock.
+struct SmallBlocks {
+  Block* blocks[kSmallClasses][kSmallKept];
+  size_t counts[kSmallClasses] = {};
+  bool closed = false;
+
+  ~SmallBlocks() {
+    for (size_t c = 0; c < kSmallClasses; ++c) {
+      while (counts[c] > 0) give_back(blocks[c][--counts[c]]);
+    }
+    *const_cast<volatile bool*>(&closed) = true;  // Tensors in static storage die later than this.
+  }
+};
+thread_local SmallBlocks small_blocks;
+
+size_t small_class(size_t capacity) { return std::countr_zero(capacity / kSmallest); }
+
+class LargeBlocks {
+ public:
+  static LargeBlocks& instance() {
+    static auto* blocks = [] {
+      pthread_atfork([] { instance().mutex_.lock(); }, [] { instance().mutex_.unlock(); },
+                     [] { instance().mutex_.unlock(); });
+      return new LargeBlocks;  // Never destroyed, for the same reason.
+    }();
+    return *blocks;
+  }
+
+  // The smallest kept block that fits without wasting more than it holds; of equals, the one last used.
+  Block* take(size_t bytes) {
+    const std::lock_guard lock(mutex_);
+    auto best = blocks_.end();
+    for (auto it = blocks_.begin(); it != blocks_.end(); ++it) {
+      const size_t capacity = (*it)->capacity;
+      if (capacity >= bytes && capacity / 2 <= bytes && (best == blocks_.end() || capacity <= (*best)->capacity)) {
+        best = it;
+      }
+    }
+    if (best == blocks_.end()) return nullptr;
+    Block* block = *best;
+    blocks_.erase(best);
+    bytes_ -= block->capacity;
+    return block;
+  }
+
+  void keep(Block* block) {
+    const std::lock_guard lock(mutex_);
+    blocks_.push_back(block);
+    bytes_ += block->capacity;
+    trim(kLargeKept);
+  }
+
+  void clear() {
+    const std::lock_guard lock(mutex_);
+    trim(0);
+  }
+
+ private:
+  void trim(size_t limit) {
+    constexpr size_t kMostBlocks = 256;  // Keeps the search in take() short.
+    while (bytes_ > limit || blocks_.size() > kMostBlocks) {
+      bytes_ -= blocks_.front()->capacity;
+      give_back(blocks_.front());
+      blocks_.erase(blocks_.begin());
+    }
+  }
+
+  std::mutex mutex_;
+  std::vector<Block*> blocks_;  // Oldest first.
+  size_t bytes_ = 0;
+};
+
+size_t physical_memory() {
+  static const size_t bytes = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * static_cast<size_t>(getpagesize());
+  return bytes;
+}
+
+}  // namespace
+
+Buffer::Buffer(size_t bytes) {
+  size_t capacity = bytes;
+  if (kReuse && bytes <= kLargestSmall) {
+    capacity = std::bit_ceil(std::max(bytes, kSmallest));
+    SmallBlocks& small = small_blocks;
+    const size_t c = small_class(capacity);
+    if (!small.closed && small.counts[c] > 0) block_ = small.blocks[c][--small.counts[c]];
+  } else if (kReuse) {
+    block_ = LargeBlocks::instance().take(bytes);
+  }
+  if (block_ != nullptr) {
+    block_->references.store(1, std::memory_order_relaxed);
+    return;
+  }
+  if (bytes > physical_memory()) fail("{} bytes are more than this machine's memory", bytes);
+  void* memory = obtain(capacity);
+  if (memory == nullptr) {
+    release_cached_memory();
+    memory = obtain(capacity);
+  }
+  if (memory == nullptr) fail("out of memory for {} bytes", bytes);
+  block_ = new (memory) Block;
+  block_->capacity = capacity;
+}
+
+Buffer Buffer::keeping(std::shared_ptr<const void> owner) {
+  Buffer buffer(0);
+  buffer.block_->owner = std::move(owner);
+  return buffer;
+}
+
+void Buffer::release() {
+  // The sole owner need not pay for an atomic decrement.
+  if (block_->references.load(std::memory_order_acquire) != 1 &&
+      block_->references.fetch_sub(1, std::memory_order_acq_rel) != 1) {
+    return;
+  }
+  if (block_->owner) block_->owner.reset();
+  if (!kReuse) return give_back(block_);
+  if (block_->capacity > kLargestSmall) return LargeBlocks::instance().keep(block_);
+  SmallBlocks& small = small_blocks;
+  const size_t c = small_class(block_->capacity);
+  if (small.closed || small.counts[c] == kSmallKept) return give_back(block_);
+  small.blocks[c][small.counts[c]++] = block_;
+}
+
+void release_cached_memory() { LargeBlocks::instance().clear(); }
+
+}  // namespace lockstep
