@@ -70,7 +70,9 @@ struct SmallBlocks {
 };
 thread_local SmallBlocks small_blocks;
 
-size_t small_class(size_t capacity) { return std::countr_zero(capacity / kSmallest); }
+size_t small_class(size_t capacity) {
+  return std::min<size_t>(std::countr_zero(capacity / kSmallest), kSmallClasses - 1);
+}
 
 class LargeBlocks {
  public:

@@ -1,0 +1,147 @@
+// All that an operator family needs. docs/extending.md walks through an example.
+//
+// An operator is a class with
+//   a constructor from a Node, unless it has no attributes;
+//   void run(Call&) const, a template over the compute type if it is registered with a list of types;
+//   Rule error_rule(const Call&, size_t output) const;
+// and, where it needs them,
+//   DType dispatch_type(const Call&) const, if its own type is not that of input 0;
+//   static constexpr bool kRandom = true, if two runs may differ.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include "core/error.h"
+#include "core/threads.h"
+#include "model/graph.h"
+#include "ops/call.h"
+#include "ops/rule.h"
+
+namespace lockstep {
+
+// An operator with its attributes settled. It has no state, so several threads may run it at once.
+class Kernel {
+ public:
+  virtual ~Kernel() = default;
+  virtual void run(Call& call) const = 0;
+  // `call` is an exact call that has run, and `output` is a tensor.
+  virtual Rule error_rule(const Call& call, size_t output) const = 0;
+  virtual DType dispatch_type(const Call& call) const { return call.input(0).declared(); }
+  virtual bool random() const { return false; }
+};
+
+// The base of operators that never round.
+struct Lossless {
+  static Rule error_rule(const Call& /*call*/, size_t /*output*/) { return Rule::equal(); }
+};
+
+// The compute types that an operator is compiled for. A type that is not in the list runs in a wider one that is, and
+// the result is rounded or wrapped back: float16 in float, any float in double when exact, int8 and bool in int64_t.
+template <class... Ts>
+struct Types {};
+using Untyped = Types<>;
+using Floats = Types<float, double>;
+using Integers = Types<int64_t, uint64_t>;
+using Numbers = Types<float, double, int64_t, uint64_t>;
+
+namespace detail {
+
+// `available` has a bit for each DType in the list.
+DType compute_type(DType declared, bool exact, uint32_t available);
+
+template <class Op, class List>
+class KernelOf;
+
+template <class Op, class... Ts>
+class KernelOf<Op, Types<Ts...>> final : public Kernel {
+ public:
+  template <class... Args>
+  explicit KernelOf(const Args&... args) : op_(args...) {}
+
+  void run(Call& call) const override {
+    if constexpr (sizeof...(Ts) == 0) {
+      op_.run(call);
+    } else {
+      constexpr uint32_t kAvailable = ((1U << static_cast<int>(dtype_of<Ts>())) | ...);
+      const DType type = compute_type(dispatch_type(call), call.exact(), kAvailable);
+      static_cast<void>(((type == dtype_of<Ts>() && (op_.template run<Ts>(call), true)) || ...));
+    }
+  }
+  Rule error_rule(const Call& call, size_t output) const override { return op_.error_rule(call, output); }
+  DType dispatch_type(const Call& call) const override {
+    if constexpr (requires { op_.dispatch_type(call); }) {
+      return op_.dispatch_type(call);
+    } else {
+      return Kernel::dispatch_type(call);
+    }
+  }
+  bool random() const override {
+    return requires { Op::kRandom; };
+  }
+
+ private:
+  Op op_;
+};
+
+}  // namespace detail
+
+// The versions of an operator that one class serves, both ends included.
+struct Versions {
+  static constexpr int kNewest = 1 << 30;
+  int first = 1;
+  int last = kNewest;
+};
+
+inline constexpr const char* kMlDomain = "ai.onnx.ml";
+inline constexpr const char* kMicrosoftDomain = "com.microsoft";
+// The operators that only our own fusions make.
+inline constexpr const char* kFusedDomain = "lockstep.fused";
+
+// "Gemm", or {kMlDomain, "Scaler"}.
+struct OpName {
+  OpName(const char* type) : type(type) {}  // NOLINT(*-explicit-*)
+  OpName(const char* domain, const char* type) : domain(domain), type(type) {}
+  const char* domain = "";
+  const char* type;
+};
+
+class Registry {
+ public:
+  using Factory = std::function<std::unique_ptr<Kernel>(const Node&)>;
+  struct Entry {
+    Versions versions;
+    Factory make;
+  };
+  using Table = std::map<std::pair<std::string, std::string>, std::vector<Entry>>;  // By domain and type.
+
+  // `args` go to the constructor after the node, so that one class can serve several operators.
+  template <class Op, class List = Untyped, class... Args>
+  void add(OpName name, Versions versions = {}, Args... args) {
+    add_factory(name, versions, [args...]([[maybe_unused]] const Node& node) -> std::unique_ptr<Kernel> {
+      using Made = detail::KernelOf<Op, List>;
+      if constexpr (std::is_constructible_v<Op, const Node&, const Args&...>) {
+        return std::unique_ptr<Kernel>(new Made(node, args...));
+      } else {
+        return std::unique_ptr<Kernel>(new Made(args...));
+      }
+    });
+  }
+  void add_factory(OpName name, Versions versions, Factory make);
+
+  // The kernel for a resolved node, or null if there is none. Throws on bad attributes.
+  std::unique_ptr<Kernel> make(const Node& node) const;
+  const Table& table() const { return table_; }
+
+  // Every family in families.def.
+  static const Registry& builtin();
+
+ private:
+  Table table_;
+};
+
+}  // namespace lockstep
