@@ -1,0 +1,137 @@
+#include "simd/vector_math.h"
+
+#include <utility>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "simd/vector_math.cc"
+#include <hwy/foreach_target.h>
+
+#include "simd/vector_math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace lockstep::simd::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+// Highway's scalar target rounds through integers, which loses the sign of zero and misplaces 0.5 - ulp.
+template <Function kFunction, class D>
+HWY_INLINE hn::Vec<D> to_integer([[maybe_unused]] D d, hn::Vec<D> x) {
+#if HWY_TARGET == HWY_SCALAR
+  const auto value = hn::GetLane(x);
+  if constexpr (kFunction == Function::Round) return hn::Set(d, std::nearbyint(value));
+  return hn::Set(d, kFunction == Function::Floor ? std::floor(value) : std::ceil(value));
+#else
+  if constexpr (kFunction == Function::Round) return hn::Round(x);
+  return kFunction == Function::Floor ? hn::Floor(x) : hn::Ceil(x);
+#endif
+}
+
+template <Function kFunction, class D, class V = hn::Vec<D>>
+HWY_INLINE V evaluate(D d, V x, V alpha, V beta) {
+  using enum Function;
+  const V zero = hn::Zero(d);
+  const V one = hn::Set(d, 1);
+  if constexpr (kFunction == Abs) return hn::AndNot(hn::SignBit(d), x);
+  if constexpr (kFunction == Neg) return hn::Neg(x);
+  if constexpr (kFunction == Sign) return hn::IfThenElse(hn::Abs(x) > zero, hn::CopySign(one, x), x + zero);
+  if constexpr (kFunction == Floor || kFunction == Ceil || kFunction == Round) return to_integer<kFunction>(d, x);
+  if constexpr (kFunction == Square) return x * x;
+  if constexpr (kFunction == Cube) return x * x * x;
+  if constexpr (kFunction == Sqrt) return hn::Sqrt(x);
+  if constexpr (kFunction == Reciprocal) return one / x;
+  if constexpr (kFunction == Exp) return vec::exp(d, x);
+  if constexpr (kFunction == Expm1) return vec::expm1(d, x);
+  if constexpr (kFunction == Log) return vec::log(d, x);
+  if constexpr (kFunction == Log1p) return vec::log1p(d, x);
+  if constexpr (kFunction == Erf) return vec::erf(d, x);
+  if constexpr (kFunction == Sin) return vec::sin(d, x);
+  if constexpr (kFunction == Cos) return vec::cos(d, x);
+  if constexpr (kFunction == Tanh) return vec::tanh(d, x);
+  if constexpr (kFunction == Sigmoid) return vec::sigmoid(d, x);
+  if constexpr (kFunction == Relu) return vec::relu(d, x);
+  if constexpr (kFunction == Clip) return vec::clamp(x, alpha, beta);
+  if constexpr (kFunction == Affine) return hn::MulAdd(alpha, x, beta);
+  if constexpr (kFunction == LeakyRelu) return hn::IfThenElse(x < zero, alpha * x, x);
+  if constexpr (kFunction == ThresholdedRelu) return hn::IfThenZeroElse(x <= alpha, x);
+  if constexpr (kFunction == Elu) return hn::IfThenElse(x < zero, alpha * vec::expm1(d, x), x);
+  if constexpr (kFunction == Selu) return beta * evaluate<Elu>(d, x, alpha, beta);
+  if constexpr (kFunction == Celu) return hn::IfThenElse(x < zero, alpha * vec::expm1(d, x / alpha), x);
+  if constexpr (kFunction == HardSigmoid) return vec::clamp(hn::MulAdd(alpha, x, beta), zero, one);
+  if constexpr (kFunction == HardSwish) return x * evaluate<HardSigmoid>(d, x, alpha, beta);
+  if constexpr (kFunction == Swish) return x * vec::sigmoid(d, alpha * x);
+  if constexpr (kFunction == Softplus) return vec::softplus(d, x);
+  if constexpr (kFunction == Softsign) return x / (one + hn::Abs(x));
+  if constexpr (kFunction == Mish) return vec::mish(d, x);
+  if constexpr (kFunction == Gelu) return vec::gelu(d, x);
+  if constexpr (kFunction == GeluTanh) return vec::gelu_tanh(d, x);
+  return x;
+}
+
+// Whether the loop's own instructions would be a large share of the work.
+constexpr bool is_cheap(Function f) {
+  return f <= Function::Cube || (f >= Function::Relu && f <= Function::ThresholdedRelu);
+}
+
+template <Function kFunction, class T>
+HWY_NOINLINE void map(const Unary& f, const T* x, T* y, int64_t count) {
+  const hn::ScalableTag<T> d;
+  const auto lanes = static_cast<int64_t>(hn::Lanes(d));
+  const auto alpha = vec::constant(d, f.alpha);
+  const auto beta = vec::constant(d, f.beta);
+  int64_t i = 0;
+  if constexpr (is_cheap(kFunction)) {
+    for (; i + 2 * lanes <= count; i += 2 * lanes) {
+      const auto first = evaluate<kFunction>(d, hn::LoadU(d, x + i), alpha, beta);
+      const auto second = evaluate<kFunction>(d, hn::LoadU(d, x + i + lanes), alpha, beta);
+      hn::StoreU(first, d, y + i);
+      hn::StoreU(second, d, y + i + lanes);
+    }
+  }
+  for (; i + lanes <= count; i += lanes) hn::StoreU(evaluate<kFunction>(d, hn::LoadU(d, x + i), alpha, beta), d, y + i);
+}
+
+template <class T, size_t... kFunctions>
+void apply_any(const Unary& f, const T* x, T* y, int64_t count, std::index_sequence<kFunctions...> /*all*/) {
+  static constexpr void (*kMaps[])(const Unary&, const T*, T*,
+                                   int64_t) = {map<static_cast<Function>(kFunctions), T>...};
+  const auto whole_vectors = kMaps[static_cast<size_t>(f.function)];
+  const hn::ScalableTag<T> d;
+  const auto lanes = static_cast<int64_t>(hn::Lanes(d));
+  const int64_t rest = count % lanes;
+  if (count > rest) whole_vectors(f, x, y, count);
+  if (rest == 0) return;
+  HWY_ALIGN T last[hn::MaxLanes(d)];
+  hn::Store(vec::load_partial(d, x + count - rest, rest), d, last);
+  whole_vectors(f, last, last, lanes);
+  vec::store_partial(hn::Load(d, last), d, y + count - rest, rest);
+}
+
+using AllFunctions = std::make_index_sequence<static_cast<size_t>(Function::GeluTanh) + 1>;
+
+}  // namespace
+
+void apply_float(const Unary& f, const float* x, float* y, int64_t count) { apply_any(f, x, y, count, AllFunctions()); }
+void apply_double(const Unary& f, const double* x, double* y, int64_t count) {
+  apply_any(f, x, y, count, AllFunctions());
+}
+
+}  // namespace lockstep::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace lockstep::simd {
+
+HWY_EXPORT(apply_float);
+HWY_EXPORT(apply_double);
+
+void apply(const Unary& f, const float* x, float* y, int64_t count) {
+  if (f.function != Function::Identity || x != y) HWY_DYNAMIC_DISPATCH(apply_float)(f, x, y, count);
+}
+
+void apply(const Unary& f, const double* x, double* y, int64_t count) {
+  if (f.function != Function::Identity || x != y) HWY_DYNAMIC_DISPATCH(apply_double)(f, x, y, count);
+}
+
+}  // namespace lockstep::simd
+#endif
