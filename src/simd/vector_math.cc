@@ -39,6 +39,7 @@ HWY_INLINE V evaluate(D d, V x, V alpha, V beta) {
   if constexpr (kFunction == Square) return x * x;
   if constexpr (kFunction == Cube) return x * x * x;
   if constexpr (kFunction == Sqrt) return hn::Sqrt(x);
+  if constexpr (kFunction == HalfPower) return hn::IfThenElse(hn::IsInf(x), hn::Abs(x), hn::Sqrt(x + zero));
   if constexpr (kFunction == Reciprocal) return one / x;
   if constexpr (kFunction == Exp) return vec::exp(d, x);
   if constexpr (kFunction == Expm1) return vec::expm1(d, x);
@@ -53,7 +54,7 @@ HWY_INLINE V evaluate(D d, V x, V alpha, V beta) {
   if constexpr (kFunction == Clip) return vec::clamp(x, alpha, beta);
   if constexpr (kFunction == Affine) return hn::MulAdd(alpha, x, beta);
   if constexpr (kFunction == LeakyRelu) return hn::IfThenElse(x < zero, alpha * x, x);
-  if constexpr (kFunction == ThresholdedRelu) return hn::IfThenZeroElse(x <= alpha, x);
+  if constexpr (kFunction == ThresholdedRelu) return hn::IfThenElseZero(x > alpha, x);
   if constexpr (kFunction == Elu) return hn::IfThenElse(x < zero, alpha * vec::expm1(d, x), x);
   if constexpr (kFunction == Selu) return beta * evaluate<Elu>(d, x, alpha, beta);
   if constexpr (kFunction == Celu) return hn::IfThenElse(x < zero, alpha * vec::expm1(d, x / alpha), x);

@@ -5,7 +5,7 @@
 
 namespace lockstep::simd {
 
-// Every function passes NaN on.
+// Every function but ThresholdedRelu passes NaN on.
 enum class Function : uint8_t {
   Identity,
   Abs,
@@ -17,6 +17,7 @@ enum class Function : uint8_t {
   Square,
   Cube,
   Sqrt,
+  HalfPower,  // pow(x, 0.5), which differs from Sqrt at -0 and -infinity.
   Reciprocal,
   Exp,
   Expm1,

@@ -1,0 +1,181 @@
+// Mathematical functions of one tensor.
+#include <cmath>
+
+#include "ops/math/elementwise.h"
+
+namespace lockstep {
+namespace {
+
+using simd::Function;
+
+// Abs, Neg and Sign.
+class SignFunction {
+ public:
+  explicit SignFunction(Function function) : function_(function) {}
+
+  template <class T>
+  void run(Call& call) const {
+    if constexpr (std::is_floating_point_v<T>) {
+      apply_to_input<T>(call, {function_});
+    } else {
+      map_input<T>(call, 1, [function = function_](T x) {
+        const bool negative = std::less<T>()(x, 0);
+        if (function == Function::Sign) return negative ? static_cast<T>(-1) : T{x != 0};
+        return function == Function::Neg || negative ? static_cast<T>(0 - static_cast<uint64_t>(x)) : x;
+      });
+    }
+  }
+
+  Rule error_rule(const Call& call, size_t /*output*/) const {
+    if (function_ == Function::Sign) return Rule::equal().stepping().unless(nan_is_open(call));
+    if (!is_signed_integer(call.type())) return Rule::equal();
+    return Rule::equal().unless([&call](int64_t i, double /*got*/) {
+      return element_at(call.input(0), i) == lowest(call.type())
+                 ? Ruling::unspecified("the specification does not say what an integer overflow gives")
+                 : Ruling::wrong();
+    });
+  }
+
+ private:
+  Function function_;
+};
+
+enum class Accuracy : uint8_t {
+  Steps,
+  Relative,
+  // The usual formulas, such as (e^x - e^-x) / 2 and pi / 2 - asin(x), cancel where the result is near 0.
+  Absolute,
+  Periodic,
+  Tangent,
+};
+
+Rule rule_for(const Call& call, Accuracy accuracy) {
+  if (accuracy == Accuracy::Steps) return Rule::equal().stepping();
+  if (accuracy == Accuracy::Relative) return Rule::ulps();
+  if (accuracy == Accuracy::Absolute) return Rule::activation();
+  // Taking multiples of pi off the argument in working precision moves it by a few u, whatever is left of it. The
+  // tangent's slope is 1 + y^2.
+  return Rule::ulps().plus([&call, accuracy, u = unit_roundoff(call.type())](int64_t i) {
+    const double y = accuracy == Accuracy::Tangent ? element_at(call.result(0), i) : 0;
+    return 4 * u * std::fmin(1, std::fabs(element_at(call.input(0), i))) * (1 + y * y);
+  });
+}
+
+class Vectorised {
+ public:
+  Vectorised(Function function, Accuracy accuracy) : function_(function), accuracy_(accuracy) {}
+
+  template <class T>
+  void run(Call& call) const {
+    apply_to_input<T>(call, {function_});
+  }
+  Rule error_rule(const Call& call, size_t /*output*/) const { return rule_for(call, accuracy_); }
+
+ private:
+  Function function_;
+  Accuracy accuracy_;
+};
+
+// Version 9 takes integers too.
+struct FirstErf {
+  template <class T>
+  static void run(Call& call) {
+    apply_to_input<std::conditional_t<std::is_same_v<T, float>, float, double>>(call, {Function::Erf});
+  }
+  static Rule error_rule(const Call& call, size_t /*output*/) {
+    if (is_float(call.type())) return Rule::activation();
+    return Rule::unspecified("the specification does not say how erf is rounded to an integer");
+  }
+};
+
+// The functions that are too rare in models to be worth a vectorised kernel.
+class Library {
+ public:
+  Library(float (*narrow)(float), double (*wide)(double), Accuracy accuracy)
+      : narrow_(narrow), wide_(wide), accuracy_(accuracy) {}
+
+  template <class T>
+  void run(Call& call) const {
+    constexpr int64_t kCost = 32;
+    if constexpr (std::is_same_v<T, float>) {
+      map_input<T>(call, kCost, narrow_);
+    } else {
+      map_input<T>(call, kCost, wide_);
+    }
+  }
+  Rule error_rule(const Call& call, size_t /*output*/) const { return rule_for(call, accuracy_); }
+
+ private:
+  float (*narrow_)(float);
+  double (*wide_)(double);
+  Accuracy accuracy_;
+};
+
+// IsNaN and IsInf.
+class Classify : public Lossless {
+ public:
+  Classify(const Node& node, bool nan)
+      : nan_(nan),
+        negative_(!nan && node.attr<bool>("detect_negative")),
+        positive_(!nan && node.attr<bool>("detect_positive")) {}
+
+  template <class T>
+  void run(Call& call) const {
+    // What the oracle holds past the range of its declared type is infinite in the model.
+    const Tensor input = call.exact() ? call.input(0).narrowed().as<T>() : call.input<T>(0);
+    const T* x = input.data<T>();
+    bool* y = call.output<bool>(0, input.shape(), DType::Bool);
+    const T low = negative_ ? -INFINITY : NAN;
+    const T high = positive_ ? INFINITY : NAN;
+    parallel_for(input.size(), grain_for(1), [=, nan = nan_](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) y[i] = (nan & std::isnan(x[i])) | (x[i] == low) | (x[i] == high);
+    });
+  }
+
+ private:
+  bool nan_, negative_, positive_;
+};
+
+}  // namespace
+
+void register_unary(Registry& ops) {
+  using simd::Function;
+  ops.add<SignFunction, ArithmeticTypes>("Abs", {}, Function::Abs);
+  ops.add<SignFunction, ArithmeticTypes>("Neg", {}, Function::Neg);
+  ops.add<SignFunction, ArithmeticTypes>("Sign", {}, Function::Sign);
+
+  const auto vectorised = [&](const char* name, Function function, Accuracy accuracy, Versions versions = {}) {
+    ops.add<Vectorised, Floats>(name, versions, function, accuracy);
+  };
+  vectorised("Floor", Function::Floor, Accuracy::Steps);
+  vectorised("Ceil", Function::Ceil, Accuracy::Steps);
+  vectorised("Round", Function::Round, Accuracy::Steps);
+  vectorised("Sqrt", Function::Sqrt, Accuracy::Relative);
+  vectorised("Reciprocal", Function::Reciprocal, Accuracy::Relative);
+  vectorised("Exp", Function::Exp, Accuracy::Relative);
+  vectorised("Expm1", Function::Expm1, Accuracy::Relative);
+  vectorised("Log", Function::Log, Accuracy::Relative);
+  vectorised("Log1p", Function::Log1p, Accuracy::Relative);
+  vectorised("Sin", Function::Sin, Accuracy::Periodic);
+  vectorised("Cos", Function::Cos, Accuracy::Periodic);
+  vectorised("Erf", Function::Erf, Accuracy::Absolute, {.first = 13});
+  ops.add<FirstErf, Numbers>("Erf", {.last = 12});
+
+  const auto library = [&](const char* name, float (*narrow)(float), double (*wide)(double), Accuracy accuracy) {
+    ops.add<Library, Floats>(name, {}, narrow, wide, accuracy);
+  };
+  library("Tan", std::tan, std::tan, Accuracy::Tangent);
+  library("Asin", std::asin, std::asin, Accuracy::Absolute);
+  library("Acos", std::acos, std::acos, Accuracy::Absolute);
+  library("Atan", std::atan, std::atan, Accuracy::Relative);
+  library("Sinh", std::sinh, std::sinh, Accuracy::Absolute);
+  library("Cosh", std::cosh, std::cosh, Accuracy::Relative);
+  library("Asinh", std::asinh, std::asinh, Accuracy::Absolute);
+  library("Acosh", std::acosh, std::acosh, Accuracy::Absolute);
+  library("Atanh", std::atanh, std::atanh, Accuracy::Absolute);
+
+  ops.add<Classify, Floats>("IsNaN", {}, true);
+  ops.add<Classify, Floats>("IsInf", {}, false);
+}
+
+}  // namespace lockstep
