@@ -1,0 +1,66 @@
+#include "ops/reduce/exponentials.h"
+
+#include <cmath>
+
+namespace lockstep {
+
+template <class T>
+void softmax_lines(simd::SoftmaxKind kind, const T* x, const Lines& lines, T* y) {
+  constexpr int64_t kCost = 4;
+  const bool reduces = kind == simd::SoftmaxKind::LogSumExp;
+  if (lines.length == 0 && !reduces) return;
+  if (lines.inner == 1) {
+    parallel_for(lines.outer, grain_for(kCost * lines.length), [&](int64_t begin, int64_t end) {
+      const int64_t first = begin * lines.length;
+      simd::softmax_rows(kind, x + first, end - begin, lines.length, y + (reduces ? begin : first));
+    });
+    return;
+  }
+  lines.for_each_block(kCost, [&](int64_t line, int64_t columns) {
+    const int64_t first = lines.first(line);
+    simd::softmax_columns(kind, x + first, lines.length, lines.inner, columns, y + (reduces ? line : first));
+  });
+}
+template void softmax_lines(simd::SoftmaxKind, const float*, const Lines&, float*);
+template void softmax_lines(simd::SoftmaxKind, const double*, const Lines&, double*);
+
+void witness_softmax(Witness& w, simd::SoftmaxKind kind, std::span<double> values) {
+  if (values.empty()) return;
+  const double largest = *std::max_element(values.begin(), values.end());
+  std::vector<double> powers;
+  for (double& value : values) {
+    value = w(value - largest);
+    powers.push_back(w.function(std::exp(value)));
+  }
+  const double total = w.sum(powers);
+  const double log_total = w.function(std::log(total));
+  for (size_t j = 0; j < values.size(); ++j) {
+    values[j] = w(kind == simd::SoftmaxKind::Softmax ? powers[j] / total : values[j] - log_total);
+  }
+}
+
+LogSumExp LogSumExp::of(std::span<const double> values) {
+  const double largest = *std::max_element(values.begin(), values.end());
+  if (std::isinf(largest)) return {largest, 0};
+  double total = 0;
+  for (const double value : values) total += std::exp(value - largest);
+  return {largest, std::log(total)};
+}
+
+double log_sum_allowance(std::span<const double> values, DType type) {
+  const LogSumExp exact = LogSumExp::of(values);
+  if (!std::isfinite(exact.largest + exact.rest)) return 0;
+  std::vector<double> powers;
+  for (const double value : values) powers.push_back(std::exp(value - exact.largest));
+  // The relative error of a sum becomes the absolute error of its logarithm. As for any sum, allow 8 times that of a
+  // witness, and no less than 8u.
+  const DType precision = type == DType::Float64 ? type : DType::Float32;
+  double error = unit_roundoff(type);
+  for (const uint64_t dither : {0, 1, 2}) {
+    Witness w({.precision = precision, .dither = dither});
+    error = std::max(error, std::fabs(std::log(w.sum(powers)) - exact.rest));
+  }
+  return 8 * error;
+}
+
+}  // namespace lockstep
