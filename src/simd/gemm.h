@@ -11,6 +11,7 @@
 #include <type_traits>
 
 #include "core/memory.h"
+#include "core/threads.h"
 #include "simd/vector_math.h"
 
 namespace lockstep::simd {
@@ -94,5 +95,14 @@ void gemm(int64_t m, int64_t n, int64_t k, const Matrix<std::type_identity_t<T>>
 template <class T>
 void gemm(int64_t m, const Matrix<std::type_identity_t<T>>& a, const PackedMatrix<T>& b, T* c, int64_t c_stride,
           const Epilogue<std::type_identity_t<T>>& epilogue = {});
+
+// Calls body(begin, end) on ranges of `count` products of about `cost` multiply-adds each. Threads take whole products
+// if that keeps them evenly busy, and are otherwise left for `gemm` to use.
+template <class Body>
+void for_each_product(int64_t count, int64_t cost, const Body& body) {
+  const int64_t threads = count > 1 ? thread_count() : 1;
+  if (count % threads == 0 || count >= 8 * threads) return parallel_for(count, grain_for(cost / 8), body);
+  body(0, count);
+}
 
 }  // namespace lockstep::simd

@@ -112,7 +112,7 @@ class Part {
     const int64_t fetches = rows.size() / kStripRows * (padded(columns.size()) / kernels_.panel_width) * depth.size();
     const int64_t bytes = next_depth.size() * padded(next.size()) * element_size();
     strip.ahead = reinterpret_cast<uintptr_t>(packed_block(next_depth, next));
-    strip.ahead_step = std::min(ceil_div(bytes * kStepsPerFetch, fetches), kCacheLine);
+    strip.ahead_step = std::min(ceil_div(bytes, fetches), kCacheLine);
   }
 
   void multiply_strips(Range rows, Range depth, Range columns, const Panels& b) {
@@ -167,7 +167,7 @@ Range share(int64_t total, int64_t unit, int64_t index, int64_t count) {
 
 }  // namespace
 
-int64_t block_depth(int64_t k) { return even_piece(k, kLargestDepth, 2 * kStepsPerFetch); }
+int64_t block_depth(int64_t k) { return even_piece(k, kLargestDepth, 8); }
 
 template <class T>
 void multiply(const Product<T>& p) {

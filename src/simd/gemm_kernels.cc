@@ -8,20 +8,11 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "simd/clip-inl.h"
+#include "simd/tiles-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::simd::HWY_NAMESPACE {
 namespace {
-
-namespace hn = hwy::HWY_NAMESPACE;
-
-template <class T>
-using Tag = hn::ScalableTag<T>;
-template <class T>
-using Vector = hn::Vec<Tag<T>>;
-template <class T>
-constexpr int64_t kLanes = hn::MaxLanes(Tag<T>());
 
 // The portable fallback gets few tile shapes, which keeps the build short.
 constexpr bool kFallback = HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128;
@@ -61,13 +52,6 @@ HWY_NOINLINE void finish_linear(const T* sums, int64_t sums_stride, int64_t rows
     for (; j + kLanes<T> <= columns; j += kLanes<T>) hn::StoreU(finished(d, hn::LoadU(d, sums + j), e, i, j), d, c + j);
     for (; j < columns; ++j) hn::StoreU(finished(one, hn::LoadU(one, sums + j), e, i, j), one, c + j);
   }
-}
-
-template <class T>
-HWY_INLINE void finish_curved(const Unary& activation, T* c, int64_t rows, int64_t columns, int64_t stride) {
-  if (activation.function == Function::Identity || is_clip(activation)) return;
-  if (columns == stride) return simd::apply(activation, c, c, rows * columns);
-  for (int64_t i = 0; i < rows; ++i) simd::apply(activation, c + i * stride, c + i * stride, columns);
 }
 
 template <class T>
@@ -161,16 +145,13 @@ HWY_NOINLINE void multiply_tiles(Strip<T>& strip, int64_t row, int64_t first, in
     for (const Segment& segment : strip.segments) {
       const T* const* a = strip.a + row;
       const int64_t end = segment.offset + segment.length;
-      int64_t k = segment.offset;
-      if constexpr (!kFallback) {
-        for (; k + kStepsPerFetch <= end; k += kStepsPerFetch, ahead += ahead_step) {
+      // Unrolled by hand, GCC reorders the steps and spills sums.
+#pragma GCC unroll 2
+      for (int64_t k = segment.offset; k < end; ++k, b += b_step, ahead += ahead_step) {
+        if constexpr (kRows > 2)
           __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);  // NOLINT(*-int-to-ptr)
-#pragma GCC unroll 4
-          for (int u = 0; u < kStepsPerFetch; ++u, b += b_step) tile.add_outer_product(a, k + u, b, panel_stride);
-        }
+        tile.add_outer_product(a, k, b, panel_stride);
       }
-#pragma GCC unroll 1
-      for (; k < end; ++k, b += b_step) tile.add_outer_product(a, k, b, panel_stride);
     }
     if (column + Sums::kWidth <= last) {
       tile.finish(strip.epilogue, row, column);

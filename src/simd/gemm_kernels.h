@@ -37,11 +37,10 @@ struct Strip {
   int64_t c_stride;
   int64_t columns;
   Epilogue<T> epilogue;
-  // Memory to fetch for later strips, `ahead_step` bytes of it with every kStepsPerFetch rows of a panel.
+  // Memory to fetch for later strips, `ahead_step` bytes of it with each row of a panel.
   uintptr_t ahead = 0;
   int64_t ahead_step = 0;
 };
-inline constexpr int64_t kStepsPerFetch = 4;
 
 template <class T>
 struct GemmKernels {

@@ -47,6 +47,17 @@ struct Window {
     }
     return index;
   }
+  // The other way round: the row-major index of the output for which a tap reads a pixel, or -1 if there is none.
+  int64_t reader(const Dims& pixel, const Dims& tap) const {
+    int64_t index = 0;
+    for (size_t axis = 0; axis < rank(); ++axis) {
+      const int64_t distance = pixel[axis] - coordinate(axis, 0, tap[axis]);
+      const int64_t out = distance / strides[axis];
+      if (distance < 0 || distance % strides[axis] != 0 || out >= output[axis]) return -1;
+      index = index * output[axis] + out;
+    }
+    return index;
+  }
 
   // The i in [0, count) for which start + i * step is in [low, high).
   static Span steps_within(int64_t start, int64_t step, int64_t count, int64_t low, int64_t high) {

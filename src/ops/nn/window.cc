@@ -10,6 +10,8 @@ namespace {
 // Keeps every coordinate, and every product of two of these, inside 64 bits.
 constexpr int64_t kLargestEntry = (int64_t{1} << 31) - 1;
 
+}  // namespace
+
 void check_entries(const char* name, const Dims& values, int64_t least) {
   for (const int64_t value : values) {
     if (value < least || value > kLargestEntry)
@@ -17,13 +19,11 @@ void check_entries(const char* name, const Dims& values, int64_t least) {
   }
 }
 
-Dims or_default(const char* name, const Dims& given, size_t count, int64_t fallback) {
+Dims entries_or(const char* name, const Dims& given, size_t count, int64_t fallback) {
   if (given.empty()) return Dims(count, fallback);
   if (given.size() != count) fail("{} must have {} entries, but is {}", name, count, given);
   return given;
 }
-
-}  // namespace
 
 WindowAttributes::WindowAttributes(const Node& node)
     : kernel_shape(node.attr<Dims>("kernel_shape", {})),
@@ -72,8 +72,8 @@ Window WindowAttributes::unsized(const Dims& input, const Dims& kernel) const {
   Window window = {input,
                    {},
                    kernel,
-                   or_default("strides", strides, rank, 1),
-                   or_default("dilations", dilations, rank, 1),
+                   entries_or("strides", strides, rank, 1),
+                   entries_or("dilations", dilations, rank, 1),
                    Dims(rank),
                    Dims(rank)};
   if (auto_pad == AutoPad::NotSet && !pads.empty()) {
@@ -109,6 +109,26 @@ Window WindowAttributes::over(const Dims& input, const Dims& kernel) const {
   }
   return window;
 }
+
+template <class T>
+Tensor average_scales(const Window& window, bool counts_pads) {
+  Tensor scales(dtype_of<T>(), window.output);
+  T* values = scales.data<T>();
+  values[0] = 1;
+  int64_t done = 1;
+  for (size_t axis = window.rank(); axis-- > 0; done *= window.output[axis]) {
+    const int64_t low = counts_pads ? -window.pads_begin[axis] : 0;
+    const int64_t high = window.input[axis] + (counts_pads ? window.pads_end[axis] : 0);
+    for (int64_t o = window.output[axis]; o-- > 0;) {
+      const auto count = static_cast<T>(window.taps_within(axis, o, low, high).size());
+      for (int64_t i = 0; i < done; ++i) values[o * done + i] = values[i] * count;
+    }
+  }
+  for (T& value : scales.span<T>()) value = 1 / value;
+  return scales;
+}
+template Tensor average_scales<float>(const Window&, bool);
+template Tensor average_scales<double>(const Window&, bool);
 
 Shape image_shape(int64_t batch, int64_t channels, const Dims& spatial) {
   Shape shape = {batch, channels};

@@ -38,6 +38,16 @@ struct WindowAttributes {
   bool ceil_mode = false;
 };
 
+// Throws unless every entry is at least `least`, and small enough that coordinates cannot overflow.
+void check_entries(const char* name, const Dims& values, int64_t least);
+// A list of `count` entries, or so many times `fallback` if it is empty. Throws on any other length.
+Dims entries_or(const char* name, const Dims& given, size_t count, int64_t fallback);
+
+// For each output, of which there must be some, one over the number of its taps. Those that ceil_mode lets hang over
+// the padding never count.
+template <class T>
+Tensor average_scales(const Window& window, bool counts_pads);
+
 // [batch, channels, spatial...].
 Shape image_shape(int64_t batch, int64_t channels, const Dims& spatial);
 

@@ -1,0 +1,279 @@
+// MaxPool, AveragePool, LpPool and their global forms.
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "ops/nn/products.h"
+#include "ops/nn/window.h"
+#include "simd/conv.h"
+#include "simd/reduce.h"
+
+namespace lockstep {
+namespace {
+
+// Calls visit(index in the plane) for each tap of an output that is no padding, in row-major order.
+void for_each_source(const Window& window, int64_t output, FunctionRef<void(int64_t)> visit) {
+  const Dims position = unravel(output, window.output);
+  Dims counts;
+  Dims steps = strides_of(window.input);
+  int64_t start = 0;
+  for (size_t axis = 0; axis < window.rank(); ++axis) {
+    const Window::Span taps = window.taps_inside(axis, position[axis]);
+    if (taps.size() == 0) return;
+    counts.push_back(taps.size());
+    start += window.coordinate(axis, position[axis], taps.first) * steps[axis];
+    steps[axis] *= taps.size() > 1 ? window.dilations[axis] : 0;
+  }
+  Dims tap(window.rank());
+  do {
+    visit(start + dot(tap, steps));
+  } while (advance(tap, counts));
+}
+
+// One run of a pool.
+struct Planes {
+  Window window;
+  int64_t count;
+  int64_t inputs;  // In each plane.
+  int64_t outputs;
+  Shape result;
+
+  // Whether the only window is the plane itself.
+  bool whole() const {
+    const Dims zeros(window.rank());
+    return outputs == 1 && inputs > 0 && window.kernel == window.input && window.pads_begin == zeros &&
+           window.dilations == Dims(window.rank(), 1);
+  }
+  // The vector kernels write out the padding, which must not be most of the work.
+  bool suits_vectors() const {
+    for (size_t i = 0; i < window.rank(); ++i) {
+      if ((window.kernel[i] - 1) * window.dilations[i] > 2 * window.input[i] + 8) return false;
+    }
+    return inputs > 0;
+  }
+  // Calls visit(index in the input) for the window of one element of the result.
+  template <class Visit>
+  void visit(int64_t element, const Visit& visit) const {
+    const int64_t start = element / outputs * inputs;
+    for_each_source(window, element % outputs, [&](int64_t i) { visit(start + i); });
+  }
+  template <class Compute>
+  void for_each_element(const Compute& compute) const {
+    parallel_for(count * outputs, grain_for(64), [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) compute(i);
+    });
+  }
+  template <class T>
+  void fold_whole(simd::Fold fold, const T* x, T* y) const {
+    parallel_for(count, grain_for(inputs / 4), [&](int64_t begin, int64_t end) {
+      simd::fold_rows(fold, x + begin * inputs, end - begin, inputs, y + begin);
+    });
+  }
+  // The sum of each window, times scales[output] unless that is null.
+  template <class T>
+  void sum(const T* x, const T* scales, T* y) const {
+    if (whole()) {
+      fold_whole(simd::Fold::Sum, x, y);
+      for (int64_t i = 0; scales != nullptr && i < count; ++i) y[i] *= scales[0];
+    } else if (suits_vectors()) {
+      simd::sum_pool(window, count, x, scales, y);
+    } else {
+      for_each_element([&](int64_t element) {
+        T total = 0;
+        visit(element, [&](int64_t i) { total += x[i]; });
+        y[element] = scales != nullptr ? total * scales[element % outputs] : total;
+      });
+    }
+  }
+  Rule::Excuse excuse_empty_windows() const {
+    return [*this](int64_t element, double) {
+      bool empty = true;
+      visit(element, [&](int64_t) { empty = false; });
+      return empty ? Ruling::unspecified("the window holds nothing but padding") : Ruling::wrong();
+    };
+  }
+};
+
+class Pool {
+ public:
+  explicit Pool(const Node& node) : attributes_(node), global_(node.op_type.starts_with("Global")) {}
+
+ protected:
+  Planes planes_of(const Call& call) const {
+    const Shape& x = call.shape(0);
+    if (x.rank() < 2) fail("the input must have a batch and channels, but has the shape {}", x);
+    const Window window = global_ ? global_window(x.product(2)) : attributes_.for_pool(x);
+    const Shape result = image_shape(x[0], x[1], global_ ? Dims(x.size() - 2, 1) : window.output);
+    const bool empty = result.product() == 0;
+    return {window, empty ? 0 : x[0] * x[1], x.product(2), empty ? 0 : window.output.product(), result};
+  }
+
+ private:
+  static Window global_window(int64_t size) { return {{size}, {1}, {size}, {1}, {1}, {0}, {0}}; }
+
+  WindowAttributes attributes_;
+  bool global_;
+};
+
+class MaxPool : public Pool {
+ public:
+  explicit MaxPool(const Node& node) : Pool(node), column_major_(node.attr<bool>("storage_order", false)) {}
+
+  // Float32 holds every 8-bit integer, so that those get the vector kernels too.
+  static DType dispatch_type(const Call& call) {
+    const DType type = call.input(0).declared();
+    return type == DType::Int8 || type == DType::UInt8 ? DType::Float32 : type;
+  }
+
+  template <class T>
+  void run(Call& call) const {
+    const Planes planes = planes_of(call);
+    const DType type = call.input(0).declared();
+    const T* x = call.data<T>(0);
+    T* y = call.output<T>(0, planes.result, type);
+    if (call.wants(1) || !planes.suits_vectors()) {
+      int64_t* indices = call.wants(1) ? call.output<int64_t>(1, planes.result, DType::Int64) : nullptr;
+      planes.for_each_element([&](int64_t element) {
+        int64_t best = -1;
+        planes.visit(element, [&](int64_t i) {
+          if (best < 0 || (!std::isnan(x[best]) && !(x[i] <= x[best]))) best = i;
+        });
+        y[element] = best < 0 ? -std::numeric_limits<T>::infinity() : x[best];
+        if (indices != nullptr) indices[element] = best < 0 ? -1 : index_of(planes, best);
+      });
+    } else if (planes.whole()) {
+      planes.fold_whole(simd::Fold::Max, x, y);
+    } else {
+      simd::max_pool(planes.window, planes.count, x, y);
+    }
+    if (is_float(type)) return;
+    for (int64_t i = 0; i < planes.count * planes.outputs; ++i) y[i] = std::max(y[i], static_cast<T>(lowest(type)));
+  }
+
+  Rule error_rule(const Call& call, size_t output) const {
+    const Planes planes = planes_of(call);
+    const auto excuse = [this, &call, planes, output](int64_t element, double got) {
+      const Elements x(call, 0);
+      double largest = -HUGE_VAL;
+      bool has_nan = false;
+      planes.visit(element, [&](int64_t i) {
+        has_nan |= std::isnan(x[i]);
+        largest = std::fmax(largest, x[i]);
+      });
+      if (has_nan) return Ruling::unspecified("the specification does not say what the largest is among NaN");
+      bool tie = false;
+      planes.visit(element,
+                   [&](int64_t i) { tie |= x[i] == largest && static_cast<double>(index_of(planes, i)) == got; });
+      if (output == 1 && tie)
+        return Ruling::unspecified("the specification does not say which of equal values is chosen");
+      return Ruling::wrong();
+    };
+    return Rule::equal().unless(excuse).unless(planes.excuse_empty_windows());
+  }
+
+ private:
+  // The planes follow one another in either order.
+  int64_t index_of(const Planes& planes, int64_t row_major) const {
+    if (!column_major_) return row_major;
+    const Dims position = unravel(row_major % planes.inputs, planes.window.input);
+    int64_t index = 0;
+    for (size_t axis = position.size(); axis-- > 0;) index = index * planes.window.input[axis] + position[axis];
+    return row_major / planes.inputs * planes.inputs + index;
+  }
+
+  bool column_major_;
+};
+
+class AveragePool : public Pool {
+ public:
+  explicit AveragePool(const Node& node) : Pool(node), counts_pads_(node.attr<bool>("count_include_pad", false)) {}
+
+  template <class T>
+  void run(Call& call) const {
+    const Planes planes = planes_of(call);
+    T* y = call.output<T>(0, planes.result);
+    if (planes.count == 0) return;
+    planes.sum(call.data<T>(0), average_scales<T>(planes.window, counts_pads_).template data<T>(), y);
+  }
+
+  Rule error_rule(const Call& call, size_t /*output*/) const {
+    const Planes planes = planes_of(call);
+    if (planes.count == 0) return Rule::equal();
+    const Tensor scales = average_scales<double>(planes.window, counts_pads_);
+    const auto list = [&call, planes, scales](int64_t element, std::vector<double>& terms) {
+      const Elements x(call, 0);
+      const double scale = scales.data<double>()[element % planes.outputs];
+      planes.visit(element, [&](int64_t i) { terms.push_back(x[i] * scale); });
+    };
+    const auto magnitudes = [&call, planes, scales](int power) {
+      Tensor all = multilinear(call, {0})(power).as<double>();
+      double* values = all.data<double>();
+      const double* scale = scales.data<double>();
+      for (int64_t i = 0; power == 2 && i < all.size(); ++i) values[i] *= scale[i % planes.outputs];
+      return all;
+    };
+    return Rule::sum(list).with_magnitudes(magnitudes).unless(planes.excuse_empty_windows());
+  }
+
+ private:
+  bool counts_pads_;
+};
+
+class LpPool : public Pool {
+ public:
+  explicit LpPool(const Node& node)
+      : Pool(node), p_(node.version < 2 ? node.attr<double>("p", 2) : static_cast<double>(node.attr<int64_t>("p", 2))) {
+    if (!(p_ > 0)) fail("p must be positive, but is {}", p_);
+  }
+
+  template <class T>
+  void run(Call& call) const {
+    const Planes planes = planes_of(call);
+    Tensor powers = call.writable_copy(0, dtype_of<T>());
+    for (T& x : powers.span<T>()) x = power(x);
+    T* y = call.output<T>(0, planes.result);
+    planes.sum<T>(powers.data<T>(), nullptr, y);
+    for (int64_t i = 0; i < planes.count * planes.outputs; ++i) y[i] = static_cast<T>(root(y[i]));
+  }
+
+  Rule error_rule(const Call& call, size_t /*output*/) const {
+    const auto list = [this, &call, planes = planes_of(call)](int64_t element, std::vector<double>& terms) {
+      const Elements x(call, 0);
+      planes.visit(element, [&](int64_t i) { terms.push_back(power(x[i])); });
+    };
+    const auto slope = [this, &call](int64_t element) {
+      const double y = call.result(0).data<double>()[element];
+      return y > 0 ? y / power(y) / p_ : 1;
+    };
+    // The exponent 1/p is rounded too, unless it is a power of two, and that moves the root by u |y ln y|.
+    const auto exponent = [this, &call](int64_t element) {
+      const double y = call.result(0).data<double>()[element];
+      const bool exact = std::exp2(std::round(std::log2(p_))) == p_;
+      return exact || !(y > 0) ? 0 : std::min(unit_roundoff(call.type()), 0x1p-24) * std::fabs(y * std::log(y));
+    };
+    return Rule::sum(list).then([this](double sum) { return root(sum); }, slope).plus(exponent);
+  }
+
+ private:
+  template <class T>
+  T power(T x) const {
+    return p_ == 2 ? x * x : p_ == 1 ? std::fabs(x) : std::pow(std::fabs(x), static_cast<T>(p_));
+  }
+  double root(double sum) const { return p_ == 2 ? std::sqrt(sum) : p_ == 1 ? sum : std::pow(sum, 1 / p_); }
+
+  double p_;
+};
+
+}  // namespace
+
+void register_pool(Registry& ops) {
+  ops.add<MaxPool, Floats>("MaxPool");
+  ops.add<MaxPool, Floats>("GlobalMaxPool");
+  ops.add<AveragePool, Floats>("AveragePool");
+  ops.add<AveragePool, Floats>("GlobalAveragePool");
+  ops.add<LpPool, Floats>("LpPool");
+  ops.add<LpPool, Floats>("GlobalLpPool");
+}
+
+}  // namespace lockstep
