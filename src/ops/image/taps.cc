@@ -1,0 +1,110 @@
+#include "ops/image/taps.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "simd/resample.h"
+
+namespace lockstep {
+
+void Filter::taps_at(double coordinate, Weights weights, Taps& taps) const {
+  const double radius = (cubic ? 2 : 1) * stretch;
+  taps.clear();
+  const auto last = static_cast<int64_t>(std::floor(coordinate + radius));
+  for (auto i = static_cast<int64_t>(std::ceil(coordinate - radius)); i <= last; ++i) {
+    const double t = std::fabs(static_cast<double>(i) - coordinate) / stretch;
+    double weight = 1 - t;
+    // Keys, "Cubic convolution interpolation for digital image processing", equation 4, factored at its roots.
+    if (cubic) weight = t <= 1 ? (t - 1) * ((a + 2) * t * t - t - 1) : a * (t - 1) * (t - 2) * (t - 2);
+    // A linear weight is one subtraction from 1. Horner's rule for a cubic one passes through values of up to 8|a|.
+    if (weights == Weights::Rounding) weight = cubic ? std::max(2.0, 4 * std::fabs(a)) : 1;
+    if (weight != 0) taps.push_back({i, weights == Weights::Absolute ? std::fabs(weight) : weight});
+  }
+}
+
+void extend_taps(Taps& taps, const Taps& along, int64_t size) {
+  const size_t count = taps.size();
+  taps.resize(std::max(count, count * along.size()));
+  for (size_t i = count; i-- > 0;) {  // Backwards, so that no old tap is overwritten before it is read.
+    const Tap old = taps[i];
+    for (size_t k = 0; k < along.size(); ++k) {
+      taps[i * along.size() + k] = {old.index * size + along[k].index, old.weight * along[k].weight};
+    }
+  }
+  taps.resize(count * along.size());
+}
+
+void TapTable::add(std::span<const Tap> taps) {
+  added_.insert(added_.end(), taps.begin(), taps.end());
+  ends_.push_back(added_.size());
+  width_ = std::max(width_, static_cast<int64_t>(taps.size()));
+}
+
+void TapTable::finish(DType dtype) {
+  const auto count = static_cast<int64_t>(ends_.size());
+  weights_ = Tensor::zeros(DType::Float64, {count, width_});
+  indices_.assign(weights_.size(), 0);
+  size_t begin = 0;
+  for (int64_t output = 0; output < count; begin = ends_[output++]) {
+    const auto used = static_cast<int64_t>(ends_[output] - begin);
+    if (used == 0) {
+      empty_.push_back(output);
+      continue;
+    }
+    int64_t* indices = &indices_[output * width_];
+    double* weights = weights_.data<double>() + output * width_;
+    for (int64_t k = 0; k < used; ++k) {
+      indices[width_ - used + k] = added_[begin + k].index;
+      weights[width_ - used + k] = added_[begin + k].weight;
+    }
+    // A spare tap with the weight 0 would turn an infinity into NaN. So the spare ones share the first tap's weight,
+    // as 1/8, 1/8, 1/4, 1/2, which adds up without rounding.
+    for (int64_t k = width_ - used; k > 0; --k) {
+      indices[k - 1] = indices[k];
+      weights[k - 1] = weights[k] /= 2;
+    }
+  }
+  weights_ = weights_.stored_as(dtype);
+}
+
+void TapTable::clear() {
+  added_.clear();
+  ends_.clear();
+  empty_.clear();
+  width_ = 1;
+}
+
+void TapTable::apply(const void* from, int64_t row_size, int64_t first, int64_t last, void* to) const {
+  const auto run = [&]<class T>(const T* weights) {
+    simd::resample(static_cast<const T*>(from), row_size, indices_.data() + first * width_, weights + first * width_,
+                   width_, last - first, static_cast<T*>(to));
+    for (auto i = std::lower_bound(empty_.begin(), empty_.end(), first); i != empty_.end() && *i < last; ++i) {
+      std::fill_n(static_cast<T*>(to) + (*i - first) * row_size, row_size, T{0});
+    }
+  };
+  if (weights_.dtype() == DType::Float32) return run(weights_.data<float>());
+  run(weights_.data<double>());
+}
+
+Tensor interpolate_as_floats(const Tensor& x, bool exact, ToInteger rounding,
+                             FunctionRef<Tensor(const Tensor&)> interpolate) {
+  const DType type = x.declared();
+  if (type == DType::String) fail("strings cannot be interpolated");
+  if (is_complex(type)) unsupported("complex numbers cannot be interpolated");
+  if (is_float(type)) {
+    return interpolate(x.stored_as(exact || type == DType::Float64 ? DType::Float64 : DType::Float32))
+        .declared_as(type);
+  }
+  Tensor y = interpolate(x.cast(DType::Float64)).clone();
+  const double low = type == DType::Bool ? 0 : lowest(type);
+  const double high = type == DType::Bool ? 1 : highest(type);
+  for (double& value : y.span<double>()) {
+    // Weights add up to 1 only within rounding, which must not turn a flat 7 into 6.
+    const double nearest = std::nearbyint(value);
+    const bool is_whole = std::fabs(value - nearest) <= 0x1p-44 * std::fabs(value);
+    value = std::clamp(rounding == ToInteger::Nearest || is_whole ? nearest : std::trunc(value), low, high);
+  }
+  return y.cast(type);
+}
+
+}  // namespace lockstep

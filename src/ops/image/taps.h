@@ -1,0 +1,71 @@
+// Interpolation as tables of taps: each output is a weighted sum of a few inputs.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "core/function_ref.h"
+#include "core/tensor.h"
+
+namespace lockstep {
+
+struct Tap {
+  int64_t index;
+  double weight;
+};
+using Taps = std::vector<Tap>;
+
+// Which weights an interpolation uses. Error rules run it on magnitudes with the last two.
+enum class Weights : uint8_t {
+  Signed,
+  Absolute,
+  // About how many u each weight may be off when it is computed. This does not shrink with the weight, and is not zero
+  // even at the rim of the filter.
+  Rounding,
+};
+
+// An interpolation kernel.
+struct Filter {
+  bool cubic = false;
+  double a = -0.75;    // Of Keys' cubic convolution kernel.
+  double stretch = 1;  // Above 1 for antialiasing.
+
+  // Replaces `taps` by those around a finite coordinate, in ascending order. They may lie outside the image, and those
+  // of a stretched filter do not add up to 1.
+  void taps_at(double coordinate, Weights weights, Taps& taps) const;
+};
+
+// Replaces `taps` by those of one more axis, of `size` elements: every pair of an old tap and one along that axis.
+void extend_taps(Taps& taps, const Taps& along, int64_t size);
+
+// The taps of a list of outputs.
+class TapTable {
+ public:
+  void add(std::span<const Tap> taps);
+  // Lays the table out for apply(), with weights of float32 or float64.
+  void finish(DType dtype);
+  void clear();
+  int64_t width() const { return width_; }
+
+  // Computes the outputs from `first` up to `last`, each a row of `row_size` elements. Row `index` of `from` is the
+  // input of a tap, and `to` is the place of output `first`.
+  void apply(const void* from, int64_t row_size, int64_t first, int64_t last, void* to) const;
+
+ private:
+  Taps added_;
+  std::vector<size_t> ends_;
+  int64_t width_ = 1;
+  std::vector<int64_t> indices_;
+  Tensor weights_;
+  std::vector<int64_t> empty_;  // The outputs with no tap, which are 0.
+};
+
+// How an interpolated value becomes an integer.
+enum class ToInteger : uint8_t { Nearest, Truncate };
+
+// Runs `interpolate` on `x` stored as float32 or float64, whichever the run calls for, and returns the result in the
+// type of `x`. Integers saturate.
+Tensor interpolate_as_floats(const Tensor& x, bool exact, ToInteger rounding,
+                             FunctionRef<Tensor(const Tensor&)> interpolate);
+
+}  // namespace lockstep
