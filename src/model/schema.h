@@ -10,7 +10,7 @@
 namespace lockstep {
 
 // Sets the node's version and adds the attributes that it leaves to their defaults. For an operator with no schema the
-// version is that of its domain's opset. Throws if the domain is not imported or the operator is newer than the opset,
+// version is that of its domain's opset. Throws if the domain is not imported,
 // and Unsupported if the opset is newer than this build.
 void resolve(Node& node, const Opsets& opsets);
 

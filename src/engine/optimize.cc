@@ -1,0 +1,107 @@
+#include "engine/optimize.h"
+
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "model/schema.h"
+#include "ops/op.h"
+
+namespace lockstep {
+namespace {
+
+// Whether each name has one meaning throughout the graph, which the rewrites take for granted.
+bool assigns_each_name_once(const Graph& graph) {
+  const std::vector<std::string> outer = outer_names(graph);
+  std::unordered_set<std::string_view> names(outer.begin(), outer.end());
+  for (const ValueInfo& input : graph.inputs) names.insert(input.name);
+  for (const Initializer& weight : graph.initializers) {
+    if (!names.insert(weight.name).second) return false;
+  }
+  for (const Node& node : graph.nodes) {
+    for (const std::string& output : node.outputs) {
+      if (!output.empty() && !names.insert(output).second) return false;
+    }
+  }
+  return true;
+}
+
+using Constants = std::unordered_map<std::string, Value>;
+
+// Computes the node now if its inputs are constants. A node that fails is left to fail when, and if, it runs.
+bool fold(const Node& node, Constants& constants, bool exact) {
+  const auto has_graphs = [](const Attribute& attribute) { return !attribute.graphs.empty(); };
+  if (node.version == 0 || std::any_of(node.attributes.begin(), node.attributes.end(), has_graphs)) return false;
+  std::vector<Value*> inputs;
+  for (const std::string& name : node.inputs) {
+    const auto found = constants.find(name);
+    if (!name.empty() && found == constants.end()) return false;
+    inputs.push_back(name.empty() ? nullptr : &found->second);
+  }
+  std::vector<Value> values(node.outputs.size());
+  std::vector<Value*> outputs;
+  for (size_t i = 0; i < values.size(); ++i) outputs.push_back(node.has_output(i) ? &values[i] : nullptr);
+  try {
+    const std::unique_ptr<Kernel> kernel = Registry::builtin().make(node);
+    if (!kernel || kernel->random()) return false;
+    Call(*kernel, {.inputs = inputs, .outputs = outputs, .exact = exact}).run();
+  } catch (const Error&) {
+    return false;
+  }
+  if (std::any_of(outputs.begin(), outputs.end(), [](const Value* value) { return value && !value->is_tensor(); }))
+    return false;
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (node.has_output(i)) constants[node.outputs[i]] = std::move(values[i]);
+  }
+  return true;
+}
+
+void fold_constants(Graph& graph, bool exact) {
+  Constants constants;
+  for (const Initializer& weight : graph.initializers) constants[weight.name] = weight.tensor;
+  std::vector<Node> kept;
+  for (Node& node : graph.nodes) {
+    if (!fold(node, constants, exact)) {
+      kept.push_back(std::move(node));
+      continue;
+    }
+    for (const std::string& name : node.outputs) {
+      if (!name.empty()) graph.initializers.push_back({name, constants[name].tensor()});
+    }
+  }
+  graph.nodes = std::move(kept);
+}
+
+}  // namespace
+
+void drop_unused(Graph& graph) {
+  std::unordered_set<std::string> needed;
+  for (const ValueInfo& output : graph.outputs) needed.insert(output.name);
+  needed.erase("");
+  std::vector<Node> kept;
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    if (std::none_of(node->outputs.begin(), node->outputs.end(),
+                     [&](const auto& name) { return needed.contains(name); }))
+      continue;
+    for (std::string& name : names_read(*node)) needed.insert(std::move(name));
+    kept.push_back(std::move(*node));
+  }
+  graph.nodes.assign(std::make_move_iterator(kept.rbegin()), std::make_move_iterator(kept.rend()));
+  std::erase_if(graph.initializers, [&](const Initializer& weight) { return !needed.contains(weight.name); });
+}
+
+void optimize(Graph& graph, const Opsets& opsets, const Model& model, bool exact) {
+  if (!assigns_each_name_once(graph)) return;
+  drop_unused(graph);
+  for (Node& node : graph.nodes) {
+    try {
+      if (model.find_function(node) == nullptr) resolve(node, opsets);
+    } catch (const Error&) {
+      node.version = 0;  // The planner tries again, and reports it.
+    }
+  }
+  fold_constants(graph, exact);
+  drop_unused(graph);
+}
+
+}  // namespace lockstep
