@@ -1,0 +1,262 @@
+#include "verify/bounds.h"
+
+#include <mutex>
+#include <numeric>
+
+#include "core/threads.h"
+
+namespace lockstep {
+namespace {
+
+constexpr int64_t kWorstSamples = 8;
+constexpr int64_t kEvenSamples = 56;
+constexpr int kDithered = 4;
+constexpr double kActivationFloor = 8;  // In units of u. ONNX Runtime's Sigmoid, Gelu and Elu reach 3.
+
+// Sequential, then in 8 lanes, then dithered.
+Witness witness_number(int number, const Arithmetic& arithmetic) {
+  Witness::Style style = arithmetic.style;
+  style.lanes = number == 1 ? 8 : 1;
+  style.dither = number > 1 ? number : 0;
+  return Witness(style);
+}
+
+// Orders `items` by falling `key`, as far as the first `count`, and drops the rest.
+template <class Key>
+std::vector<int64_t> largest(const std::vector<int64_t>& items, int64_t count, const Key& key) {
+  std::vector<std::pair<double, int64_t>> keyed;
+  keyed.reserve(items.size());
+  for (const int64_t item : items) keyed.emplace_back(-key(item), item);
+  const auto middle = keyed.begin() + std::min<int64_t>(count, std::ssize(keyed));
+  std::partial_sort(keyed.begin(), middle, keyed.end());
+  std::vector<int64_t> first;
+  for (auto it = keyed.begin(); it != middle; ++it) first.push_back(it->second);
+  return first;
+}
+
+}  // namespace
+
+Arithmetic Arithmetic::for_type(DType type) {
+  if (type != DType::Float64) return {.result = type};
+  // Here the oracle rounds as much as the runtime does, and the two errors add up.
+  return {.result = type, .style = {.precision = type}, .margin = 16};
+}
+
+std::vector<int64_t> evenly_spaced(int64_t size, int64_t count) {
+  std::vector<int64_t> picks(std::min(size, count));
+  const auto taken = std::ssize(picks);
+  for (int64_t i = 0; i < taken; ++i) {
+    // One from each stretch, at a varying place, lest all fall on one column.
+    const int64_t first = i * size / taken;
+    picks[i] = first + Random(i).below((i + 1) * size / taken - first);
+  }
+  return picks;
+}
+
+std::vector<double> row_scales(const Rule::Rows& rows, std::span<const double> values) {
+  std::vector<double> scales(values.empty() ? 0 : values.size() / rows.length);
+  parallel_for(std::ssize(scales), grain_for(rows.length), [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) {
+      const double* first = &values[rows.element(row, 0)];
+      for (int64_t j = 0; j < rows.length; ++j) {
+        const double size = std::fabs(first[j * rows.inner]);
+        if (size > scales[row] && size < kInfinity) scales[row] = size;
+      }
+    }
+  });
+  return scales;
+}
+
+std::vector<double> row_witness_errors(const Rule& rule, std::span<const double> right,
+                                       const std::vector<int64_t>& wanted, const Arithmetic& arithmetic, int dithered) {
+  const bool whole = rule.kind == Rule::Kind::Whole;
+  const double top = highest(arithmetic.result);
+  std::vector<double> errors(wanted.size());
+  std::vector<double> computed(whole ? right.size() : rule.rows.length);
+  for (int number = 0; number < 2 + dithered; ++number) {
+    Witness witness = witness_number(number, arithmetic);
+    if (whole) rule.whole_witness(witness, computed);
+    for (size_t k = 0; k < wanted.size(); ++k) {
+      if (!whole) rule.row_witness(wanted[k], witness, computed);
+      for (int64_t j = 0; j < rule.rows.length; ++j) {
+        const int64_t i = rule.rows.element(wanted[k], j);
+        errors[k] = std::max(errors[k], distance(round_to(arithmetic.result, computed[whole ? i : j]), right[i], top));
+      }
+    }
+  }
+  return errors;
+}
+
+Bounds::Bounds(const Rule& rule, const Comparison& values, const Arithmetic& arithmetic)
+    : rule_(rule),
+      values_(values),
+      arithmetic_(arithmetic),
+      unit_(unit_roundoff(arithmetic.result)),
+      tiny_(smallest_normal(arithmetic.result)) {
+  const bool by_rows = rule.kind == Rule::Kind::Rows || rule.kind == Rule::Kind::Whole;
+  if (by_rows) row_scales_ = row_scales(rule.rows, values.rights());
+
+  // The first pass knows only a floor for each bound: no witness, and for a sum the element's own size.
+  std::mutex mutex;
+  parallel_for(values.size(), grain_for(4), [&](int64_t begin, int64_t end) {
+    std::vector<int64_t> found;
+    double ratio = 0;
+    for (int64_t i = begin; i < end; ++i) {
+      const double error = values.error(i);
+      if (error == 0) continue;
+      const double bound = own_bound(i);
+      if (!(error <= bound)) {
+        found.push_back(i);
+      } else if (error > ratio * bound) {
+        ratio = error / bound;
+      }
+    }
+    const std::lock_guard lock(mutex);
+    out_.insert(out_.end(), found.begin(), found.end());
+    ratio_ = std::max(ratio_, ratio);
+  });
+  if (out_.empty()) return;
+  if (!std::is_sorted(out_.begin(), out_.end())) std::sort(out_.begin(), out_.end());
+
+  if (rule.kind == Rule::Kind::Sum) measure_sums();
+  keep_those_out();
+  if (out_.empty()) return;
+  if (rule.kind == Rule::Kind::Sum) witness_sums();
+  if (by_rows) witness_rows();
+  keep_those_out();
+}
+
+double Bounds::scale(int64_t element) const {
+  if (!row_scales_.empty()) return row_scales_[rule_.rows.row_of(element)] + tiny_;
+  const double right = values_.right(element);
+  const double size = std::isfinite(right) ? std::fabs(right) : 0;
+  if (!squares_) return size + tiny_;
+  const double spread =
+      std::sqrt(squares_.data<double>()[element]) * (rule_.after_slope ? rule_.after_slope(element) : 1);
+  if (!std::isfinite(spread)) return size + tiny_;
+  return (size < 1e150 && spread < 1e150 && size > 1e-150 ? std::sqrt(spread * spread + size * size)
+                                                          : std::hypot(spread, size)) +
+         tiny_;
+}
+
+double Bounds::own_bound(int64_t element) const {
+  switch (rule_.kind) {
+    case Rule::Kind::Ulps: return 2 * rule_.ulp_count * unit_ * scale(element);
+    case Rule::Kind::Activation: return unit_ * (2 * rule_.ulp_count * scale(element) + kActivationFloor);
+    case Rule::Kind::Sum:
+    case Rule::Kind::Rows:
+    case Rule::Kind::Whole: break;
+    default: return 0;
+  }
+  double witness = witness_;
+  if (!exceptions_.empty()) {
+    const auto found = exceptions_.find(row_scales_.empty() ? element : rule_.rows.row_of(element));
+    if (found != exceptions_.end()) witness = std::max(witness, found->second);
+  }
+  return arithmetic_.margin * witness * unit_ * scale(element);
+}
+
+double Bounds::at(int64_t element) const {
+  const double extra = rule_.extra ? rule_.extra(element) : 0;
+  return own_bound(element) + (extra > 0 ? extra : 0);
+}
+
+void Bounds::keep_those_out() {
+  // A floor makes an error look larger than it is, so of the elements that needed a true bound only those count.
+  double ratio = 0;
+  bool any = false;
+  std::erase_if(out_, [&](int64_t i) {
+    const double error = values_.error(i);
+    const double bound = at(i);
+    if (!(error <= bound)) return false;
+    if (bound < kInfinity) ratio = std::max(ratio, error / bound);
+    return any = true;
+  });
+  if (any) ratio_ = ratio;
+}
+
+void Bounds::measure_sums() {
+  constexpr int64_t kFewEnoughToList = 256;
+  if (rule_.magnitudes && std::ssize(out_) > kFewEnoughToList) {
+    squares_ = rule_.magnitudes(2).as<double>();
+    return;
+  }
+  squares_ = Tensor::zeros(DType::Float64, {values_.size()});
+  std::vector<int64_t> elements = evenly_spaced(values_.size(), kEvenSamples);
+  elements.insert(elements.end(), out_.begin(), out_.end());
+  std::vector<double> terms;
+  for (const int64_t i : elements) {
+    terms.clear();
+    rule_.terms(i, terms);
+    squares_.data<double>()[i] = std::inner_product(terms.begin(), terms.end(), terms.begin(), 0.0);
+  }
+}
+
+// In units of u·N. It is infinite if honest arithmetic may overflow on the way to a finite sum.
+double Bounds::witness_error_of_sum(int64_t element, int dithered) const {
+  std::vector<double> terms;
+  rule_.terms(element, terms);
+  double total = 0;
+  for (const double term : terms) total += std::fabs(term);
+  if (total > highest(arithmetic_.style.precision) && std::isfinite(total) && !std::isfinite(values_.got(element)))
+    return kInfinity;
+  double error = 0;
+  for (int number = 0; number < 2 + dithered; ++number) {
+    Witness witness = witness_number(number, arithmetic_);
+    const double sum = witness.sum(terms);
+    const double result = round_to(arithmetic_.result, rule_.after ? rule_.after(sum) : sum);
+    error = std::max(error, distance(result, values_.right(element), highest(arithmetic_.result)));
+  }
+  return error / scale(element) / unit_;
+}
+
+void Bounds::witness_sums() {
+  // Elements that overflow are excused one by one, until one is found that has no such excuse.
+  for (const int64_t i : out_) {
+    if (std::isfinite(values_.got(i))) continue;
+    if (witness_error_of_sum(i, 0) < kInfinity) break;
+    exceptions_[i] = kInfinity;
+  }
+  const auto consult = [&](int64_t i, int dithered) {
+    const double error = witness_error_of_sum(i, dithered);
+    if (error < kInfinity) witness_ = std::max(witness_, error);
+  };
+  const auto how_far = [&](int64_t i) { return exceptions_.contains(i) ? 0 : values_.error(i) / scale(i); };
+  for (const int64_t i : largest(out_, kWorstSamples, how_far)) consult(i, kDithered);
+  for (const int64_t i : evenly_spaced(values_.size(), kEvenSamples)) consult(i, 0);
+}
+
+// One ill-conditioned row must not widen the bound of all the others. So W is what nine sampled rows in ten stay
+// under, and a row past that gets witnesses of its own.
+void Bounds::witness_rows() {
+  const auto errors_of = [&](const std::vector<int64_t>& rows, int dithered) {
+    std::vector<double> errors = row_witness_errors(rule_, values_.rights(), rows, arithmetic_, dithered);
+    for (size_t k = 0; k < rows.size(); ++k) errors[k] = errors[k] / (row_scales_[rows[k]] + tiny_) / unit_;
+    return errors;
+  };
+  const bool whole = rule_.kind == Rule::Kind::Whole;
+  const auto row_count = std::ssize(row_scales_);
+  const std::vector<int64_t> sampled = evenly_spaced(row_count, whole ? row_count : kEvenSamples);
+  std::vector<double> errors = errors_of(sampled, whole ? kDithered : 0);
+  for (size_t k = 0; whole && k < sampled.size(); ++k) exceptions_[sampled[k]] = errors[k];
+  std::sort(errors.begin(), errors.end());
+  const double typical = errors[(errors.size() - 1) * 9 / 10];
+  if (typical < kInfinity) witness_ = std::max(witness_, typical);
+  if (whole) return;
+
+  std::vector<double> needed(row_count);  // The W that would clear each row.
+  std::vector<int64_t> rows;
+  for (const int64_t i : out_) {
+    if (values_.error(i) <= at(i)) continue;
+    const int64_t row = rule_.rows.row_of(i);
+    if (needed[row] == 0) rows.push_back(row);
+    needed[row] = std::max(needed[row], values_.error(i) / scale(i) / unit_ / arithmetic_.margin);
+  }
+  int64_t confirmed = 0;
+  for (const int64_t row : largest(rows, row_count, [&](int64_t r) { return needed[r]; })) {
+    exceptions_[row] = errors_of({row}, kDithered)[0];
+    if (exceptions_[row] < needed[row] && ++confirmed > kEvenSamples) break;
+  }
+}
+
+}  // namespace lockstep

@@ -1,0 +1,66 @@
+// From an error rule to a bound for each element of a float output.
+#pragma once
+
+#include <unordered_map>
+#include <vector>
+
+#include "ops/rule.h"
+#include "verify/compare.h"
+
+namespace lockstep {
+
+// The arithmetic that a runtime is taken to use. A named cause changes one thing in it.
+struct Arithmetic {
+  // Honest for a node of this type: float32, unless the node is float64.
+  static Arithmetic for_type(DType type);
+
+  DType result = DType::Float32;  // Gives u.
+  Witness::Style style;
+  double margin = 8;  // The bound, in units of the witnesses' error.
+};
+
+// Finds the elements that are out of bounds. It calls on witnesses only for errors that need them.
+class Bounds {
+ public:
+  Bounds(const Rule& rule, const Comparison& values, const Arithmetic& arithmetic);
+
+  const std::vector<int64_t>& out() const { return out_; }
+  // The bound of an element in out().
+  double at(int64_t element) const;
+  // N, the size against which the error of an element in out() is measured.
+  double scale(int64_t element) const;
+  // The largest error as a share of its bound.
+  double ratio() const { return ratio_; }
+
+ private:
+  double own_bound(int64_t element) const;
+  void keep_those_out();
+  void measure_sums();
+  void witness_sums();
+  double witness_error_of_sum(int64_t element, int dithered) const;
+  void witness_rows();
+
+  const Rule& rule_;
+  const Comparison& values_;
+  Arithmetic arithmetic_;
+  double unit_, tiny_;
+  std::vector<int64_t> out_;
+  double ratio_ = 0;
+  double witness_ = 1;                              // W, in units of u·N.
+  std::unordered_map<int64_t, double> exceptions_;  // A larger W for single rows, or for sums that overflow.
+  Tensor squares_;                                  // Of sums: Σ term².
+  std::vector<double> row_scales_;
+};
+
+// The largest finite magnitude in each row.
+std::vector<double> row_scales(const Rule::Rows& rows, std::span<const double> values);
+
+// The largest absolute error that the witnesses make in each of the `wanted` rows; infinite where one overflows. Beside
+// the two plain witnesses there are `dithered` more.
+std::vector<double> row_witness_errors(const Rule& rule, std::span<const double> right,
+                                       const std::vector<int64_t>& wanted, const Arithmetic& arithmetic, int dithered);
+
+// At most `count` numbers, evenly spread over [0, size).
+std::vector<int64_t> evenly_spaced(int64_t size, int64_t count);
+
+}  // namespace lockstep

@@ -1,0 +1,162 @@
+#include "verify/causes.h"
+
+#include <bit>
+
+namespace lockstep {
+namespace {
+
+using Cause = std::optional<std::string>;
+
+bool has_witness(const Rule& rule) {
+  return rule.kind == Rule::Kind::Sum || rule.kind == Rule::Kind::Rows || rule.kind == Rule::Kind::Whole;
+}
+
+bool all_out(const Bounds& bounds, FunctionRef<bool(int64_t)> test) {
+  return std::all_of(bounds.out().begin(), bounds.out().end(), test);
+}
+
+// Whether the output is right for the node's first `count` inputs changed by `change`, give or take `slack(right)`.
+bool right_for_inputs(const Suspect& s, size_t count, FunctionRef<float(float)> change,
+                      FunctionRef<double(double)> slack) {
+  std::vector<Value> inputs = s.oracle.inputs();
+  for (size_t i = 0; i < std::min(count, inputs.size()); ++i) {
+    if (!inputs[i].is_tensor() || inputs[i].tensor().declared() != DType::Float32) continue;
+    Tensor changed = inputs[i].tensor().narrowed().clone();
+    for (float& x : changed.span<float>()) x = change(x);
+    inputs[i] = changed;
+  }
+  try {
+    const OracleCall oracle(s.oracle.node(), s.oracle.kernel(), std::move(inputs));
+    if (mismatch_in_form(s.got, oracle.outputs()[s.output])) return false;
+    const Comparison values(s.got, oracle.outputs()[s.output].tensor());
+    const auto within = [&](int64_t i, double bound) { return values.error(i) <= bound + slack(values.right(i)); };
+    // A change that does not help the worst element needs no witnesses.
+    const int64_t worst = dot(s.evidence.worst->position, strides_of(s.got.shape()));
+    if (!within(worst, 4 * s.evidence.worst->bound)) return false;
+    const Rule rule = oracle.rule(s.output);
+    const Bounds bounds(rule, values, Arithmetic::for_type(values.type()));
+    return all_out(bounds, [&](int64_t i) { return within(i, bounds.at(i)); });
+  } catch (const Error&) {
+    return false;  // The changed inputs are no longer valid.
+  }
+}
+
+// One way to narrow a float32 to a shorter format.
+struct Narrowing {
+  const char* name;
+  int mantissa_bits;
+  float (*apply)(float);
+};
+
+enum class Rounding { ToEven, AwayFromZero, Truncate };
+
+template <int kMantissaBits, Rounding kRounding>
+float narrow(float value) {
+  constexpr int kDropped = 23 - kMantissaBits;
+  if (!std::isfinite(value)) return value;
+  auto bits = std::bit_cast<uint32_t>(value);
+  if (kRounding != Rounding::Truncate)
+    bits += (1U << (kDropped - 1)) - 1 + (kRounding == Rounding::ToEven ? (bits >> kDropped) & 1 : 1);
+  return std::bit_cast<float>(bits >> kDropped << kDropped);
+}
+
+constexpr Narrowing kNarrowings[] = {
+    {"TF32", 10, narrow<10, Rounding::AwayFromZero>},
+    {"TF32", 10, narrow<10, Rounding::ToEven>},
+    {"TF32", 10, narrow<10, Rounding::Truncate>},
+    {"bfloat16", 7, narrow<7, Rounding::ToEven>},
+    {"bfloat16", 7, narrow<7, Rounding::Truncate>},
+    {"float16", 10, [](float x) { return static_cast<float>(round_to(DType::Float16, x)); }},
+};
+
+Cause narrow_format(const Suspect& s) {
+  if (s.values.type() != DType::Float32) return std::nullopt;
+  const auto got = s.got.span<float>();
+  for (const Narrowing& format : kNarrowings) {
+    // The outputs count as narrowed only if every one of them fits the format.
+    const bool narrowed =
+        std::all_of(got.begin(), got.end(), [&](float x) { return format.apply(x) == x || std::isnan(x); });
+    const auto slack = [&](double right) {
+      if (!narrowed || !std::isfinite(right)) return 0.0;
+      const double lost = std::fabs(format.apply(static_cast<float>(right)) - right);  // More for float16's subnormals.
+      return std::max(std::ldexp(std::fabs(right), -format.mantissa_bits), std::isfinite(lost) ? lost : 0);
+    };
+    const auto name = fmt::format("{} inside a float32 node", format.name);
+    if (narrowed &&
+        all_out(s.bounds, [&](int64_t i) { return s.values.error(i) <= s.bounds.at(i) + slack(s.values.right(i)); }))
+      return name;
+    // Matrix units narrow their two operands and leave a bias alone.
+    const size_t count = s.oracle.inputs().size();
+    if (right_for_inputs(s, count, format.apply, slack) || (count > 2 && right_for_inputs(s, 2, format.apply, slack)))
+      return name;
+  }
+  return std::nullopt;
+}
+
+Cause narrow_accumulation(const Suspect& s) {
+  const DType type = s.values.type();
+  if (size_of(type) != 2 || !has_witness(s.rule)) return std::nullopt;
+  // This witness is far off itself, so the usual margin would excuse gross faults. It is the worst of some 150 samples,
+  // about 3 σ, and twice and a half that is still past what a million elements reach.
+  const Bounds bounds(s.rule, s.values, {.result = type, .style = {.precision = type}, .margin = 2.5});
+  return bounds.out().empty() ? Cause(fmt::format("{} accumulation", type)) : std::nullopt;
+}
+
+Cause winograd(const Suspect& s) {
+  const std::string& op = s.oracle.node().op_type;
+  if ((op != "Conv" && op != "FusedConv") || s.values.type() != DType::Float32 || !s.rule.magnitudes)
+    return std::nullopt;
+  const Shape& weights = s.oracle.inputs()[1].tensor().shape();
+  if (weights.slice(2) != Shape{3, 3}) return std::nullopt;
+
+  const Tensor squares = s.rule.magnitudes(2).as<double>();
+  const int64_t plane = s.got.shape().product(2);
+  std::vector<double> largest(weights[0]);
+  for (int64_t i = 0; i < s.values.size(); ++i) {
+    double& channel = largest[i / plane % weights[0]];
+    channel = std::max(channel, squares.data<double>()[i] + s.values.right(i) * s.values.right(i));
+  }
+  const auto within = [&](int64_t i) {
+    return s.values.error(i) <= 1024 * unit_roundoff(DType::Float32) * std::sqrt(largest[i / plane % weights[0]]);
+  };
+  return all_out(s.bounds, within) ? Cause("a Winograd convolution") : std::nullopt;
+}
+
+Cause one_pass_variance(const Suspect& s) {
+  if (s.rule.kind != Rule::Kind::Rows && s.rule.kind != Rule::Kind::Whole) return std::nullopt;
+  if (!all_out(s.bounds, [&](int64_t i) { return s.values.error(i) <= 0x1p-10 * s.bounds.scale(i); }))
+    return std::nullopt;
+  Arithmetic arithmetic = Arithmetic::for_type(s.values.type());
+  arithmetic.style.one_pass_variance = true;
+  return Bounds(s.rule, s.values, arithmetic).out().empty() ? Cause("a one-pass variance") : std::nullopt;
+}
+
+Cause flushed_subnormals(const Suspect& s) {
+  const double tiny = smallest_normal(s.values.type());
+  const auto slack = [tiny](double right) { return std::fabs(right) < tiny ? tiny : 0; };
+  const auto flush = [](float x) { return std::fpclassify(x) == FP_SUBNORMAL ? std::copysign(0.0F, x) : x; };
+  const bool explained =
+      all_out(s.bounds, [&](int64_t i) { return s.values.got(i) == 0 && s.values.error(i) < tiny; }) ||
+      (s.values.type() == DType::Float32 && right_for_inputs(s, s.oracle.inputs().size(), flush, slack));
+  return explained ? Cause("flushed subnormals") : std::nullopt;
+}
+
+Cause single_inside_double(const Suspect& s) {
+  if (s.values.type() != DType::Float64) return std::nullopt;
+  const double unit = unit_roundoff(DType::Float32);
+  const Bounds bounds(s.rule, s.values, Arithmetic::for_type(DType::Float32));
+  const auto rounded_once = [&](int64_t i) { return s.values.error(i) <= unit * std::fabs(s.values.right(i)); };
+  return all_out(bounds, rounded_once) ? Cause("float32 inside a float64 node") : std::nullopt;
+}
+
+}  // namespace
+
+std::optional<std::string> named_cause(const Suspect& suspect) {
+  for (const auto test :
+       {flushed_subnormals, one_pass_variance, narrow_accumulation, single_inside_double, narrow_format, winograd}) {
+    if (Cause cause = test(suspect)) return cause;
+  }
+  return std::nullopt;
+}
+
+}  // namespace lockstep

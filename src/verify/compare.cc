@@ -1,0 +1,131 @@
+#include "verify/compare.h"
+
+#include <cstring>
+#include <map>
+
+namespace lockstep {
+namespace {
+
+ErrorMap map_of(const Shape& shape, const std::vector<int64_t>& out) {
+  constexpr int64_t kMostCells = 64;  // Each way.
+  const int64_t width = shape.empty() ? 1 : shape.back();
+  const int64_t height = shape.product() / width;
+  ErrorMap map{.rows = std::min(height, kMostCells), .columns = std::min(width, kMostCells)};
+  map.cells.resize(map.rows * map.columns);
+  const float share = static_cast<float>(map.cells.size()) / static_cast<float>(shape.product());
+  for (const int64_t i : out) {
+    float& cell = map.cells[i / width * map.rows / height * map.columns + i % width * map.columns / width];
+    cell = std::min(1.0F, cell + share);
+  }
+  return map;
+}
+
+// The values of `map`, in the order of `keys`; nothing if the keys differ.
+Tensor values_by_keys(const Value& map, const Tensor& keys) {
+  std::map<std::string, int64_t> places;
+  for (int64_t i = 0; i < keys.size(); ++i) places[format_element(map.map_keys(), i)] = i;
+  Tensor values = map.map_values().like(keys.shape());
+  for (int64_t i = 0; i < keys.size(); ++i) {
+    const auto found = places.find(format_element(keys, i));
+    if (found == places.end()) return {};
+    copy_elements(map.map_values(), found->second, values, i, 1);
+  }
+  return values;
+}
+
+Judgement wrong_because(std::string reason) {
+  return {.verdict = Verdict::Wrong, .reason = std::move(reason), .ratio = kInfinity};
+}
+
+}  // namespace
+
+Comparison::Comparison(const Tensor& got, const Tensor& right) : got_(got), right_(right), floats_(is_float(type())) {
+  if (type() == DType::String || is_complex(type())) return;
+  // Most tensors are float32, and widening those would cost as much as comparing them.
+  got_numbers_ = got.dtype() == DType::Float32 ? got : got.as<double>();
+  if (got.dtype() == DType::Float32) {
+    single_ = got_numbers_.data<float>();
+  } else {
+    wide_ = got_numbers_.data<double>();
+  }
+  right_numbers_ = right.as<double>();
+  rights_ = right_numbers_.data<double>();
+  highest_ = highest(type());
+}
+
+bool Comparison::differs(int64_t i) const {
+  if (type() == DType::String) return got_.data<std::string>()[i] != right_.data<std::string>()[i];
+  const size_t size = size_of(type());
+  return std::memcmp(static_cast<const char*>(got_.raw()) + i * size, static_cast<const char*>(right_.raw()) + i * size,
+                     size) != 0;
+}
+
+Judgement Comparison::evidence(const std::vector<int64_t>& out, FunctionRef<double(int64_t)> bound) const {
+  Judgement result{.shape = right_.shape(), .out = static_cast<int64_t>(out.size())};
+  if (out.empty()) return result;
+  const auto size_of_error = [&](int64_t i) {
+    return floats_ || rights_ == nullptr ? error(i) : std::max(1.0, std::fabs(got(i) - right(i)));
+  };
+  int64_t worst = out[0];
+  std::pair<double, double> furthest{-1, -1};
+  for (const int64_t i : out) {
+    const double limit = bound(i);
+    const std::pair<double, double> how_far{limit > 0 && limit < kInfinity ? error(i) / limit : kInfinity,
+                                            size_of_error(i)};
+    if (how_far > furthest) std::tie(furthest, worst) = std::pair{how_far, i};
+  }
+  result.ratio = furthest.first;
+  // The right value is shown to the precision of the runtime's, so that the two can be read side by side.
+  const Tensor right = right_.view(worst, {});
+  const bool wide = floats_ && type() != DType::Float64 && std::fabs(this->right(worst)) <= highest(DType::Float32);
+  result.worst = {unravel(worst, right_.shape()), format_element(got_, worst),
+                  format_element(wide ? right.as<float>() : right, 0), furthest.second, bound(worst)};
+  if (floats_) {
+    double largest_error = 0;
+    for (const int64_t i : out) largest_error = std::max(largest_error, error(i));
+    result.bits = std::clamp(std::log2(largest_magnitude(right_numbers_) / largest_error), 0.0,
+                             -std::log2(unit_roundoff(type())));
+  }
+  result.map = map_of(right_.shape(), out);
+  return result;
+}
+
+double largest_magnitude(const Tensor& tensor) {
+  const Tensor values = tensor.as<double>();
+  double largest = 0;
+  for (const double x : values.span<double>()) {
+    if (std::fabs(x) > largest && std::fabs(x) < kInfinity) largest = std::fabs(x);
+  }
+  return largest;
+}
+
+std::optional<Judgement> mismatch_in_form(const Value& got, const Value& right) {
+  if (describe(got) == describe(right)) return std::nullopt;
+  return wrong_because(fmt::format("got {}, but the right result is {}", describe(got), describe(right)));
+}
+
+Judgement judge_tensors(const Value& got, const Value& right,
+                        FunctionRef<Judgement(const Tensor&, const Tensor&)> judge) {
+  if (auto mismatch = mismatch_in_form(got, right)) return *mismatch;
+  if (right.is_tensor()) return judge(got.tensor(), right.tensor());
+  if (right.is_map()) {
+    // Python's floats and integers do not tell which type a map held.
+    const Tensor values = values_by_keys(got, right.map_keys());
+    if (!values) return wrong_because("the map has other keys than it should");
+    return judge(values.cast(right.map_values().declared()), right.map_values());
+  }
+  Judgement gravest;
+  for (size_t i = 0; right.is_sequence() && i < right.items().size(); ++i) {
+    keep_graver(gravest, judge_tensors(got.items()[i], right.items()[i], judge));
+  }
+  return gravest;
+}
+
+void for_each_tensor(const Value& value, FunctionRef<void(const Tensor&)> visit) {
+  if (value.is_tensor()) visit(value.tensor());
+  if (value.is_map()) visit(value.map_values());
+  if (!value.is_sequence()) return;
+  for (const Value& item : value.items()) for_each_tensor(item, visit);
+}
+
+}  // namespace lockstep
