@@ -24,7 +24,7 @@ set(root ${PROJECT_BINARY_DIR}/libonnx)
 file(COPY ${package_dir} DESTINATION ${root} FILES_MATCHING PATTERN *.cc PATTERN *.h PATTERN *.proto
      PATTERN backend EXCLUDE PATTERN reference EXCLUDE PATTERN cpp2py_export.cc EXCLUDE)
 file(GLOB onnx_sources ${root}/onnx/checker.cc ${root}/onnx/shape_inference/*.cc ${root}/onnx/defs/*.cc
-     ${root}/onnx/defs/*/*.cc ${root}/onnx/common/*.cc ${root}/onnx/version_converter/*.cc)
+     ${root}/onnx/defs/*/*.cc ${root}/onnx/common/*.cc ${root}/onnx/version_converter/*.cc ${root}/onnx/inliner/*.cc)
 
 foreach(name onnx-ml onnx-operators-ml onnx-data)
   add_custom_command(OUTPUT ${root}/onnx/${name}.pb.cc ${root}/onnx/${name}.pb.h

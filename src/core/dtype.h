@@ -108,6 +108,6 @@ double round_to(DType type, double value);
 template <>
 struct fmt::formatter<lockstep::DType> : fmt::formatter<fmt::string_view> {
   auto format(lockstep::DType type, format_context& context) const {
-    return formatter<fmt::string_view>::format(lockstep::name(type), context);
+    return fmt::format_to(context.out(), "{}", lockstep::name(type));
   }
 };

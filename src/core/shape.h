@@ -139,6 +139,6 @@ Dims broadcast_strides(const Shape& from, const Shape& to);
 template <>
 struct fmt::formatter<lockstep::Dims> : fmt::formatter<fmt::string_view> {
   auto format(const lockstep::Dims& dims, format_context& context) const {
-    return formatter<fmt::string_view>::format(lockstep::to_string(dims), context);
+    return fmt::format_to(context.out(), "{}", lockstep::to_string(dims));
   }
 };

@@ -76,7 +76,7 @@ Judgement judge_elements(const OracleCall& oracle, size_t output, const Rule& ru
 
 Judgement judge_value(const OracleCall& oracle, size_t output, const Value& got) {
   const Value& right = oracle.outputs()[output];
-  if (!got.is_tensor() || !right.is_tensor()) return judge_tensors(got, right, judge_equal);
+  if (!got.is_tensor() || !right.is_tensor()) return judge_tensors(got, right, &judge_equal);
 
   const Rule rule = oracle.rule(output);
   const std::optional<Judgement> mismatch = mismatch_in_form(got, right);
