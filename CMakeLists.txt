@@ -32,6 +32,7 @@ target_compile_features(lockstep PUBLIC cxx_std_20)
 target_compile_definitions(lockstep PRIVATE ${LOCKSTEP_HWY_DEFINITIONS})
 target_link_libraries(lockstep PUBLIC fmt::fmt PRIVATE ${LOCKSTEP_ONNX} ${LOCKSTEP_PRIVATE_LIBRARIES})
 lockstep_warnings(lockstep)
+include(cmake/Codebooks.cmake)
 
 # Only loops that the compiler can vectorise gain from -O3; elsewhere it costs build time alone.
 if(NOT LOCKSTEP_SANITIZE)

@@ -1,0 +1,119 @@
+// ONNX Runtime's QLinear operators. Each is a standard operator between a DequantizeLinear and a QuantizeLinear.
+#include <vector>
+
+#include "ops/quant/quantization.h"
+
+namespace lockstep {
+namespace {
+
+// How one of them maps to the standard. A quantised input is followed by its scale and its zero point.
+struct Recipe {
+  const char* name;
+  const char* standard;
+  int version;
+  size_t first;  // The first quantised input.
+  size_t count;  // How many there are; 0 for all the rest.
+  size_t output_scale;
+};
+
+constexpr Recipe kRecipes[] = {
+    {"QLinearAdd", "Add", 14, 0, 2, 6},
+    {"QLinearMul", "Mul", 14, 0, 2, 6},
+    {"QLinearSigmoid", "Sigmoid", 13, 0, 1, 3},
+    {"QLinearLeakyRelu", "LeakyRelu", 16, 0, 1, 3},
+    {"QLinearSoftmax", "Softmax", 13, 0, 1, 3},
+    {"QLinearWhere", "Where", 16, 1, 2, 7},
+    {"QLinearConcat", "Concat", 13, 2, 0, 0},
+    {"QLinearAveragePool", "AveragePool", 22, 0, 1, 3},
+    {"QLinearGlobalAveragePool", "GlobalAveragePool", 22, 0, 1, 3},
+    {"QLinearReduceMean", "ReduceMean", 13, 0, 1, 3},
+};
+
+std::unique_ptr<Kernel> standard_kernel(Node node, const Recipe& recipe) {
+  node.domain.clear();
+  node.op_type = recipe.standard;
+  node.version = node.op_type == "Softmax" && node.attr<int64_t>("opset") < 13 ? 11 : recipe.version;
+  const auto by_default = [&node](const char* op, const Attribute& attribute) {
+    if (node.op_type == op && !node.has(attribute.name)) node.set(attribute);
+  };
+  by_default("LeakyRelu", {"alpha", 0.01F});
+  by_default("Softmax", {"axis", -1});
+  by_default("AveragePool", {"count_include_pad", 0});
+  by_default("ReduceMean", {"keepdims", 1});
+  std::unique_ptr<Kernel> kernel = Registry::builtin().make(node);
+  if (!kernel) unsupported("there is no kernel for {}", recipe.standard);
+  return kernel;
+}
+
+class QLinear {
+ public:
+  QLinear(const Node& node, const Recipe* recipe)
+      : recipe_(*recipe), kernel_(standard_kernel(node, *recipe)), order_(node) {}
+
+  void run(Call& call) const {
+    const Tensor scale = scalar_input(call, recipe_.output_scale);
+    const Tensor zero = output_zero(call);
+    const Tensor y = unquantized(call);
+    call.set(0, call.exact() ? rounded_steps(combine(simd::Binary::Div, y.as<double>(), scale), zero)
+                             : quantized(y, scale, zero));
+  }
+
+  Rule error_rule(const Call& call, size_t /*output*/) const {
+    // Scales and zero points may be folded together in any order, so float32 rounds terms as large as an operand's
+    // whole range, however small the result. A sigmoid and a softmax have an absolute error of a few u.
+    const std::string_view op = recipe_.standard;
+    double largest = op == "Mul" || op == "Sigmoid" || op == "Softmax" ? 1 : 0;
+    for (const size_t i : quantized_inputs(call)) {
+      const double range = 255 * std::fabs(call.item(i + 1, 0.0));
+      largest = op == "Mul" ? largest * range : largest + range;
+    }
+    const double scale = call.item(recipe_.output_scale, 1.0);
+    const double slack = 8 * unit_roundoff(DType::Float32) * (largest / std::fabs(scale) + 255);
+    const double zero = output_zero(call).item<double>();
+    const Lazy<Tensor> y([&call, this] { return unquantized(call); });
+    return quantizing_rule(call.result(0).declared(), [=](int64_t i) {
+      return Decision{element_at(y.get(), i) / scale, slack, zero};
+    });
+  }
+
+ private:
+  std::vector<size_t> quantized_inputs(const Call& call) const {
+    const size_t end = recipe_.count > 0 ? recipe_.first + 3 * recipe_.count : call.input_count();
+    std::vector<size_t> inputs;
+    for (size_t i = recipe_.first; i < end; i += 3) inputs.push_back(i);
+    return inputs;
+  }
+
+  Tensor output_zero(const Call& call) const {
+    return scalar_zero_point(call, recipe_.output_scale + 1, byte_input(call, recipe_.first).dtype());
+  }
+
+  Tensor unquantized(const Call& call) const {
+    const DType dtype = call.exact() ? DType::Float64 : DType::Float32;
+    std::vector<Value> values;
+    if (recipe_.first == 1) values.emplace_back(call.input(0));  // Where's condition.
+    for (const size_t i : quantized_inputs(call)) {
+      const Tensor x = order_.channels_first(byte_input(call, i));
+      values.emplace_back(dequantized(x, scalar_input(call, i + 1), scalar_zero_point(call, i + 2, x.dtype()), dtype));
+    }
+    std::vector<Value*> inputs;
+    for (Value& value : values) inputs.push_back(&value);
+    Value result;
+    Value* const outputs[] = {&result};
+    const uint64_t dying = inputs.size() < 64 ? (uint64_t{1} << inputs.size()) - 1 : ~uint64_t{0};
+    Call(*kernel_, {.inputs = inputs, .outputs = outputs, .exact = call.exact(), .dying = dying}).run();
+    return order_.restored(result.tensor());
+  }
+
+  Recipe recipe_;
+  std::unique_ptr<Kernel> kernel_;
+  ChannelOrder order_;
+};
+
+}  // namespace
+
+void register_qlinear(Registry& ops) {
+  for (const Recipe& recipe : kRecipes) ops.add<QLinear>({kMicrosoftDomain, recipe.name}, {}, &recipe);
+}
+
+}  // namespace lockstep
