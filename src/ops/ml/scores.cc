@@ -187,15 +187,40 @@ double RawScores::value(int64_t element) const {
 double RawScores::bound(int64_t element, double u) const {
   std::vector<double> list;
   terms(element, list);
+  return sum_bound(list, u) + (slack ? slack(element) : 0);
+}
+
+double sum_bound(std::span<const double> terms, double u) {
   // Each term and each partial sum rounds by at most u times its size. Those errors add up like a random walk, whose
   // standard deviation is under 0.6 u times the root of the squares; the bound is more than six of them.
   double partial = 0;
   double squares = 0;
-  for (const double term : list) {
+  for (const double term : terms) {
     partial += term;
     squares += term * term + partial * partial;
   }
-  return 4 * u * std::sqrt(squares) + (slack ? slack(element) : 0);
+  return 4 * u * std::sqrt(squares);
+}
+
+void spread_over_two(double* scores, int64_t rows, double total) {
+  for (int64_t r = rows; r-- > 0;) {
+    const double second = scores[r];
+    scores[2 * r] = total - second;
+    scores[2 * r + 1] = second;
+  }
+}
+
+RawScores spread_over_two(RawScores one, double total) {
+  one.columns = 2;
+  one.terms = [second = one.terms, total](int64_t element, std::vector<double>& terms) {
+    const size_t first = terms.size();
+    second(element / 2, terms);
+    if (element % 2 == 1) return;
+    for (size_t i = first; i < terms.size(); ++i) terms[i] = -terms[i];
+    terms.push_back(total);
+  };
+  if (one.slack) one.slack = [second = one.slack](int64_t element) { return second(element / 2); };
+  return one;
 }
 
 Rule score_rule(const RawScores& raw, Transform transform, DType type) {

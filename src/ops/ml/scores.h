@@ -24,6 +24,9 @@ Tensor label_rows(const Tensor& labels, int64_t rows, FunctionRef<int64_t(int64_
 // The first column with the highest score.
 int64_t top_class(const double* scores, int64_t columns);
 
+// How far a sum of these terms may be off when it is computed with the unit roundoff `u`.
+double sum_bound(std::span<const double> terms, double u);
+
 // The raw scores, [rows, columns], as the error rules see them.
 struct RawScores {
   int64_t columns;
@@ -37,6 +40,10 @@ struct RawScores {
   // How far a score may be off when it is computed with the unit roundoff `u`.
   double bound(int64_t element, double u) const;
 };
+
+// Turns one score s per row, at the front of `scores`, into the two classes' scores (total - s, s).
+void spread_over_two(double* scores, int64_t rows, double total);
+RawScores spread_over_two(RawScores one, double total);
 
 // For the transformed scores, as an output of the given type.
 Rule score_rule(const RawScores& raw, Transform transform, DType type = DType::Float32);

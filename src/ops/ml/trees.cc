@@ -247,11 +247,7 @@ class TreeClassifier {
     const int64_t classes = labels_.size();
     auto* scores = call.output<double>(1, {rows, classes}, DType::Float32);
     ensemble_.score(call.input(0), scores);
-    for (int64_t r = one_score_ ? rows : 0; r-- > 0;) {
-      const double second = scores[r];
-      scores[2 * r] = total_ - second;
-      scores[2 * r + 1] = second;
-    }
+    if (one_score_) spread_over_two(scores, rows, total_);
     call.set(0, label_rows(labels_, rows, [&](int64_t r) -> int64_t {
                // An even split of a forest's votes stays a tie, though its weights were rounded to float32.
                if (one_score_) return static_cast<float>(scores[2 * r + 1]) > total_ / 2 ? 1 : 0;
@@ -262,16 +258,7 @@ class TreeClassifier {
 
   Rule error_rule(const Call& call, size_t output) const {
     RawScores raw = ensemble_.raw_scores(call.input(0));
-    if (one_score_) {
-      raw.columns = 2;
-      raw.terms = [second = raw.terms, total = total_](int64_t element, std::vector<double>& terms) {
-        const size_t first = terms.size();
-        second(element / 2, terms);
-        if (element % 2 == 1) return;
-        for (size_t i = first; i < terms.size(); ++i) terms[i] = -terms[i];
-        terms.push_back(total);
-      };
-    }
+    if (one_score_) raw = spread_over_two(raw, total_);
     if (unusual_) {
       raw.left_open = [](int64_t) { return "how one score serves two classes is left open"; };
     }
