@@ -17,7 +17,39 @@
 namespace lockstep {
 namespace {
 
+namespace fs = std::filesystem;
+
 std::string last_error() { return std::generic_category().message(errno); }
+
+std::string temporary_name() {
+  static std::atomic<int> count = 0;
+  return fmt::format(".lockstep-{}-{}.part", getpid(), count++);
+}
+
+// With every link followed.
+fs::path real_path(const fs::path& path) {
+  std::error_code error;
+  fs::path real = fs::weakly_canonical(fs::absolute(path, error), error);
+  if (error) fail("the path '{}' cannot be followed: {}", path.string(), error.message());
+  return real;
+}
+
+bool lies_within(const fs::path& path, const fs::path& root) {
+  const fs::path way = path.lexically_relative(root);
+  return !way.empty() && *way.begin() != "..";
+}
+
+// Such a cache holds <repository>/snapshots/<revision>/<file>, each a link to <repository>/blobs/<hash>.
+bool is_blob_of(const fs::path& path, const fs::path& snapshot_folder) {
+  const fs::path blobs = path.parent_path();
+  return blobs.filename() == "blobs" && lies_within(snapshot_folder, blobs.parent_path() / "snapshots");
+}
+
+void create_folders(const fs::path& folder, std::vector<std::string>& created) {
+  if (folder.empty() || fs::is_directory(folder)) return;
+  create_folders(folder.parent_path(), created);
+  if (fs::create_directory(folder)) created.push_back(folder);
+}
 
 }  // namespace
 
@@ -40,10 +72,12 @@ MappedFile::~MappedFile() {
   if (!bytes_.empty()) munmap(const_cast<char*>(bytes_.data()), bytes_.size());
 }
 
+void MappedFile::drop_pages() const {
+  if (!bytes_.empty()) madvise(const_cast<char*>(bytes_.data()), bytes_.size(), MADV_DONTNEED);
+}
+
 FileWriter::FileWriter(std::string path) : path_(std::move(path)) {
-  static std::atomic<int> count = 0;
-  const auto name = fmt::format(".lockstep-{}-{}.part", getpid(), count++);
-  temporary_ = std::filesystem::path(path_).replace_filename(name);
+  temporary_ = fs::path(path_).replace_filename(temporary_name());
   descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOFOLLOW, 0666);
   if (descriptor_ < 0) fail("cannot write {}: {}", path_, last_error());
 }
@@ -74,18 +108,76 @@ void write_file(const std::string& path, std::string_view bytes) {
   writer.commit();
 }
 
-std::string path_within(const std::string& folder, const std::string& relative) {
-  namespace fs = std::filesystem;
-  std::error_code error;
-  const fs::path root = fs::weakly_canonical(fs::absolute(folder, error), error);
-  const fs::path path = fs::weakly_canonical(root / relative, error);
-  if (error) fail("the path '{}' cannot be followed: {}", relative, error.message());
-  const fs::path way = path.lexically_relative(root);
-  if (fs::path(relative).is_absolute() || relative.find('\0') != std::string::npos || way.empty() ||
-      *way.begin() == "..") {
-    fail("the path '{}' leaves the model's folder", relative);
+FolderWriter::FolderWriter(std::string folder) : folder_(std::move(folder)) {
+  if (folder_.empty()) fail("cannot write to a folder with no name");
+  temporary_ = fs::path(folder_) / temporary_name();
+  try {
+    create_folders(fs::path(temporary_) / "new", created_);
+  } catch (const fs::filesystem_error& e) {
+    fail("cannot write the folder {}: {}", folder_, e.code().message());
   }
+}
+
+FolderWriter::~FolderWriter() {
+  std::error_code ignored;
+  fs::remove_all(temporary_, ignored);
+  for (auto folder = created_.rbegin(); folder != created_.rend(); ++folder) rmdir(folder->c_str());
+}
+
+std::string FolderWriter::stage(const std::string& relative) {
+  const fs::path path = path_within(temporary_ + "/new", relative);
+  std::error_code error;
+  fs::create_directories(path.parent_path(), error);
+  if (error) fail("cannot write {} in {}: {}", relative, folder_, error.message());
   return path;
+}
+
+void FolderWriter::commit() {
+  const fs::path root = real_path(folder_);
+  const fs::path staged = fs::path(temporary_) / "new";
+  std::vector<std::pair<fs::path, fs::path>> moves;
+  const auto move = [&](const fs::path& from, const fs::path& to) {
+    fs::rename(from, to);
+    moves.emplace_back(from, to);
+  };
+  const auto set_aside = [&](const fs::path& old) {
+    if (fs::exists(fs::symlink_status(old))) move(old, fs::path(temporary_) / std::to_string(moves.size()));
+  };
+  const auto undo = [&] {
+    std::error_code ignored;
+    for (auto done = moves.rbegin(); done != moves.rend(); ++done) fs::rename(done->second, done->first, ignored);
+  };
+  try {
+    for (const std::string& name : removed_) set_aside(root / name);
+    const std::vector<fs::path> paths(fs::recursive_directory_iterator(staged), {});
+    for (const fs::path& path : paths) {
+      if (fs::is_directory(path)) continue;
+      const fs::path relative = path.lexically_relative(staged);
+      const fs::path target = root / relative;
+      if (!lies_within(real_path(target.parent_path()), root)) fail("'{}' leaves the folder", relative.string());
+      if (fs::is_directory(fs::symlink_status(target))) fail("'{}' is a folder", relative.string());
+      create_folders(target.parent_path(), created_);
+      set_aside(target);
+      move(path, target);
+    }
+  } catch (const fs::filesystem_error& e) {
+    undo();
+    fail("cannot write the folder {}: {}: {}", folder_, e.path1().filename().string(), e.code().message());
+  } catch (...) {
+    undo();
+    rethrow_with_context("cannot write the folder " + folder_);
+  }
+  created_.clear();
+}
+
+std::string path_within(const std::string& folder, const std::string& relative) {
+  if (!fs::path(relative).is_absolute() && relative.find('\0') == std::string::npos) {
+    const fs::path root = real_path(folder);
+    const fs::path path = real_path(root / relative);
+    if (lies_within(path, root)) return path;
+    if (is_blob_of(path, root) && lies_within(real_path((root / relative).parent_path()), root)) return path;
+  }
+  fail("the path '{}' leaves the model's folder", relative);
 }
 
 }  // namespace lockstep

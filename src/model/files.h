@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace lockstep {
 
@@ -17,6 +18,8 @@ class MappedFile {
   ~MappedFile();
 
   std::string_view bytes() const { return bytes_; }
+  // Lets go of the memory that reading has taken. The bytes stay readable.
+  void drop_pages() const;
 
  private:
   std::string_view bytes_;
@@ -41,8 +44,32 @@ class FileWriter {
 
 void write_file(const std::string& path, std::string_view bytes);
 
+// Changes several files of a folder, all or none. They are written to a temporary folder within it, and commit() moves
+// them into place. Other files are left alone.
+class FolderWriter {
+ public:
+  // Creates the folder if need be.
+  explicit FolderWriter(std::string folder);
+  FolderWriter(const FolderWriter&) = delete;
+  FolderWriter& operator=(const FolderWriter&) = delete;
+  ~FolderWriter();
+
+  // The path at which to write the file that is to become `relative`.
+  std::string stage(const std::string& relative);
+  void write(const std::string& relative, std::string_view bytes) { write_file(stage(relative), bytes); }
+  // Has commit() remove a file or a folder that lies directly in this one.
+  void remove(const std::string& name) { removed_.push_back(name); }
+  void commit();
+
+ private:
+  std::string folder_;
+  std::string temporary_;
+  std::vector<std::string> removed_;
+  std::vector<std::string> created_;  // Folders that go again without a commit.
+};
+
 // The path of `relative` under `folder`. Throws if it leaves the folder, whether by "..", by being absolute or through
-// a link.
+// a link. Only a snapshot in a Hugging Face cache may link out, to the blobs of its own repository.
 std::string path_within(const std::string& folder, const std::string& relative);
 
 }  // namespace lockstep

@@ -1,43 +1,24 @@
-#include "model/io.h"
+// The writing half of io.h.
 
-#include <onnx/defs/parser.h>
+#include "model/io.h"
 
 #include <climits>
 #include <filesystem>
 
+#include "model/archive.h"
 #include "model/proto.h"
+#include "model/wire.h"
 
 namespace lockstep {
 namespace {
 
-// Says so if the bytes are one of the things that people mistake for a model.
-void refuse_lookalikes(std::string_view bytes) {
-  using namespace std::string_view_literals;
-  if (bytes.empty()) fail("the file is empty; expected an ONNX model");
-  const std::string_view head = bytes.substr(0, 512);
-  if (head.starts_with("version https://git-lfs")) fail("it is a Git LFS pointer, not the model; run `git lfs pull`");
-  const bool pickle = head.size() > 1 && head[0] == '\x80' && head[1] >= 2 && head[1] <= 5;
-  if (pickle || (head.starts_with("PK\3\4") &&
-                 (head.find(".pkl") != std::string::npos || head.find("/data/") != std::string::npos))) {
-    fail("it is a PyTorch checkpoint or another pickle, not an ONNX model; export it with torch.onnx.export");
-  }
-  const std::pair<std::string_view, const char*> known[] = {
-      {"\x89HDF", "an HDF5 file"}, {"\x93NUMPY", "a numpy array"}, {"\x1f\x8b", "compressed with gzip"},
-      {"GGUF", "a GGUF model"},    {"<!DOCTYPE", "a web page"},    {"<!doctype", "a web page"},
-      {"<html", "a web page"}};
-  for (const auto& [magic, what] : known) {
-    if (head.starts_with(magic)) fail("it is {}, not an ONNX model", what);
-  }
-  if (head.size() > 10 && head.substr(4, 4) == "TFL3") fail("it is a TensorFlow Lite model, not an ONNX model");
-  if (head.size() > 10 && head.substr(4, 4) == "ORTM") fail("it is in ONNX Runtime's own format, not an ONNX model");
-  if (head.size() > 10 && head.substr(4, 6) == "\0\0\0\0{\""sv) fail("it is a safetensors file, not an ONNX model");
-}
+using wire::field_start;
 
-// The key and the length that open a field of bytes.
-std::string field_start(int number, size_t length) {
-  std::string start(1, static_cast<char>(number << 3 | 2));
-  for (; length >= 0x80; length >>= 7) start += static_cast<char>(length | 0x80);
-  return start + static_cast<char>(length);
+onnx::ModelProto without_initializers(Model model) {
+  model.graph.initializers.clear();
+  onnx::ModelProto message;
+  proto::write(model, message);
+  return message;
 }
 
 // A serialised model in pieces, so that the weights are written from where they lie.
@@ -45,10 +26,7 @@ class Pieces {
  public:
   // With a `data_file`, the weights are referred to as its contents, which data() then lists.
   explicit Pieces(const Model& model, const std::string& data_file = "") {
-    Model bare = model;
-    bare.graph.initializers.clear();
-    onnx::ModelProto message;
-    proto::write(bare, message);
+    onnx::ModelProto message = without_initializers(model);
     add(message.graph().SerializeAsString());
     for (const auto& [name, tensor] : model.graph.initializers) add_initializer(name, tensor, data_file);
     message.clear_graph();
@@ -112,38 +90,30 @@ class Pieces {
   size_t graph_size_ = 0, data_size_ = 0;
 };
 
-template <class Message>
-auto parse_text(const std::string& text) {
-  Message message;
-  try {
-    const auto status = onnx::OnnxParser::Parse(message, text.c_str());
-    if (!status.IsOK()) fail("{}", status.ErrorMessage());
-  } catch (const std::exception& e) {
-    fail("it is not in ONNX's text syntax: {}", e.what());
+// `message` lacks the initializers. A weight whose name cannot be that of a file stays in the message.
+void save_archive(onnx::ModelProto message, const std::vector<Initializer>& weights, const std::string& path,
+                  Packing packing) {
+  archive::Names names;
+  std::vector<archive::Entry> entries{{archive::kModelEntry}};
+  std::vector<proto::Bytes> held;
+  for (const auto& [name, tensor] : weights) {
+    onnx::TensorProto& written = *message.mutable_graph()->add_initializer();
+    if (tensor.dtype() == DType::String || !names.claim(name)) {
+      proto::write(tensor, name, written);
+      continue;
+    }
+    proto::write_header(tensor, name, written);
+    written.set_raw_data(archive::kPlaceholder);
+    entries.push_back({name, held.emplace_back(proto::raw_data(tensor)).view});
   }
-  proto::Sources sources;
-  return proto::read(message, sources);
+  if (message.ByteSizeLong() > INT_MAX) fail("cannot write {}: it is larger than protobuf's limit of 2 GiB", path);
+  const std::string bytes = message.SerializeAsString();
+  entries[0].bytes = bytes;
+  if (packing == Packing::Folder) return archive::write_folder(entries, path);
+  archive::write_zip(entries, path, packing == Packing::CompressedZip);
 }
 
 }  // namespace
-
-Model load_model(const std::string& path) try {
-  const std::filesystem::path folder = std::filesystem::path(path).parent_path();
-  return parse_model(MappedFile(path).bytes(), folder.empty() ? "." : folder.string());
-} catch (...) {
-  rethrow_with_context(path);
-}
-
-Model parse_model(std::string_view bytes, const std::string& folder) {
-  refuse_lookalikes(bytes);
-  onnx::ModelProto message;
-  proto::parse(bytes, message, "an ONNX model");
-  proto::Sources sources{.folder = folder};
-  return proto::read(message, sources);
-}
-
-Model parse_model_text(const std::string& text) { return parse_text<onnx::ModelProto>(text); }
-Node parse_node_text(const std::string& text) { return parse_text<onnx::NodeProto>(text); }
 
 std::string serialize(const Model& model) {
   const Pieces pieces(model);
@@ -158,6 +128,24 @@ std::string serialize(const Node& node) {
   onnx::NodeProto message;
   proto::write(node, message);
   return message.SerializeAsString();
+}
+
+void save_message(std::string_view bytes, const std::string& path, Packing packing) {
+  if (packing == Packing::Protobuf) return write_file(path, bytes);
+  onnx::ModelProto message;
+  proto::parse(bytes, message, "an ONNX model");
+  proto::Sources sources;
+  std::vector<Initializer> weights;
+  for (auto& tensor : *message.mutable_graph()->mutable_initializer()) {
+    weights.push_back({tensor.name(), proto::read(tensor, sources)});
+  }
+  message.mutable_graph()->clear_initializer();
+  save_archive(std::move(message), weights, path, packing);
+}
+
+void save_packed(const Model& model, const std::string& path, Packing packing) {
+  if (packing == Packing::Protobuf) return save_model(model, path);
+  save_archive(without_initializers(model), model.graph.initializers, path, packing);
 }
 
 void save_model(const Model& model, const std::string& path) {

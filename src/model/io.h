@@ -9,11 +9,17 @@
 
 namespace lockstep {
 
-// Loads a model file. External data is mapped, not copied, and must lie within the model's folder. Errors name the
-// file.
+// The model's file in a test case's folder.
+inline constexpr const char* kTestCaseModel = "model.onnx";
+
+// The archives hold the message in "__MODEL_PROTO", and each weight in an entry of its name.
+enum class Packing : uint8_t { Protobuf, Zip, CompressedZip, Folder };
+
+// Loads a model in any packing, a file in ONNX's text syntax, or the model of a test case's folder. External data is
+// mapped, not copied, and must lie within the model's folder. Errors name the file.
 Model load_model(const std::string& path);
 
-// Parses a serialised ModelProto. External data is looked for under `folder`, and refused if that is empty.
+// The same from the contents of a file. External data is looked for under `folder`, and refused if that is empty.
 Model parse_model(std::string_view bytes, const std::string& folder = "");
 // Parses a model in ONNX's text syntax.
 Model parse_model_text(const std::string& text);
@@ -27,6 +33,13 @@ std::string serialize(const Node& node);
 // Writes one protobuf file, with the weights in "<path>.data" if they are too large for that. A failed write leaves the
 // old files whole.
 void save_model(const Model& model, const std::string& path);
+void save_packed(const Model& model, const std::string& path, Packing packing);
+
+// These change a model's packing and nothing else, where a Model drops doc strings and the like. They go through one
+// serialised ModelProto that holds all its weights.
+std::string load_message(const std::string& path);
+std::string parse_message(std::string_view bytes, const std::string& folder = "");
+void save_message(std::string_view bytes, const std::string& path, Packing packing);
 
 // A value as test cases store it: a TensorProto, SequenceProto, MapProto or OptionalProto, whichever `type` calls for.
 std::string serialize(const Value& value, const ValueInfo& info);
