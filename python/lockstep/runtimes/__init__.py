@@ -1,0 +1,10 @@
+"""The runtimes that Lockstep judges, behind one interface.
+
+A worker imports this package in whatever interpreter the user names. So it runs on Python 3.8, and it imports nothing
+but the standard library, numpy and `lockstep.errors` until an adapter is chosen.
+"""
+
+from lockstep.runtimes.base import Runtime, RuntimeFailure, Session
+from lockstep.runtimes.resolving import DEFAULT_TIMEOUT, resolve
+
+__all__ = ["DEFAULT_TIMEOUT", "Runtime", "RuntimeFailure", "Session", "resolve"]

@@ -1,0 +1,62 @@
+"""A plain function as a runtime."""
+
+from __future__ import annotations
+
+import copy
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import onnx
+
+from lockstep.runtimes.base import Runtime, Session
+
+
+class _FunctionSession(Session):
+    def __init__(self, function: Callable[..., Any], model: bytes | str, optimize: bool) -> None:
+        self._function = function
+        self._model = model
+        self._optimize = optimize
+
+    def run(self, feeds: dict[str, Any]) -> Any:
+        # The function may edit the model or the feeds, so each call gets its own.
+        model = load_proto(self._model)
+        expected = len(model.graph.output)
+        outputs = self._function(model, copy.deepcopy(feeds), self._optimize)
+        if isinstance(outputs, (list, tuple)) and len(outputs) != expected:
+            raise ValueError(f"the function returned {len(outputs)} outputs, but the model has {expected}")
+        return outputs
+
+
+def load_proto(model: bytes | str) -> onnx.ModelProto:
+    """Parses what `prepare` is given. The format is named, since onnx would guess it from the file's suffix."""
+    return onnx.load(model, format="protobuf") if isinstance(model, str) else onnx.load_from_string(model)
+
+
+class FunctionRuntime(Runtime):
+    """Calls `function(model: onnx.ModelProto, feeds: dict, optimize: bool) -> list`."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self.name = getattr(function, "__name__", type(function).__name__)
+
+    def version(self) -> str:
+        package = str(getattr(self._function, "__module__", "")).partition(".")[0]
+        return str(getattr(sys.modules.get(package), "__version__", "unknown"))
+
+    def prepare(
+        self, model: bytes | str, *, optimize: bool = True, level: str | None = None, disabled: Sequence[str] = ()
+    ) -> Session:
+        return _FunctionSession(self._function, model, optimize)
+
+    def repro_source(self, *, optimize: bool) -> str:
+        module = getattr(self._function, "__module__", "__main__")
+        name = getattr(self._function, "__name__", "")
+        if module == "__main__" or getattr(sys.modules.get(module), name, None) is not self._function:
+            return ""
+        return (
+            "def run(model_path, feeds):\n"
+            "    import onnx\n"
+            f"    from {module} import {name} as function\n\n"
+            f"    return function(onnx.load(model_path), feeds, {optimize})\n"
+        )

@@ -1,0 +1,125 @@
+"""ONNX Runtime, on any of its providers."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+from lockstep.errors import LockstepError
+from lockstep.runtimes.adapters.ort_rewrites import REWRITES
+from lockstep.runtimes.adapters.ort_settings import LEVELS, Settings
+from lockstep.runtimes.adapters.ort_values import from_output, narrow_type, to_feed
+from lockstep.runtimes.base import Runtime, Session, one_paragraph
+from lockstep.runtimes.values import dtype_named
+
+# y = Relu(x) on float[1], serialised, since a worker may lack the onnx package.
+_TRIAL_MODEL = (
+    b'\x08\x07:3\n\x0c\n\x01x\x12\x01y"\x04Relu\x12\x01g'
+    b"Z\x0f\n\x01x\x12\n\n\x08\x08\x01\x12\x04\n\x02\x08\x01"
+    b"b\x0f\n\x01y\x12\n\n\x08\x08\x01\x12\x04\n\x02\x08\x01B\x02\x10\r"
+)
+
+
+class _OrtSession(Session):
+    def __init__(self, model: bytes | str, settings: Settings) -> None:
+        session = onnxruntime.InferenceSession(
+            model,
+            settings.session_options(),
+            providers=settings.providers(),
+            disabled_optimizers=set(settings.disabled),
+            enable_fallback=False,
+        )
+        # A provider that fails to start is dropped with no more than a warning.
+        if settings.provider not in session.get_providers():
+            raise RuntimeError(f"{settings.provider} did not start: are its driver and libraries installed?")
+        session.disable_fallback()
+        # This copy of the model serves only to fall back.
+        session._model_bytes = None
+        self._session = session
+        self._outputs = [(output.name, output.type) for output in session.get_outputs()]
+        self._has_narrow_outputs = any(narrow_type(signature) for _, signature in self._outputs)
+        self._run_options = onnxruntime.RunOptions()
+        self._run_options.log_severity_level = 4
+
+    def run(self, feeds: dict[str, Any]) -> list[Any]:
+        feeds = {name: to_feed(value) for name, value in feeds.items()}
+        if not self._has_narrow_outputs:
+            return list(self._session.run(None, feeds, self._run_options))
+        wrapped = {name: _wrapped(value) for name, value in feeds.items()}
+        if any(value is None for value in wrapped.values()):
+            return self._run_as_bits(feeds)
+        return self._run_wrapped(wrapped)
+
+    def _run_wrapped(self, feeds: dict[str, Any]) -> list[Any]:
+        """Only an `OrtValue` can carry every narrow type out, and only a plain run can carry sequences and maps."""
+        values = self._session.run_with_ort_values(None, feeds, self._run_options)
+        outputs = []
+        for index, (name, signature) in enumerate(self._outputs):
+            narrow = narrow_type(signature)
+            if narrow is not None:
+                outputs.append(from_output(values[index], narrow))
+            elif signature.startswith("tensor("):
+                outputs.append(values[index].numpy())
+            else:
+                outputs += self._session.run([name], feeds, self._run_options)
+        return outputs
+
+    def _run_as_bits(self, feeds: dict[str, Any]) -> list[Any]:
+        """A plain run returns some narrow types as their bits, and refuses the others."""
+        outputs = list(self._session.run(None, feeds, self._run_options))
+        for index, (_, signature) in enumerate(self._outputs):
+            narrow = narrow_type(signature)
+            if narrow is not None:
+                outputs[index] = outputs[index].view(dtype_named(narrow.name))
+        return outputs
+
+
+def _wrapped(feed: Any) -> Any:
+    """The feed as an `OrtValue`, or None for strings, sequences and maps, of which Python cannot make one."""
+    if isinstance(feed, np.ndarray) and feed.dtype.kind in "biuf":
+        return onnxruntime.OrtValue.ortvalue_from_numpy(np.require(feed, requirements="C"))
+    return feed if isinstance(feed, onnxruntime.OrtValue) else None
+
+
+class OnnxRuntime(Runtime):
+    """The variant is a provider, by its short or its full name."""
+
+    _settings = Settings()
+
+    def configure(self, variant: str, options: Mapping[str, str]) -> None:
+        self._settings = Settings.parse(variant, options)
+        if self._settings == Settings():
+            return
+        # Settings under which nothing loads are the user's mistake, and must not be blamed on the model.
+        try:
+            _OrtSession(_TRIAL_MODEL, self._settings)
+        except Exception as error:
+            raise LockstepError(f"onnxruntime cannot start as asked: {one_paragraph(str(error))}") from error
+
+    def version(self) -> str:
+        return str(onnxruntime.__version__)
+
+    def prepare(
+        self, model: bytes | str, *, optimize: bool = True, level: str | None = None, disabled: Sequence[str] = ()
+    ) -> Session:
+        return _OrtSession(model, self._settings.narrowed(level if optimize else "off", disabled))
+
+    def levels(self) -> list[str]:
+        names = list(LEVELS)
+        return names[1 : names.index(self._settings.level or "all") + 1]
+
+    def rewrites(self) -> list[str]:
+        return [name for name in REWRITES if name not in self._settings.disabled]
+
+    def workaround(self, level: str | None, disabled: Sequence[str]) -> str:
+        return "\n".join(self._settings.narrowed(level, disabled).source())
+
+    def repro_source(self, *, optimize: bool) -> str:
+        session = textwrap.indent(self.workaround(None if optimize else "off", ()), "    ")
+        return (
+            f"def run(model_path, feeds):\n    import onnxruntime\n\n{session}\n    return session.run(None, feeds)\n"
+        )

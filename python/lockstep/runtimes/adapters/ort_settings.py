@@ -1,0 +1,161 @@
+"""The user's options for ONNX Runtime, and the same as Python source."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import onnxruntime
+
+from lockstep.errors import LockstepError
+from lockstep.runtimes.base import count_option
+
+CPU = "CPUExecutionProvider"
+_SUFFIX = "executionprovider"
+_PROVIDER_ALIASES = {"directml": "dml", "onednn": "dnnl", "trt": "tensorrt"}
+_PROVIDER_PACKAGES = {
+    "cuda": "onnxruntime-gpu",
+    "tensorrt": "onnxruntime-gpu",
+    "openvino": "onnxruntime-openvino",
+    "dml": "onnxruntime-directml",
+    "qnn": "onnxruntime-qnn",
+}
+
+_ALL_LEVELS = {
+    "off": "ORT_DISABLE_ALL",
+    "basic": "ORT_ENABLE_BASIC",
+    "extended": "ORT_ENABLE_EXTENDED",
+    "layout": "ORT_ENABLE_LAYOUT",
+    "all": "ORT_ENABLE_ALL",
+}
+LEVELS = {level: name for level, name in _ALL_LEVELS.items() if hasattr(onnxruntime.GraphOptimizationLevel, name)}
+
+_KEY_ALIASES = {
+    "graph_optimization_level": "level",
+    "disabled_optimizers": "disable",
+    "threads": "intra_op_num_threads",
+}
+_COUNTS = ("intra_op_num_threads", "inter_op_num_threads")
+_SWITCHES = ("enable_cpu_mem_arena", "enable_mem_pattern", "enable_mem_reuse", "use_deterministic_compute")
+_CONFIG_PREFIXES = ("session.", "optimization.", "mlas.", "ep.")
+_PROVIDER_PREFIX = "provider."
+
+
+def _provider_named(variant: str) -> str:
+    short = variant.lower().replace(_SUFFIX, "")
+    short = _PROVIDER_ALIASES.get(short, short)
+    available = {name.lower().replace(_SUFFIX, ""): str(name) for name in onnxruntime.get_available_providers()}
+    if short in available:
+        return available[short]
+    problem = f"onnxruntime {onnxruntime.__version__} has no provider '{variant}' here, only {', '.join(available)}"
+    if short in _PROVIDER_PACKAGES:
+        problem += f". Install {_PROVIDER_PACKAGES[short]} in another environment, and use onnxruntime:{short}@PYTHON"
+    raise LockstepError(problem)
+
+
+def _level_named(text: str) -> str:
+    for level, name in LEVELS.items():
+        if text.lower() in (level, name.lower()):
+            return level
+    raise LockstepError(f"the option 'level' must be one of {', '.join(LEVELS)}, not '{text}'")
+
+
+def _switch(key: str, text: str) -> bool:
+    if text.lower() not in ("0", "1", "false", "true"):
+        raise LockstepError(f"the option '{key}' must be 0 or 1, not '{text}'")
+    return text.lower() in ("1", "true")
+
+
+def _literal(value: object) -> str:
+    """Strings, and lists and dicts of them, read the same in JSON and Python."""
+    return json.dumps(value, ensure_ascii=False)
+
+
+@dataclasses.dataclass
+class Settings:
+    """All that decides how a session is made."""
+
+    provider: str = CPU
+    provider_options: dict[str, str] = dataclasses.field(default_factory=dict)
+    level: str | None = None
+    disabled: tuple[str, ...] = ()
+    attributes: dict[str, int | bool] = dataclasses.field(default_factory=dict)
+    config: dict[str, str] = dataclasses.field(default_factory=dict)
+    custom_ops: str | None = None
+
+    @classmethod
+    def parse(cls, variant: str, options: Mapping[str, str]) -> Settings:
+        settings = cls(provider=_provider_named(variant) if variant else CPU)
+        for key, text in options.items():
+            settings._set(key, text)
+        if settings.provider_options and settings.provider == CPU:
+            raise LockstepError("'provider.' options need a provider that takes them, as in --runtime onnxruntime:cuda")
+        return settings
+
+    def _set(self, spelling: str, text: str) -> None:
+        key = _KEY_ALIASES.get(spelling, spelling)
+        if key == "level":
+            self.level = _level_named(text)
+        elif key == "disable":
+            self.disabled += tuple(text.replace(",", " ").split())
+        elif key == "custom_ops":
+            self.custom_ops = os.path.abspath(text)
+        elif key in _COUNTS:
+            self.attributes[key] = count_option(spelling, text)
+        elif key in _SWITCHES:
+            self.attributes[key] = _switch(key, text)
+        elif key.startswith(_CONFIG_PREFIXES):
+            self.config[key] = text
+        elif key.startswith(_PROVIDER_PREFIX):
+            self.provider_options[key[len(_PROVIDER_PREFIX) :]] = text
+        else:
+            prefixed = [f"{prefix}KEY" for prefix in (*_CONFIG_PREFIXES, _PROVIDER_PREFIX)]
+            known = ", ".join(["level", "disable", "threads", "custom_ops", *_COUNTS, *_SWITCHES, *prefixed])
+            raise LockstepError(f"the runtime 'onnxruntime' has no option '{key}': it takes {known}")
+
+    def narrowed(self, level: str | None, disabled: Sequence[str]) -> Settings:
+        """The same at another level, and with more rewrites switched off."""
+        if level is not None and level not in LEVELS:
+            raise ValueError(f"there is no optimisation level '{level}'")
+        merged = tuple(dict.fromkeys([*self.disabled, *disabled]))
+        return dataclasses.replace(self, level=level or self.level, disabled=merged)
+
+    def providers(self) -> list[Any]:
+        return [(self.provider, self.provider_options) if self.provider_options else self.provider]
+
+    def session_options(self) -> Any:
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 4
+        if self.level is not None:
+            options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, LEVELS[self.level])
+        for key, value in self.attributes.items():
+            setattr(options, key, value)
+        # Idle threads would otherwise spin, and take the cores from the oracle.
+        still = {"session.intra_op.allow_spinning": "0", "session.inter_op.allow_spinning": "0"}
+        for key, text in {**still, **self.config}.items():
+            options.add_session_config_entry(key, text)
+        if self.custom_ops is not None:
+            options.register_custom_ops_library(self.custom_ops)
+        return options
+
+    def source(self) -> list[str]:
+        """Lines that make `session` from `model_path`."""
+        lines = ["options = onnxruntime.SessionOptions()"]
+        if self.level is not None:
+            lines.append(f"options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.{LEVELS[self.level]}")
+        lines += [f"options.{key} = {value}" for key, value in self.attributes.items()]
+        lines += [f"options.add_session_config_entry({_literal(k)}, {_literal(v)})" for k, v in self.config.items()]
+        if self.custom_ops is not None:
+            lines.append(f"options.register_custom_ops_library({_literal(self.custom_ops)})")
+        arguments = ["model_path", "options", f"providers={_literal([self.provider])}"]
+        if self.provider_options:
+            arguments.append(f"provider_options={_literal([self.provider_options])}")
+        if self.disabled:
+            arguments.append(f"disabled_optimizers={_literal(self.disabled)}")
+        if len(lines) == 1:
+            lines.clear()
+            arguments.remove("options")
+        return [*lines, f"session = onnxruntime.InferenceSession({', '.join(arguments)})"]

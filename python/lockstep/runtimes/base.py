@@ -1,0 +1,113 @@
+"""The interface between the verifier and a runtime."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, Literal, TypeVar
+
+from lockstep.errors import LockstepError
+
+FailureKind = Literal["refused", "crashed", "hung"]
+_Self = TypeVar("_Self")
+
+_LONGEST_MESSAGE = 600
+
+
+def one_paragraph(text: str) -> str:
+    """Makes a runtime's words short and printable. The middle goes first: causes come at either end."""
+    words = " ".join(text.split())
+    if len(words) > _LONGEST_MESSAGE:
+        words = f"{words[: _LONGEST_MESSAGE // 2]} ... {words[-_LONGEST_MESSAGE // 2 :]}"
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in words)
+
+
+class RuntimeFailure(Exception):
+    """The runtime refused a model, crashed or hung. That is a finding about the runtime, not the user's mistake."""
+
+    def __init__(self, kind: FailureKind, message: str) -> None:
+        super().__init__(kind, message)
+        self.kind = kind
+        self.message = one_paragraph(message)
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class _Closing:
+    def close(self) -> None:
+        """Frees what this holds. Closing twice is harmless."""
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class Session(_Closing, ABC):
+    """A model that a runtime has loaded."""
+
+    @abstractmethod
+    def run(self, feeds: dict[str, Any]) -> list[Any]:
+        """Returns the model's outputs in order: arrays, lists for sequences, dicts for maps, None for nothing."""
+
+
+class Runtime(_Closing, ABC):
+    """Something that runs ONNX models. A plug-in subclasses this, and needs only `prepare`."""
+
+    name: str = ""
+    can_disable_optimization: bool = True
+    """Whether `optimize=False` really runs each node by itself."""
+
+    def configure(self, variant: str, options: Mapping[str, str]) -> None:
+        """Takes what follows the colon in the runtime's name, and the options. A bad one is a `LockstepError`."""
+        reject_variant(self.name, variant)
+        reject_unknown_options(self.name, options, known=())
+
+    def version(self) -> str:
+        """The version of the runtime itself."""
+        return "unknown"
+
+    @abstractmethod
+    def prepare(
+        self, model: bytes | str, *, optimize: bool = True, level: str | None = None, disabled: Sequence[str] = ()
+    ) -> Session:
+        """Loads a serialised model, or the file at a path. With no other argument, as the runtime does by default."""
+
+    def levels(self) -> list[str]:
+        """The optimisation levels, in rising order and without "off"."""
+        return []
+
+    def rewrites(self) -> list[str]:
+        """The names that `disabled` may hold, the most specific first."""
+        return []
+
+    def workaround(self, level: str | None, disabled: Sequence[str]) -> str:
+        """Python lines that load a model at that level ("off" for none) without those rewrites, or nothing."""
+        return ""
+
+    def repro_source(self, *, optimize: bool) -> str:
+        """The source of a function `run(model_path, feeds) -> list` that calls this runtime, or nothing."""
+        return ""
+
+
+def reject_variant(runtime: str, variant: str) -> None:
+    """For a runtime whose name takes no suffix."""
+    if variant:
+        raise LockstepError(f"the runtime '{runtime}' has no variants: drop ':{variant}'")
+
+
+def reject_unknown_options(runtime: str, options: Mapping[str, str], *, known: Collection[str]) -> None:
+    """For a runtime with a fixed list of options."""
+    for key in options:
+        if key not in known:
+            takes = ", ".join(known) or "none"
+            raise LockstepError(f"the runtime '{runtime}' has no option '{key}': it takes {takes}")
+
+
+def count_option(key: str, text: str) -> int:
+    """Reads a number of threads, where 0 leaves the choice to the runtime."""
+    if not (text.isascii() and text.isdigit() and len(text) <= 3):
+        raise LockstepError(f"the option '{key}' must be a whole number from 0 to 999, not '{text}'")
+    return int(text)

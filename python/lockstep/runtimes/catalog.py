@@ -1,0 +1,115 @@
+"""Which runtimes there are, and how to load one by name into this process."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import os
+import sys
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from lockstep.errors import LockstepError
+from lockstep.runtimes.base import Runtime, one_paragraph
+from lockstep.runtimes.guarded import GuardedRuntime, describe
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
+ENTRY_POINT_GROUP = "lockstep.runtimes"
+
+
+class BuiltIn(NamedTuple):
+    module: str  # Under `adapters`.
+    adapter: str
+    imports: str  # The runtime's own top-level module.
+    package: str  # What pip calls it.
+    summary: str
+
+
+BUILT_IN = {
+    "onnxruntime": BuiltIn("ort", "OnnxRuntime", "onnxruntime", "onnxruntime", "ONNX Runtime, the default"),
+    "reference": BuiltIn("reference", "Reference", "onnx", "onnx", "the evaluator in the onnx package"),
+    "lockstep": BuiltIn("native", "Native", "lockstep", "onnx-lockstep", "Lockstep's native path"),
+    "openvino": BuiltIn("openvino", "OpenVino", "openvino", "openvino", "Intel's OpenVINO"),
+    "tract": BuiltIn("tract", "Tract", "tract", "tract", "Sonos's tract"),
+}
+
+
+def plug_ins() -> dict[str, EntryPoint]:
+    """The installed plug-ins by name. One cannot take the name of a built-in runtime."""
+    from importlib.metadata import distributions  # Slow to import, and seldom needed.
+
+    points = (point for distribution in distributions() for point in distribution.entry_points)
+    found: dict[str, EntryPoint] = {}
+    for point in points:
+        if point.group == ENTRY_POINT_GROUP and point.name not in BUILT_IN:
+            found.setdefault(point.name, point)
+    return found
+
+
+def is_installed(name: str) -> bool:
+    """Whether a built-in runtime could be imported, found out without importing it."""
+    module = BUILT_IN[name].imports
+    return sys.modules.get(module) is not None or importlib.util.find_spec(module) is not None
+
+
+def install_command(name: str) -> str:
+    """What installs a built-in runtime beside this interpreter."""
+    import shlex
+
+    return f"{shlex.quote(sys.executable)} -m pip install {BUILT_IN[name].package}"
+
+
+def require(name: str) -> None:
+    """Raises unless this interpreter has the runtime."""
+    if name in BUILT_IN:
+        if not is_installed(name):
+            raise LockstepError(f"the runtime '{name}' is not installed. To install it: {install_command(name)}")
+    elif name not in plug_ins():
+        import difflib
+
+        names = [*BUILT_IN, *sorted(plug_ins())]
+        close = difflib.get_close_matches(name.lower(), names, n=1)
+        guess = f" Did you mean '{close[0]}'?" if close else ""
+        raise LockstepError(f"there is no runtime '{name}'.{guess} The runtimes are {', '.join(names)}")
+
+
+def adapter_for(source: Any) -> Runtime:
+    """Takes an adapter, its class or a plain function."""
+    if isinstance(source, type) and issubclass(source, Runtime):
+        return source()
+    if isinstance(source, Runtime):
+        return source
+    if not callable(source):
+        raise LockstepError(
+            f"a runtime is a name, a Runtime or a function (model, feeds, optimize), not {type(source).__name__}"
+        )
+    from lockstep.runtimes.adapters.function import FunctionRuntime
+
+    return FunctionRuntime(source)
+
+
+def _source_of(name: str) -> Any:
+    if name not in BUILT_IN:
+        return plug_ins()[name].load()
+    entry = BUILT_IN[name]
+    return getattr(importlib.import_module(f"lockstep.runtimes.adapters.{entry.module}"), entry.adapter)
+
+
+def load(spelling: str, options: Mapping[str, str]) -> Runtime:
+    """Imports and configures `NAME` or `NAME:VARIANT`."""
+    name, _, variant = spelling.partition(":")
+    require(name)
+    try:
+        adapter = adapter_for(_source_of(name))
+        adapter.name = name
+        adapter.configure(variant, options)
+    except LockstepError:
+        raise
+    except Exception as error:
+        where = os.path.abspath(sys.executable)
+        raise LockstepError(
+            f"the runtime '{name}' fails to load in {where}: {one_paragraph(describe(error))}"
+        ) from error
+    return GuardedRuntime(adapter, spelling)

@@ -1,0 +1,85 @@
+"""Holds an adapter to the interface: whatever it raises is a refusal, and whatever it returns is plain values."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from lockstep.runtimes.base import Runtime, RuntimeFailure, Session
+from lockstep.runtimes.values import plain_value
+
+
+def describe(error: BaseException) -> str:
+    """An exception in words, with the cause at its root where it wraps one."""
+    root = error
+    while root.__cause__ is not None and root.__cause__ is not error:
+        root = root.__cause__
+    text = f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
+    return text if str(root) in text else f"{text} ({type(root).__name__}: {root})"
+
+
+@contextlib.contextmanager
+def _as_refusal() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeFailure:
+        raise
+    except Exception as error:
+        raise RuntimeFailure("refused", describe(error)) from error
+
+
+class _GuardedSession(Session):
+    def __init__(self, session: Session) -> None:
+        self._session: Session | None = session
+
+    def run(self, feeds: dict[str, Any]) -> list[Any]:
+        with _as_refusal():
+            if self._session is None:
+                raise ValueError("the session is closed")
+            outputs: object = self._session.run(feeds)
+            if not isinstance(outputs, (list, tuple)):
+                raise TypeError(f"expected a list of the model's outputs, but got {type(outputs).__name__}")
+            return [plain_value(output) for output in outputs]
+
+    def close(self) -> None:
+        session, self._session = self._session, None
+        if session is not None:
+            # The outputs are in hand by now, so a failure to clean up says nothing about them.
+            with contextlib.suppress(Exception):
+                session.close()
+
+
+class GuardedRuntime(Runtime):
+    """An adapter in this process."""
+
+    def __init__(self, adapter: Runtime, name: str) -> None:
+        self._adapter = adapter
+        self.name = name
+        self.can_disable_optimization = adapter.can_disable_optimization
+
+    def version(self) -> str:
+        return str(self._adapter.version())
+
+    def prepare(
+        self, model: bytes | str, *, optimize: bool = True, level: str | None = None, disabled: Sequence[str] = ()
+    ) -> Session:
+        if level == "off" or not optimize:
+            optimize, level = False, None
+        with _as_refusal():
+            return _GuardedSession(self._adapter.prepare(model, optimize=optimize, level=level, disabled=disabled))
+
+    def levels(self) -> list[str]:
+        return list(self._adapter.levels())
+
+    def rewrites(self) -> list[str]:
+        return list(self._adapter.rewrites())
+
+    def workaround(self, level: str | None, disabled: Sequence[str]) -> str:
+        return self._adapter.workaround(level, disabled)
+
+    def repro_source(self, *, optimize: bool) -> str:
+        return self._adapter.repro_source(optimize=optimize)
+
+    def close(self) -> None:
+        self._adapter.close()

@@ -1,0 +1,71 @@
+"""From what the user asked for to a runtime."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from lockstep.errors import LockstepError
+from lockstep.runtimes import catalog
+from lockstep.runtimes.base import Runtime
+from lockstep.runtimes.guarded import GuardedRuntime
+from lockstep.runtimes.isolated import IsolatedRuntime
+
+DEFAULT_TIMEOUT = 300.0
+"""Seconds for one load or one run. onnx.reference takes minutes on a large model."""
+
+
+def resolve(
+    runtime: str | Runtime | Callable[..., Any],
+    *,
+    options: Mapping[str, str] | None = None,
+    timeout: float | None = None,
+    isolate: bool = True,
+) -> Runtime:
+    """Returns the runtime for `NAME[:VARIANT][@PYTHON]`, an adapter, or a function `(model, feeds, optimize)`.
+
+    A named runtime runs in a worker process, unless `isolate` is false. This does not wait for the worker, so a
+    mistake that only the runtime can see, such as a bad option, raises its `LockstepError` on first use.
+    `timeout` is in seconds, for each load and each run in a worker.
+    """
+    if timeout is not None and not timeout > 0:
+        raise LockstepError(f"the timeout must be a positive number of seconds, not {timeout}")
+    texts = {str(key): _as_text(value) for key, value in (options or {}).items()}
+    if not isinstance(runtime, str):
+        return _in_this_process(runtime, texts)
+    spelling, at, python = runtime.partition("@")
+    if not at:
+        if not isolate:
+            return catalog.load(spelling, texts)
+        catalog.require(spelling.partition(":")[0])
+    interpreter = _find_interpreter(python) if at else None
+    return IsolatedRuntime(runtime, spelling, interpreter, texts, timeout or DEFAULT_TIMEOUT)
+
+
+def _as_text(value: object) -> str:
+    return str(int(value) if isinstance(value, bool) else value)
+
+
+def _in_this_process(source: Runtime | Callable[..., Any], options: Mapping[str, str]) -> Runtime:
+    if isinstance(source, (GuardedRuntime, IsolatedRuntime)):
+        if options:
+            raise LockstepError(f"the runtime '{source.name}' is already set up: give the options to resolve()")
+        return source
+    adapter = catalog.adapter_for(source)
+    adapter.name = adapter.name or type(adapter).__name__
+    if options or isinstance(source, type):
+        adapter.configure("", options)
+    return GuardedRuntime(adapter, adapter.name)
+
+
+def _find_interpreter(python: str) -> str:
+    path = os.path.expanduser(python)
+    # Links stay as they are: a virtual environment is known by the path of its link to the interpreter.
+    found = shutil.which(os.path.join(path, "bin", "python") if os.path.isdir(path) else path)
+    if found is None:
+        raise LockstepError(
+            f"there is no Python interpreter at '{python}': after the @, name one or the folder of its environment"
+        )
+    return os.path.abspath(found)

@@ -1,0 +1,88 @@
+"""The inside of a worker process: it holds one runtime and its sessions, and answers requests."""
+
+from __future__ import annotations
+
+import importlib
+import itertools
+import os
+import socket
+import sys
+from typing import Any
+
+from lockstep.errors import LockstepError
+from lockstep.runtimes import catalog
+from lockstep.runtimes.base import Runtime, RuntimeFailure, Session, one_paragraph
+from lockstep.runtimes.guarded import describe
+from lockstep.runtimes.wire import Channel
+
+
+class _Host:
+    """Each public method is a request."""
+
+    _runtime: Runtime
+
+    def __init__(self) -> None:
+        self._sessions: dict[int, Session] = {}
+        self._numbers = itertools.count()
+
+    def open(self, name: str, options: dict[str, str], folder: str, search_path: list[str] | None) -> dict[str, Any]:
+        os.chdir(folder)
+        if search_path is not None and search_path != sys.path:
+            sys.path[:] = search_path
+            importlib.invalidate_caches()
+        runtime = self._runtime = catalog.load(name, options)
+        return {
+            "version": runtime.version(),
+            "can_disable_optimization": bool(runtime.can_disable_optimization),
+            "levels": runtime.levels(),
+            "rewrites": runtime.rewrites(),
+            "repro_sources": {optimize: runtime.repro_source(optimize=optimize) for optimize in (False, True)},
+        }
+
+    def prepare(self, model: bytes | str, optimize: bool, level: str | None, disabled: list[str]) -> int:
+        number = next(self._numbers)
+        self._sessions[number] = self._runtime.prepare(model, optimize=optimize, level=level, disabled=disabled)
+        return number
+
+    def run(self, number: int, feeds: dict[str, Any]) -> list[Any]:
+        if number not in self._sessions:
+            raise RuntimeFailure("refused", "the session is closed")
+        return self._sessions[number].run(feeds)
+
+    def drop(self, number: int) -> None:
+        if number in self._sessions:
+            self._sessions.pop(number).close()
+
+    def workaround(self, level: str | None, disabled: list[str]) -> str:
+        return self._runtime.workaround(level, disabled)
+
+    def close(self) -> None:
+        for number in list(self._sessions):
+            self.drop(number)
+        self._runtime.close()
+        del self._runtime
+
+
+def _answer(host: _Host, method: str, *arguments: Any) -> tuple[str, Any]:
+    try:
+        return "ok", getattr(host, method)(*arguments)
+    except RuntimeFailure as failure:
+        return failure.kind, failure.message
+    except LockstepError as error:
+        return "usage", str(error)
+    except Exception as error:
+        return "usage", f"the runtime's adapter failed in '{method}': {one_paragraph(describe(error))}"
+
+
+def serve(descriptor: int) -> None:
+    """Answers requests until the other end closes."""
+    connection = socket.socket(fileno=descriptor)
+    connection.set_inheritable(False)
+    channel = Channel(connection)
+    channel.set_timeout(None)
+    host = _Host()
+    try:
+        while True:
+            channel.send(_answer(host, *channel.receive()))
+    except (EOFError, ConnectionError):
+        return
