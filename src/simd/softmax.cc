@@ -25,13 +25,23 @@ HWY_INLINE T largest_of(D d, const T* x, int64_t length) {
   return hn::GetLane(hn::MaxOfLanes(d, lanes));
 }
 
-// e^(x - largest) for the logarithm of a sum. With an infinite `largest` it makes no NaN, so that the logarithm plus
-// `largest` is that infinity.
-template <class D, class V>
-HWY_INLINE V guarded_power(D d, V x, V largest) {
-  const V shift = vec::clamp(largest, hn::Set(d, vec::Limits<D>::lowest()), hn::Set(d, vec::Limits<D>::max()));
-  return vec::exp_nonpositive(d, vec::at_most(x - shift, hn::Zero(d)));
-}
+// The terms of log(sum(e^(x - largest))). Those of exactly 1 are counted apart from the others, so that log1p keeps the
+// digits of a tiny remainder. An infinite `largest` makes no NaN: the logarithm plus `largest` is then that infinity.
+template <class D>
+struct LogTerms {
+  using V = hn::Vec<D>;
+
+  HWY_INLINE LogTerms(D d, V x, V largest)
+      : exponent(x - vec::clamp(largest, hn::Set(d, vec::Limits<D>::lowest()), hn::Set(d, vec::Limits<D>::max()))) {}
+
+  HWY_INLINE V whole(D d) const { return hn::IfThenElseZero(exponent >= hn::Zero(d), hn::Set(d, 1)); }
+  HWY_INLINE V fraction(D d) const {
+    const V power = vec::exp_nonpositive(d, vec::at_most(exponent, hn::Zero(d)));
+    return hn::IfThenZeroElse(exponent >= hn::Zero(d), power);
+  }
+
+  V exponent;
+};
 
 // y = f(x) over a row; y may be x.
 template <class D, class T, class F>
@@ -67,7 +77,7 @@ HWY_INLINE void normalized_powers(D d, const T* x, int64_t length, T largest, T 
 template <class T>
 void along_columns(SoftmaxKind kind, const T* x, int64_t length, int64_t stride, int64_t columns, T* y) {
   constexpr int64_t kBlock = 256;
-  T largest[kBlock], sum[kBlock];
+  T largest[kBlock], sum[kBlock], ones[kBlock];
   for (int64_t left = columns, count = 0; left > 0; left -= count, x += count, y += count) {
     count = std::min(kBlock, left);
     const auto each_element = [&](const auto& step) HWY_ATTR {
@@ -88,11 +98,15 @@ void along_columns(SoftmaxKind kind, const T* x, int64_t length, int64_t stride,
                        HWY_ATTR { hn::StoreU(hn::LoadU(d, y + i) * hn::LoadU(d, sum + c), d, y + i); });
       continue;
     }
+    std::fill_n(ones, count, T{-1});
     each_element([&](auto d, int64_t i, int64_t c) HWY_ATTR {
-      hn::StoreU(hn::LoadU(d, sum + c) + guarded_power(d, hn::LoadU(d, x + i), hn::LoadU(d, largest + c)), d, sum + c);
+      const LogTerms<decltype(d)> terms(d, hn::LoadU(d, x + i), hn::LoadU(d, largest + c));
+      hn::StoreU(hn::LoadU(d, sum + c) + terms.fraction(d), d, sum + c);
+      hn::StoreU(hn::LoadU(d, ones + c) + terms.whole(d), d, ones + c);
     });
-    const hn::ScalableTag<T> whole;
-    map(whole, sum, count, sum, [whole](auto v) HWY_ATTR { return vec::log(whole, v); });
+    row::each<T>(count, [&](auto d, int64_t c) HWY_ATTR {
+      hn::StoreU(vec::log1p(d, hn::LoadU(d, sum + c) + hn::LoadU(d, ones + c)), d, sum + c);
+    });
     if (kind == SoftmaxKind::LogSumExp) {
       for (int64_t c = 0; c < count; ++c) y[c] = largest[c] + sum[c];
       continue;
@@ -133,8 +147,10 @@ void along_rows(SoftmaxKind kind, const T* x, int64_t rows, int64_t length, T* y
       continue;
     }
     const V shift = hn::Set(d, largest);
-    const T rest =
-        std::log(row::sum(d, x, length, [=](V sum, V v) HWY_ATTR { return sum + guarded_power(d, v, shift); }));
+    using Terms = LogTerms<hn::ScalableTag<T>>;
+    const T ones = row::sum(d, x, length, [=](V sum, V v) HWY_ATTR { return sum + Terms(d, v, shift).whole(d); });
+    const T others = row::sum(d, x, length, [=](V sum, V v) HWY_ATTR { return sum + Terms(d, v, shift).fraction(d); });
+    const T rest = std::log1p(others + (ones - 1));
     if (kind == SoftmaxKind::LogSumExp) {
       y[r] = largest + rest;
     } else {
