@@ -2,6 +2,7 @@
 #include "ops/nn/standardize.h"
 #include "ops/op.h"
 #include "ops/reduce/fold.h"
+#include "ops/tensor/arguments.h"
 
 namespace lockstep {
 namespace {
@@ -118,7 +119,7 @@ class MeanVarianceNormalization {
  private:
   Groups groups_of(const Call& call) const {
     const int64_t rank = call.input(0).rank();
-    return {call.shape(0), axes_.empty() ? all_axes(rank) : normalize_axes(axes_, rank)};
+    return {call.shape(0), axes_.empty() ? first_axes(rank) : normalize_axes(axes_, rank)};
   }
 
   Formula formula_;

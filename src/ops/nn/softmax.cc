@@ -10,34 +10,6 @@ namespace {
 
 using simd::SoftmaxKind;
 
-// The scores of one line, as the witness would come by them.
-using Scores = std::function<void(int64_t line, Witness& w, std::span<double> scores)>;
-
-Rule softmax_rule(const Call& call, SoftmaxKind kind, const Lines& lines, const Scores& scores) {
-  const auto witness = [=](int64_t line, Witness& w, std::span<double> out) {
-    scores(line, w, out);
-    witness_softmax(w, kind, out);
-  };
-  return Rule::by_rows(lines.rows(), witness)
-      .unless([=, &call, known = int64_t{-1}, largest = 0.0](int64_t element, double got) mutable {
-        if (const int64_t line = lines.rows().row_of(element); line != known) {
-          std::vector<double> values(lines.length);
-          Witness exact({.precision = DType::Float64});
-          scores(line, exact, values);
-          largest = *std::max_element(values.begin(), values.end());
-          known = line;
-        }
-        if (std::isinf(largest))
-          return Ruling::unspecified("the softmax of a row whose largest score is infinite is undefined");
-        const double error = std::fabs(got - call.result(0).data<double>()[element]);
-        if (kind == SoftmaxKind::LogSoftmax && error <= 2 * unit_roundoff(call.type()) * std::fabs(largest) &&
-            error < 0x1p-10) {
-          return Ruling::imprecise("the row's largest score is added to the logarithm before it is subtracted");
-        }
-        return Ruling::wrong();
-      });
-}
-
 class Softmax {
  public:
   Softmax(const Node& node, SoftmaxKind kind)
@@ -50,13 +22,7 @@ class Softmax {
     softmax_lines(kind_, x, lines, call.output_in_place<T>(0, call.shape(0)));
   }
 
-  Rule error_rule(const Call& call, size_t /*output*/) const {
-    const Lines lines = lines_of(call);
-    return softmax_rule(call, kind_, lines, [&call, lines](int64_t line, Witness& /*w*/, std::span<double> scores) {
-      const double* x = call.data<double>(0) + lines.first(line);
-      for (int64_t j = 0; j < lines.length; ++j) scores[j] = x[j * lines.inner];
-    });
-  }
+  Rule error_rule(const Call& call, size_t /*output*/) const { return softmax_rule(call, 0, kind_, lines_of(call)); }
 
  private:
   Lines lines_of(const Call& call) const { return (flattens_ ? Lines::from : Lines::along)(call.shape(0), axis_); }
@@ -98,7 +64,7 @@ class BiasSoftmax {
       const double* bias = call.data<double>(1) + bias_offset(lines, call.input(1).size(), line);
       for (int64_t j = 0; j < lines.length; ++j) out[j] = round_to(call.type(), w(x[j] + bias[j]));
     };
-    return softmax_rule(call, SoftmaxKind::Softmax, lines, scores);
+    return softmax_rule(call, 0, SoftmaxKind::Softmax, lines, scores);
   }
 
  private:

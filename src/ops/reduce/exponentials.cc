@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "ops/call.h"
+
 namespace lockstep {
 
 template <class T>
@@ -37,6 +39,37 @@ void witness_softmax(Witness& w, simd::SoftmaxKind kind, std::span<double> value
   for (size_t j = 0; j < values.size(); ++j) {
     values[j] = w(kind == simd::SoftmaxKind::Softmax ? powers[j] / total : values[j] - log_total);
   }
+}
+
+Rule softmax_rule(const Call& call, size_t output, simd::SoftmaxKind kind, const Lines& lines, Scores scores) {
+  if (!scores) {
+    scores = [&call, lines](int64_t line, Witness& /*w*/, std::span<double> out) {
+      const double* x = call.data<double>(0) + lines.first(line);
+      for (int64_t j = 0; j < lines.length; ++j) out[j] = x[j * lines.inner];
+    };
+  }
+  const auto witness = [=](int64_t line, Witness& w, std::span<double> out) {
+    scores(line, w, out);
+    witness_softmax(w, kind, out);
+  };
+  return Rule::by_rows(lines.rows(), witness)
+      .unless([=, &call, known = int64_t{-1}, largest = 0.0](int64_t element, double got) mutable {
+        if (const int64_t line = lines.rows().row_of(element); line != known) {
+          std::vector<double> values(lines.length);
+          Witness exact({.precision = DType::Float64});
+          scores(line, exact, values);
+          largest = *std::max_element(values.begin(), values.end());
+          known = line;
+        }
+        if (std::isinf(largest))
+          return Ruling::unspecified("the softmax of a row whose largest score is infinite is undefined");
+        const double error = std::fabs(got - call.result(output).data<double>()[element]);
+        if (kind == simd::SoftmaxKind::LogSoftmax && error <= 2 * unit_roundoff(call.type()) * std::fabs(largest) &&
+            error < 0x1p-10) {
+          return Ruling::imprecise("the row's largest score is added to the logarithm before it is subtracted");
+        }
+        return Ruling::wrong();
+      });
 }
 
 LogSumExp LogSumExp::of(std::span<const double> values) {

@@ -74,12 +74,6 @@ int64_t Groups::offset(int64_t index, const Dims& sizes, const Dims& strides) {
   return result;
 }
 
-Dims all_axes(int64_t rank) {
-  Dims axes;
-  for (int64_t axis = 0; axis < rank; ++axis) axes.push_back(axis);
-  return axes;
-}
-
 Shape reduced_shape(const Shape& shape, const Dims& axes, bool keep_dims) {
   Shape result;
   for (int64_t axis = 0; axis < shape.rank(); ++axis) {

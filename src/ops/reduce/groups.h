@@ -78,8 +78,6 @@ class Groups {
   int64_t size_ = 1;
 };
 
-// 0, 1, ..., rank - 1.
-Dims all_axes(int64_t rank);
 // The shape that is left after reducing normalised axes.
 Shape reduced_shape(const Shape& shape, const Dims& axes, bool keep_dims);
 // Excuses an output, laid out as `outputs`, whose line or group of input 0 holds a NaN: ONNX does not say how NaN

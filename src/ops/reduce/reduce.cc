@@ -5,6 +5,7 @@
 #include "ops/op.h"
 #include "ops/reduce/exponentials.h"
 #include "ops/reduce/fold.h"
+#include "ops/tensor/arguments.h"
 
 namespace lockstep {
 namespace {
@@ -82,8 +83,8 @@ class Reduce {
  private:
   Dims axes_of(const Call& call) const {
     const int64_t rank = call.input(0).rank();
-    const Dims given = call.has_input(1) ? call.input(1).to_dims() : axes_;
-    if (given.empty() && !no_axes_is_noop_) return all_axes(rank);
+    const Dims given = call.has_input(1) ? integer_input(call, 1).to_dims() : axes_;
+    if (given.empty() && !no_axes_is_noop_) return first_axes(rank);
     Dims axes;  // Nothing forbids naming an axis twice.
     for (const int64_t axis : given) axes.push_back(normalize_axis(axis, rank));
     return axes;
