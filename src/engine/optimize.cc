@@ -4,6 +4,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "engine/fusion/fusion.h"
 #include "model/schema.h"
 #include "ops/op.h"
 
@@ -102,6 +103,7 @@ void optimize(Graph& graph, const Opsets& opsets, const Model& model, bool exact
   }
   fold_constants(graph, exact);
   drop_unused(graph);
+  if (!exact) fuse(graph);
 }
 
 }  // namespace lockstep

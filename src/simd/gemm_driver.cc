@@ -59,8 +59,8 @@ class Part {
   int64_t padded(int64_t columns) const { return (columns + kernels_.panel_width - 1) & -kernels_.panel_width; }
   Range depth_from(int64_t k) const { return {k, std::min(k + depth_, p_.k)}; }
   Range columns_from(int64_t j) const { return {j, std::min(j + width_, columns_.last)}; }
-  const char* packed_block(Range depth, Range columns) const {
-    return static_cast<const char*>(p_.packed->data()) +
+  const char* packed_block(const PackedMatrix<T>& matrix, Range depth, Range columns) const {
+    return static_cast<const char*>(matrix.data()) +
            (depth.first * padded(p_.n) + columns.first * depth.size()) * element_size();
   }
 
@@ -68,7 +68,7 @@ class Part {
     const int64_t panel = kernels_.panel_width;
     if (p_.packed != nullptr) {
       return multiply_strips(rows, depth, columns,
-                             {packed_block(depth, columns), panel, panel * depth.size(), narrow_});
+                             {packed_block(*p_.packed, depth, columns), panel, panel * depth.size(), narrow_});
     }
     // Packing does not pay if B is read just once or twice, or fits in the L1 cache as it is.
     const bool small = depth.size() * p_.b.row_stride * element_size() <= (16 << 10);
@@ -111,7 +111,8 @@ class Part {
     const Range next = deeper ? columns : columns_from(columns.last < columns_.last ? columns.last : columns_.first);
     const int64_t fetches = rows.size() / kStripRows * (padded(columns.size()) / kernels_.panel_width) * depth.size();
     const int64_t bytes = next_depth.size() * padded(next.size()) * element_size();
-    strip.ahead = reinterpret_cast<uintptr_t>(packed_block(next_depth, next));
+    const bool ends = !deeper && columns.last == columns_.last && rows.last == rows_.last && p_.following != nullptr;
+    strip.ahead = reinterpret_cast<uintptr_t>(packed_block(ends ? *p_.following : *p_.packed, next_depth, next));
     strip.ahead_step = std::min(ceil_div(bytes, fetches), kCacheLine);
   }
 

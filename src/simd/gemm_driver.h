@@ -32,6 +32,7 @@ struct Product {
   const WindowRows* windows = nullptr;  // If set, `a` is only the image.
   // B is the first of these that is set.
   const PackedMatrix<T>* packed = nullptr;
+  const PackedMatrix<T>* following = nullptr;  // Of the same size, and worth fetching for the next product.
   const Packer* packer = nullptr;
   Matrix<T> b;
   T* c = nullptr;

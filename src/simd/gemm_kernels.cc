@@ -38,7 +38,7 @@ HWY_INLINE hn::Vec<D> finished(D d, hn::Vec<D> sum, const Epilogue<T>& e, int64_
   if (e.addend != nullptr) {
     sum = hn::MulAdd(hn::LoadU(d, e.addend + row * e.addend_stride + column), hn::Set(d, e.beta), sum);
   }
-  return is_clip(e.activation) ? Clip<D>(e.activation)(sum) : sum;
+  return is_clip(e.activation) ? Clip<T>(e.activation)(d, sum) : sum;
 }
 
 template <class T>
@@ -110,8 +110,8 @@ struct Tile {
       });
     }
     if (is_clip(e.activation)) {
-      const Clip<Tag<T>> clip(e.activation);
-      update([&](Vector<T> sum, int, int64_t) HWY_ATTR { return clip(sum); });
+      const Clip<T> clip(e.activation);
+      update([&](Vector<T> sum, int, int64_t) HWY_ATTR { return clip(d, sum); });
     }
   }
 

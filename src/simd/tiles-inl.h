@@ -45,24 +45,25 @@ HWY_INLINE V max_or_nan(D d, V best, V value) {
 // Relu and Clip are cheap enough to apply before a result leaves its register.
 HWY_INLINE bool is_clip(const Unary& f) { return f.function == Function::Relu || f.function == Function::Clip; }
 
-// Applies Identity, or a function for which is_clip holds, to vectors of the tag D.
-template <class D>
+// Applies a function for which is_clip holds, and passes over any other.
+template <class T>
 class Clip {
-  using T = hn::TFromD<D>;
-  static constexpr T kInfinity = std::numeric_limits<T>::infinity();
-
  public:
-  HWY_INLINE explicit Clip(const Unary& f)
-      : low_(hn::Set(D(), f.function == Function::Clip   ? static_cast<T>(f.alpha)
-                          : f.function == Function::Relu ? T{0}
-                                                         : -kInfinity)),
-        high_(hn::Set(D(), f.function == Function::Clip ? static_cast<T>(f.beta) : kInfinity)) {}
+  HWY_INLINE explicit Clip(const Unary& f) {
+    if (f.function == Function::Relu) low_ = 0;
+    if (f.function != Function::Clip) return;
+    low_ = static_cast<T>(f.alpha);
+    high_ = static_cast<T>(f.beta);
+  }
 
-  HWY_INLINE hn::Vec<D> operator()(hn::Vec<D> x) const { return vec::clamp(x, low_, high_); }
+  template <class D>
+  HWY_INLINE hn::Vec<D> operator()(D d, hn::Vec<D> x) const {
+    return vec::clamp(x, hn::Set(d, low_), hn::Set(d, high_));
+  }
 
  private:
-  hn::Vec<D> low_;
-  hn::Vec<D> high_;
+  T low_ = -std::numeric_limits<T>::infinity();
+  T high_ = std::numeric_limits<T>::infinity();
 };
 
 // Applies what Clip does not, to `rows` rows that begin `stride` apart.

@@ -34,15 +34,10 @@ class Conv {
     const Window window = attributes_.for_conv(x, w);
     check_groups(x, w, group_);
     const Shape shape = image_shape(x[0], w[0], window.output);
-    simd::ConvEpilogue<T> epilogue = {call.optional_data<T>(2, w[0])};
-    const bool residual_left = call.has_input(3) && call.shape(3) != shape;
-    if (!residual_left) {
-      epilogue.residual = call.has_input(3) ? call.data<T>(3) : nullptr;
-      epilogue.activation = activation_;
-    }
+    const simd::ConvEpilogue<T> epilogue = conv_epilogue<T>(call, shape, activation_);
     simd::convolve({x[0], group_, w[1], w[0] / group_}, window, call.data<T>(0), operand<T>(call, 1, w.product(1)),
                    epilogue, call.output<T>(0, shape));
-    if (residual_left && call.wants(0)) call.set(0, add_and_activate<T>(call.result(0), call.input<T>(3), activation_));
+    if (epilogue.residual == nullptr) add_residual<T>(call, activation_);
   }
 
   Rule error_rule(const Call& call, size_t /*output*/) const {

@@ -27,9 +27,7 @@ class MatMul {
         perm_y_(node.attr<Dims>("permY", {})),
         gemm_(node.op_type.ends_with("Gemm")),
         newest_(node.version >= 29) {
-    if (!perm_y_.empty() && (perm_y_.back() != perm_y_.rank() - 1 || node.inputs.size() > 2)) {
-      fail("permY must keep the last axis, and have nothing added");
-    }
+    if (!perm_y_.empty() && node.inputs.size() > 2) fail("nothing may be added to a permuted product");
   }
 
   template <class T>
@@ -103,21 +101,11 @@ class MatMul {
     return {a_.view(call.shape(0)), b_.view(call.shape(1))};
   }
 
-  // The shape of Y, and the strides in it of the product's axes.
-  std::pair<Shape, Dims> arrange(const ProductLayout& layout) const {
-    if (perm_y_.empty()) return {layout.result, strides_of(layout.result)};
-    const Shape shape = StridedView(layout.result, perm_y_).shape;
-    const Dims stored = strides_of(shape);
-    Dims strides(shape.size());
-    for (size_t i = 0; i < shape.size(); ++i) strides[normalize_axis(perm_y_[i], shape.rank())] = stored[i];
-    return {shape, strides};
-  }
-
   static bool broadcasts_to(const Shape& from, const Shape& to) { return broadcast_shapes(from, to) == to; }
 
   template <class T>
   void multiply_floats(Call& call, ProductLayout& layout) const {
-    const auto [shape, strides] = arrange(layout);
+    const auto [shape, strides] = layout.arranged(perm_y_);
     T* y = call.output<T>(0, shape);
     MatrixStrides y_strides = layout.split(strides);
     MatrixStrides added = {Dims(layout.batch.size())};
@@ -152,7 +140,7 @@ class MatMul {
       epilogue.addend_stride = added.row;
       multiply_batch(call, layout, epilogue, added, y, y_strides);
     }
-    if (residual_left && call.wants(0)) call.set(0, add_and_activate<T>(call.result(0), call.input<T>(3), activation_));
+    if (residual_left) add_residual<T>(call, activation_);
   }
 
   template <class T>
@@ -235,7 +223,7 @@ class MatMul {
   }
 
   void list_terms(const Call& call, const ProductLayout& layout, int64_t element, std::vector<double>& terms) const {
-    const auto [shape, strides] = arrange(layout);
+    const auto [shape, strides] = layout.arranged(perm_y_);
     const int64_t in_product =
         dot(unravel(element, call.result(0).shape()), broadcast_strides(shape, call.result(0).shape()));
     int64_t flat = 0;  // In the product before it is permuted.

@@ -67,8 +67,14 @@ MatrixStrides ProductLayout::split(const Dims& strides) const {
   return {strides.slice(0, batch.size()), has_rows_ ? strides[batch.size()] : 0, n > 1 ? strides.back() : 1};
 }
 
-bool ProductLayout::shares_b() const {
-  return std::all_of(b.batch.begin(), b.batch.end(), [](int64_t stride) { return stride == 0; });
+std::pair<Shape, Dims> ProductLayout::arranged(const Dims& perm) const {
+  if (perm.empty()) return {result, strides_of(result)};
+  const Shape shape = StridedView(result, perm).shape;
+  if (perm.back() != perm.rank() - 1) fail("perm {} must keep the last axis", perm);
+  const Dims stored = strides_of(shape);
+  Dims strides(shape.size());
+  for (size_t i = 0; i < shape.size(); ++i) strides[normalize_axis(perm[i], shape.rank())] = stored[i];
+  return {shape, strides};
 }
 
 void ProductLayout::merge_batch(std::initializer_list<MatrixStrides*> others) {

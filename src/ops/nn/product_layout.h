@@ -29,11 +29,13 @@ struct ProductLayout {
   // Throws if the shapes do not fit.
   ProductLayout(const StridedView& left, const StridedView& right);
 
+  // The shape of the result once transposed by `perm`, which must keep the last axis, and the strides in it of the
+  // result's axes.
+  std::pair<Shape, Dims> arranged(const Dims& perm) const;
   // The strides of a tensor that has, or is broadcast to, the result's shape.
   MatrixStrides split(const Dims& strides) const;
   // Where B is the same for the whole batch, treats the batch as more rows if these operands allow it.
   void merge_batch(std::initializer_list<MatrixStrides*> others);
-  bool shares_b() const;
 
   Shape result;
   Shape batch;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ops/math/elementwise.h"
+
 namespace lockstep {
 namespace {
 
@@ -84,29 +86,21 @@ Rule activated(Rule sum, const simd::Unary& activation, DType type) {
 }
 
 template <class T>
-Tensor add_and_activate(const Tensor& sums, const Tensor& addend, const simd::Unary& activation) {
-  Tensor result = sums.like(broadcast_shapes(sums.shape(), addend.shape()));
-  if (result.size() == 0) return result;
-  Shape shape = result.shape();
-  shape.insert(0, 1);
-  Dims a_strides = broadcast_strides(sums.shape(), shape);
-  Dims b_strides = broadcast_strides(addend.shape(), shape);
-  const int64_t length = shape.back();
-  const int64_t a_step = a_strides.back();
-  const int64_t b_step = b_strides.back();
-  shape.back() = 1;
-  Dims position(shape.size());
-  T* y = result.data<T>();
-  do {
-    const T* a = sums.data<T>() + dot(position, a_strides);
-    const T* b = addend.data<T>() + dot(position, b_strides);
-    for (int64_t i = 0; i < length; ++i) *y++ = a[i * a_step] + b[i * b_step];
-  } while (advance(position, shape));
-  simd::apply(activation, result.data<T>(), result.data<T>(), result.size());
-  return result;
+void add_residual(Call& call, const simd::Unary& activation) {
+  if (!call.has_input(3) || !call.wants(0)) return;
+  const Tensor sums = call.result(0);
+  const Tensor& residual = call.input<T>(3);
+  const Shape shape = broadcast_shapes(sums.shape(), residual.shape());
+  const simd::TileKernel add = simd::binary_kernel<T>(simd::Binary::Add);
+  for_each_tile({sums, residual}, shape, call.output<T>(0, shape), sizeof(T), cost_of(activation.function),
+                [&](const simd::Tile& tile) {
+                  add(tile);
+                  simd::apply(activation, static_cast<T*>(tile.out), static_cast<T*>(tile.out),
+                              tile.rows * tile.columns);
+                });
 }
-template Tensor add_and_activate<float>(const Tensor&, const Tensor&, const simd::Unary&);
-template Tensor add_and_activate<double>(const Tensor&, const Tensor&, const simd::Unary&);
+template void add_residual<float>(Call&, const simd::Unary&);
+template void add_residual<double>(Call&, const simd::Unary&);
 
 Tensor magnitudes_by(const Kernel& kernel, const Call& call, std::vector<size_t> inputs, int power) {
   std::vector<Value> values;

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "ops/op.h"
-#include "simd/gemm.h"
+#include "simd/conv.h"
 
 namespace lockstep {
 
@@ -25,9 +25,30 @@ void set_fused_activation(Node& node, const simd::Unary& activation);
 // The rule for an activation of a sum whose type is `type`.
 Rule activated(Rule sum, const simd::Unary& activation, DType type);
 
-// activation(sums + addend) with broadcasting both ways, for an addend that a kernel's epilogue cannot take.
+// For a residual, input 3, that a kernel's epilogue could not take: adds it to output 0, broadcasting both ways, and
+// then applies the activation. Does nothing if there is no residual.
 template <class T>
-Tensor add_and_activate(const Tensor& sums, const Tensor& addend, const simd::Unary& activation);
+void add_residual(Call& call, const simd::Unary& activation);
+
+// What a convolution with this output shape can apply at once. If it lacks the residual, call add_residual afterwards.
+template <class T>
+simd::ConvEpilogue<T> conv_epilogue(const Call& call, const Shape& shape, const simd::Unary& activation) {
+  const T* bias = call.optional_data<T>(2, call.shape(1)[0]);
+  if (!call.has_input(3)) return {bias, nullptr, activation};
+  if (call.shape(3) != shape) return {bias};
+  return {bias, call.data<T>(3), activation};
+}
+
+// The base of operators that only our own fusions make.
+struct Fused {
+  static Rule error_rule(const Call& /*call*/, size_t /*output*/) {
+    return Rule::unspecified("the operator is internal to Lockstep");
+  }
+  static void expect_float32(const Call& call, std::initializer_list<size_t> others) {
+    if (call.type() != DType::Float32) fail("input 0 must be float32, not {}", call.type());
+    expect_own_type(call, others);
+  }
+};
 
 // Like `multilinear`, but runs `kernel` in the place of the node's own.
 Tensor magnitudes_by(const Kernel& kernel, const Call& call, std::vector<size_t> inputs, int power);

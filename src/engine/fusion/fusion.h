@@ -1,0 +1,32 @@
+// The rewrites of the native path. They touch only values that are known to be float32, and never change a shape or a
+// result beyond rounding. What they leave unused stays in the graph, for drop_unused.
+#pragma once
+
+#include "model/graph.h"
+
+namespace lockstep {
+
+// The graph must be as `optimize` has it: sorted, resolved, folded, and with each name assigned once.
+void fuse(Graph& graph);
+
+namespace fusion {
+
+class Editor;
+
+// The passes, in the order in which they run.
+
+// Bypasses nodes that change nothing, and splits com.microsoft's FusedConv into the nodes that the other passes know.
+void simplify(Editor& editor);
+// Finds LayerNormalization, GELU, Swish and HardSwish where an exporter has spelt them out.
+void recognize_patterns(Editor& editor);
+// Folds BatchNormalization, and constant scales and shifts per channel, into the weights of the Conv before them.
+void fold_into_weights(Editor& editor);
+// Moves convolutions, and what lies between them, to the channels-last layout.
+void move_channels_last(Editor& editor);
+void merge_transposes(Editor& editor);
+// Has products and convolutions take over the transposes, scales, sums and activations around them.
+void fuse_epilogues(Editor& editor);
+void fuse_attention(Editor& editor);
+
+}  // namespace fusion
+}  // namespace lockstep

@@ -1,0 +1,136 @@
+// The float32 convolution and pools on [N, spatial..., C] that src/engine/fusion puts in the place of the standard
+// ones.
+
+#include "simd/channels_last.h"
+
+#include <algorithm>
+
+#include "ops/nn/products.h"
+#include "ops/nn/window.h"
+#include "simd/reduce.h"
+
+namespace lockstep {
+namespace {
+
+// The shape as the model has it, which is what messages should show.
+Shape channels_first(Shape shape) {
+  if (shape.rank() < 3) fail("the input must have at least rank 3, but has the shape {}", shape);
+  shape.insert(1, shape.back());
+  shape.pop_back();
+  return shape;
+}
+
+Shape channels_last(int64_t batch, Dims spatial, int64_t channels) {
+  spatial.insert(0, batch);
+  spatial.push_back(channels);
+  return spatial;
+}
+
+// Y = activation(X * W + B + residual).
+class Conv : public Fused {
+ public:
+  explicit Conv(const Node& node)
+      : attributes_(node), group_(node.attr<int64_t>("group", 1)), activation_(fused_activation(node)) {}
+
+  void run(Call& call) const {
+    expect_float32(call, {1, 2, 3});
+    const Shape x = channels_first(call.shape(0));
+    const Shape& w = call.shape(1);
+    const Window window = attributes_.for_conv(x, w);
+    check_groups(x, w, group_);
+    if (call.input(1).size() == 0) fail("the weights {} are empty", w);
+    const Shape shape = channels_last(x[0], window.output, w[0]);
+    const simd::ConvEpilogue<float> epilogue = conv_epilogue<float>(call, shape, activation_);
+    if (shape.product() > 0) {
+      convolve(call, {x[0], group_, w[1], w[0] / group_}, window, epilogue, shape);
+    } else {
+      call.output<float>(0, shape);
+    }
+    if (epilogue.residual == nullptr) add_residual<float>(call, activation_);
+  }
+
+ private:
+  static void convolve(Call& call, const simd::ConvSizes& sizes, const Window& window,
+                       const simd::ConvEpilogue<float>& epilogue, const Shape& shape) {
+    const float* x = call.data<float>(0);
+    const float* w = call.data<float>(1);
+    const int64_t taps = window.kernel.product();
+    if (sizes.channels == 1 && sizes.filters == 1) {
+      return call.cached<simd::DepthwiseFilters>(1, [&] { return simd::DepthwiseFilters(sizes.groups, taps, w); })
+          ->convolve(sizes, window, x, epilogue, call.output<float>(0, shape));
+    }
+    const auto dense = [&] { return simd::DenseFilters(sizes, taps, w); };
+    if (simd::WinogradFilters::pays(sizes, window)) {
+      float* y = call.output<float>(0, shape);
+      const auto filters = call.cached<simd::WinogradFilters>(1, [&] { return simd::WinogradFilters(sizes, w); });
+      if (!filters->convolve(sizes, window, x, epilogue, y)) dense().convolve(sizes, window, x, epilogue, y);
+      return;
+    }
+    // Only the residual may be overwritten.
+    const bool in_place = call.shape(0) != shape && call.shape(1) != shape && epilogue.residual != nullptr;
+    float* y = in_place ? call.output_in_place<float>(0, shape) : call.output<float>(0, shape);
+    call.cached<simd::DenseFilters>(1, dense)->convolve(sizes, window, x, epilogue, y);
+  }
+
+  WindowAttributes attributes_;
+  int64_t group_;
+  simd::Unary activation_;
+};
+
+// With no kernel_shape, the pool is global.
+class Pool : public Fused {
+ public:
+  Pool(const Node& node, bool maximum)
+      : attributes_(node), maximum_(maximum), counts_pads_(node.attr<bool>("count_include_pad", false)) {}
+
+  void run(Call& call) const {
+    expect_float32(call, {});
+    const Shape x = channels_first(call.shape(0));
+    if (attributes_.kernel_shape.empty()) return run_global(call, x);
+    const Window window = attributes_.for_pool(x);
+    const Shape shape = channels_last(x[0], window.output, x[1]);
+    float* y = call.output<float>(0, shape);
+    if (shape.product() == 0) return;
+    if (maximum_) return simd::max_pool_channels_last(window, x[0], x[1], call.data<float>(0), y);
+    const Tensor scales = average_scales<float>(window, counts_pads_);
+    simd::sum_pool_channels_last(window, x[0], x[1], call.data<float>(0), scales.data<float>(), y);
+  }
+
+ private:
+  void run_global(Call& call, const Shape& x) const {
+    const int64_t pixels = x.product(2);
+    const int64_t channels = x[1];
+    float* y = call.output<float>(0, channels_last(x[0], Dims(x.size() - 2, 1), channels));
+    const float* images = call.data<float>(0);
+    const simd::Fold fold = maximum_ ? simd::Fold::Max : simd::Fold::Sum;
+    // Folding in two stages keeps a long sum accurate.
+    constexpr int64_t kStage = 256;
+    const int64_t stages = ceil_div(pixels, kStage);
+    parallel_for(channels > 0 ? x[0] : 0, grain_for(pixels * channels / 4), [&](int64_t begin, int64_t end) {
+      Tensor partial(DType::Float32, {stages, channels});
+      for (int64_t n = begin; n < end; ++n) {
+        for (int64_t s = 0; s < stages; ++s) {
+          simd::fold_columns(fold, images + (n * pixels + s * kStage) * channels, std::min(kStage, pixels - s * kStage),
+                             channels, channels, partial.data<float>() + s * channels);
+        }
+        float* out = y + n * channels;
+        simd::fold_columns(fold, partial.data<float>(), stages, channels, channels, out);
+        if (!maximum_) simd::apply({simd::Function::Affine, 1 / static_cast<float>(pixels)}, out, out, channels);
+      }
+    });
+  }
+
+  WindowAttributes attributes_;
+  bool maximum_;
+  bool counts_pads_;
+};
+
+}  // namespace
+
+void register_channels_last(Registry& ops) {
+  ops.add<Conv>({kFusedDomain, "ChannelsLastConv"});
+  ops.add<Pool>({kFusedDomain, "ChannelsLastMaxPool"}, {}, true);
+  ops.add<Pool>({kFusedDomain, "ChannelsLastAveragePool"}, {}, false);
+}
+
+}  // namespace lockstep

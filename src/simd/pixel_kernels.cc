@@ -1,0 +1,191 @@
+#include "simd/pixel_kernels.h"
+
+#include <limits>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "simd/pixel_kernels.cc"
+#include <hwy/foreach_target.h>
+
+#include "simd/tiles-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace lockstep::simd::HWY_NAMESPACE {
+namespace {
+
+// Folds the taps of kPixels outputs from `first` on. Fold has start(d, channel), operand(d, tap, channel),
+// step(d, folded, value, operand) and finish(d, folded, pixel, channel).
+template <int kPixels, class Fold>
+HWY_INLINE void fold_pixels(const PixelRun& run, int64_t first, const Fold& fold) {
+  for_each_vector<float>(run.channels, [&](auto d, int64_t c) HWY_ATTR {
+    const float* x = run.x + first * run.step + c;
+    hn::Vec<decltype(d)> folded[kPixels];
+#pragma GCC unroll 8
+    for (int p = 0; p < kPixels; ++p) folded[p] = fold.start(d, c);
+    for (const PixelRun::Tap& tap : run.taps) {
+      const auto operand = fold.operand(d, tap, c);
+#pragma GCC unroll 8
+      for (int p = 0; p < kPixels; ++p)
+        folded[p] = fold.step(d, folded[p], hn::LoadU(d, x + tap.input + p * run.step), operand);
+    }
+#pragma GCC unroll 8
+    for (int p = 0; p < kPixels; ++p) {
+      hn::StoreU(fold.finish(d, folded[p], first + p, c), d, run.y + (first + p) * run.channels + c);
+    }
+  });
+}
+
+// The run and the fold are copies, which the stores to y cannot be taken to change.
+template <class Fold>
+HWY_INLINE void fold_run(const PixelRun run, const Fold fold) {
+  constexpr int kTogether = 6;
+  if (run.pixels >= kTogether - 1) {
+    int64_t first = 0;
+    for (; first + kTogether <= run.pixels; first += kTogether) fold_pixels<kTogether>(run, first, fold);
+    if (run.pixels - first > 2) return fold_pixels<kTogether - 1>(run, run.pixels - kTogether + 1, fold);
+    for (; first < run.pixels; ++first) fold_pixels<1>(run, first, fold);
+  } else {
+    for (int64_t first = 0; first < run.pixels; ++first) fold_pixels<1>(run, first, fold);
+  }
+}
+
+struct Depthwise {
+  const float* weights;
+  const float* bias;
+  const float* residual;
+  int64_t channels;
+  Clip<float> clip;
+
+  template <class D>
+  HWY_INLINE auto start(D d, int64_t c) const {
+    return bias != nullptr ? hn::LoadU(d, bias + c) : hn::Zero(d);
+  }
+  template <class D>
+  HWY_INLINE auto operand(D d, const PixelRun::Tap& tap, int64_t c) const {
+    return hn::LoadU(d, weights + tap.weight + c);
+  }
+  template <class D, class V>
+  HWY_INLINE V step(D /*d*/, V sum, V value, V weight) const {
+    return hn::MulAdd(value, weight, sum);
+  }
+  template <class D, class V>
+  HWY_INLINE V finish(D d, V sum, int64_t pixel, int64_t c) const {
+    return clip(d, residual != nullptr ? hn::Add(sum, hn::LoadU(d, residual + pixel * channels + c)) : sum);
+  }
+};
+
+template <bool kMaximum>
+struct Pooling {
+  const float* scales;
+
+  template <class D>
+  HWY_INLINE auto start(D d, int64_t /*c*/) const {
+    return hn::Set(d, kMaximum ? -std::numeric_limits<float>::infinity() : 0);
+  }
+  template <class D>
+  HWY_INLINE int operand(D /*d*/, const PixelRun::Tap& /*tap*/, int64_t /*c*/) const {
+    return 0;
+  }
+  template <class D, class V>
+  HWY_INLINE V step(D d, V folded, V value, int /*operand*/) const {
+    return kMaximum ? max_or_nan(d, folded, value) : hn::Add(folded, value);
+  }
+  template <class D, class V>
+  HWY_INLINE V finish(D d, V folded, int64_t pixel, int64_t /*c*/) const {
+    return kMaximum ? folded : hn::Mul(folded, hn::Set(d, scales[pixel]));
+  }
+};
+
+void depthwise(const PixelRun& run, const float* weights, const ConvEpilogue<float>& e) {
+  fold_run(run, Depthwise{weights, e.bias, e.residual, run.channels, Clip<float>(e.activation)});
+  finish_curved(e.activation, run.y, run.pixels, run.channels, run.channels);
+}
+
+void maximum(const PixelRun& run) { fold_run(run, Pooling<true>{nullptr}); }
+void scaled_sum(const PixelRun& run, const float* scales) { fold_run(run, Pooling<false>{scales}); }
+
+// B' d B, where B' d is (d0 - d2, d1 + d2, d2 - d1, d1 - d3).
+void winograd_input(const float* const* pixels, int64_t channels, float* points, int64_t stride) {
+  for_each_vector<float>(channels, [&](auto d, int64_t c) HWY_ATTR {
+    using V = hn::Vec<decltype(d)>;
+    struct Row {
+      V v0, v1, v2, v3;
+    };
+    const auto across = [&](int row) HWY_ATTR {
+      const V d1 = hn::LoadU(d, pixels[4 * row + 1] + c);
+      const V d2 = hn::LoadU(d, pixels[4 * row + 2] + c);
+      return Row{hn::LoadU(d, pixels[4 * row] + c) - d2, d1 + d2, d2 - d1, d1 - hn::LoadU(d, pixels[4 * row + 3] + c)};
+    };
+    float* to = points + c;
+    const auto store = [&](V v0, V v1, V v2, V v3) HWY_ATTR {
+      hn::StoreU(v0, d, to);
+      hn::StoreU(v1, d, to + stride);
+      hn::StoreU(v2, d, to + 2 * stride);
+      hn::StoreU(v3, d, to + 3 * stride);
+      to += 4 * stride;
+    };
+    const Row r0 = across(0);
+    const Row r2 = across(2);
+    store(r0.v0 - r2.v0, r0.v1 - r2.v1, r0.v2 - r2.v2, r0.v3 - r2.v3);
+    const Row r1 = across(1);
+    store(r1.v0 + r2.v0, r1.v1 + r2.v1, r1.v2 + r2.v2, r1.v3 + r2.v3);
+    store(r2.v0 - r1.v0, r2.v1 - r1.v1, r2.v2 - r1.v2, r2.v3 - r1.v3);
+    const Row r3 = across(3);
+    store(r1.v0 - r3.v0, r1.v1 - r3.v1, r1.v2 - r3.v2, r1.v3 - r3.v3);
+  });
+}
+
+// A' m A, where A' m is (m0 + m1 + m2, m1 - m2 - m3).
+bool winograd_output(const float* points, int64_t stride, int64_t channels, const ConvEpilogue<float>& epilogue,
+                     const int64_t* offsets, float* y) {
+  const Clip<float> clip(epilogue.activation);
+  const float* const bias = epilogue.bias;
+  const float* const residual = epilogue.residual;
+  bool finite = true;
+  for_each_vector<float>(channels, [&](auto d, int64_t c) HWY_ATTR {
+    using V = hn::Vec<decltype(d)>;
+    V left[4];
+    V right[4];
+#pragma GCC unroll 4
+    for (int row = 0; row < 4; ++row) {
+      const float* m = points + 4 * row * stride + c;
+      const V m1 = hn::LoadU(d, m + stride);
+      const V m2 = hn::LoadU(d, m + 2 * stride);
+      left[row] = hn::LoadU(d, m) + (m1 + m2);
+      right[row] = (m1 - m2) - hn::LoadU(d, m + 3 * stride);
+    }
+    const V sums[4] = {left[0] + (left[1] + left[2]), right[0] + (right[1] + right[2]), (left[1] - left[2]) - left[3],
+                       (right[1] - right[2]) - right[3]};
+    finite &= hn::AllFalse(d, hn::IsNaN(((sums[0] + sums[1]) + (sums[2] + sums[3])) * hn::Zero(d)));
+    const V shift = bias != nullptr ? hn::LoadU(d, bias + c) : hn::Zero(d);
+#pragma GCC unroll 4
+    for (int i = 0; i < 4; ++i) {
+      if (offsets[i] < 0) continue;
+      const V sum = sums[i] + shift;
+      hn::StoreU(clip(d, residual != nullptr ? sum + hn::LoadU(d, residual + offsets[i] + c) : sum), d,
+                 y + offsets[i] + c);
+    }
+  });
+  for (int i = 0; i < 4; ++i) {
+    if (offsets[i] >= 0) finish_curved(epilogue.activation, y + offsets[i], 1, channels, channels);
+  }
+  return finite;
+}
+
+const PixelKernels* kernel_table() {
+  static constexpr PixelKernels kKernels = {depthwise, maximum, scaled_sum, winograd_input, winograd_output};
+  return &kKernels;
+}
+
+}  // namespace
+}  // namespace lockstep::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace lockstep::simd {
+
+HWY_EXPORT(kernel_table);
+
+const PixelKernels& pixel_kernels() { return *HWY_DYNAMIC_DISPATCH(kernel_table)(); }
+
+}  // namespace lockstep::simd
+#endif
