@@ -1,0 +1,68 @@
+"""The runtimes under comparison. As a script it loads and runs one model in a fresh process, and prints the cost."""
+
+from __future__ import annotations
+
+import json
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx.reference
+import onnxruntime
+
+import lockstep
+
+Feeds = dict[str, np.ndarray[Any, Any]]
+
+
+def _onnxruntime(path: str, threads: int, *, precise: bool = True) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 4
+    # Like Lockstep's, its workers then rest between runs, and leave the cores to the next contestant.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    # Its 8-bit products saturate on AVX2 without this, but with it some releases refuse some models.
+    options.add_session_config_entry("session.x64quantprecision", "1" if precise else "0")
+    try:
+        return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    except Exception:
+        if not precise:
+            raise
+        return _onnxruntime(path, threads, precise=False)
+
+
+LOADERS: dict[str, Callable[[str, int], Any]] = {
+    "onnxruntime": _onnxruntime,
+    "native": lambda path, threads: lockstep.Evaluator(path, threads=threads),
+    "exact": lambda path, threads: lockstep.Evaluator(path, threads=threads, exact=True),
+    "reference": lambda path, _threads: onnx.reference.ReferenceEvaluator(path),
+}
+
+
+def runner(name: str, path: Path, feeds: Feeds, threads: int) -> Callable[[], object]:
+    session = LOADERS[name](str(path), threads)
+    return lambda: session.run(None, feeds)
+
+
+def _megabytes(field: str) -> float:
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
+
+
+def cold_start(name: str, path: Path, feeds: Feeds, threads: int) -> dict[str, float]:
+    """The seconds to the first result, or to a verdict, and how far that raises the peak of resident memory."""
+    before = _megabytes("VmRSS")
+    start = time.perf_counter()
+    if name == "check":
+        lockstep.check(str(path), feeds)
+    else:
+        runner(name, path, feeds, threads)()
+    return {"seconds": time.perf_counter() - start, "megabytes": _megabytes("VmHWM") - before}
+
+
+if __name__ == "__main__":
+    name, model, inputs, threads = sys.argv[1:]
+    print(json.dumps(cold_start(name, Path(model), dict(np.load(inputs)), int(threads))))
