@@ -23,6 +23,10 @@ struct GridSampler {
   bool pads_position;
   double unit = 0;  // The unit roundoff of a runtime's coordinates.
 
+  double coordinate_of(double position, int64_t size) const {
+    return (position * static_cast<double>(align_corners ? size - 1 : size) + static_cast<double>(size - 1)) / 2;
+  }
+
   // How far rounding may move the coordinate for a value of the grid: a sum, a product and a difference round, and as
   // many steps again when it is reflected.
   double error(double position, int64_t size) const {
@@ -44,7 +48,7 @@ struct GridSampler {
   void taps_along(double position, int64_t size, Weights weights, double shift, Taps& taps) const {
     const auto last = static_cast<double>(size - 1);
     const double margin = align_corners ? 0 : 0.5;
-    double coordinate = (position + 1) * (last / 2 + margin) - margin;
+    double coordinate = coordinate_of(position, size);
     if (shift != 0) coordinate += shift * error(position, size);
     taps.clear();
     if (std::isnan(coordinate)) return;
@@ -68,19 +72,33 @@ struct GridSampler {
     }
   }
 
-  // Calls visit(taps) for the positions of the grid from `first` up to `last`. They index one plane of `image`.
-  void for_each_position(const Shape& image, const double* grid, int64_t first, int64_t last,
-                         const Perturbation& change, FunctionRef<void(const Taps&)> visit) const {
+  // Replaces `taps` by those of one position of the grid. They index one plane of `image`.
+  void taps_at(const double* position, const Shape& image, const Perturbation& change, Taps& taps, Taps& along) const {
     const int64_t rank = image.rank() - 2;
-    Taps taps, along;
-    for (int64_t position = first; position < last; ++position) {
-      taps.assign(1, {0, 1});
-      for (int64_t k = 0; k < rank; ++k) {
-        taps_along(grid[(position + 1) * rank - 1 - k], image[2 + k], change.weights, change.shift(k), along);
-        extend_taps(taps, along, image[2 + k]);
-      }
-      visit(taps);
+    taps.assign(1, {0, 1});
+    for (int64_t k = 0; k < rank; ++k) {
+      taps_along(position[rank - 1 - k], image[2 + k], change.weights, change.shift(k), along);
+      extend_taps(taps, along, image[2 + k]);
     }
+  }
+
+  // The same taps, found several times faster, for the usual position: strictly between four pixels of a plain image.
+  bool add_bilinear_taps(const double* position, int64_t height, int64_t width, TapTable& table) const {
+    const double x = coordinate_of(position[0], width);
+    const double y = coordinate_of(position[1], height);
+    if (!(x > 0 && x < static_cast<double>(width - 1) && y > 0 && y < static_cast<double>(height - 1))) return false;
+    const auto column = static_cast<int64_t>(x);
+    const auto row = static_cast<int64_t>(y);
+    const double right = x - static_cast<double>(column);
+    const double down = y - static_cast<double>(row);
+    if (right == 0 || down == 0) return false;
+    const int64_t first = row * width + column;
+    const Tap taps[] = {{first, (1 - down) * (1 - right)},
+                        {first + 1, (1 - down) * right},
+                        {first + width, down * (1 - right)},
+                        {first + width + 1, down * right}};
+    table.add(taps);
+    return true;
   }
 
   // `x` must be stored as float32 or float64, unless the mode is Nearest.
@@ -91,37 +109,45 @@ struct GridSampler {
     const int64_t positions = shape.product(2);
     const int64_t plane = x.shape().product(2);
     if (plane == 0) fail("the shape {} has no elements to sample", x.shape());
+    const int64_t rank = x.rank() - 2;
+    const bool is_bilinear =
+        mode == Mode::Linear && rank == 2 && change.weights == Weights::Signed && change.shifts.empty();
     // The taps of a block of positions serve every channel, and stay in the cache meanwhile.
     constexpr int64_t kBlock = 512;
     const int64_t blocks = ceil_div(positions, kBlock);
-    parallel_for(shape[0] * blocks, grain_for(std::min(kBlock, positions) * (channels + 16)),
-                 [&](int64_t begin, int64_t end) {
-                   TapTable table;
-                   std::vector<int64_t> picks;
-                   for (int64_t block = begin; block < end; ++block) {
-                     const int64_t n = block / blocks;
-                     const int64_t first = block % blocks * kBlock;
-                     const int64_t count = std::min(kBlock, positions - first);
-                     table.clear();
-                     picks.clear();
-                     for_each_position(x.shape(), grid.data<double>(), n * positions + first,
-                                       n * positions + first + count, change, [&](const Taps& taps) {
-                                         if (mode == Mode::Nearest)
-                                           return picks.push_back(taps.empty() ? -1 : taps[0].index);
-                                         table.add(taps);
-                                       });
-                     if (mode != Mode::Nearest) table.finish(x.dtype());
-                     for (int64_t c = n * channels; c < (n + 1) * channels; ++c) {
-                       const void* from = static_cast<const char*>(x.raw()) + c * plane * size_of(x.dtype());
-                       void* to = static_cast<char*>(y.raw()) + (c * positions + first) * size_of(x.dtype());
-                       if (mode == Mode::Nearest) {
-                         pick(x.dtype(), from, picks, to);
-                       } else {
-                         table.apply(from, 1, 0, count, to);
-                       }
-                     }
-                   }
-                 });
+    const int64_t grain = grain_for(std::min(kBlock, positions) * (channels + 16));
+    parallel_for(shape[0] * blocks, grain, [&](int64_t begin, int64_t end) {
+      TapTable table;
+      Taps taps, along;
+      std::vector<int64_t> picks;
+      for (int64_t block = begin; block < end; ++block) {
+        const int64_t n = block / blocks;
+        const int64_t first = block % blocks * kBlock;
+        const int64_t count = std::min(kBlock, positions - first);
+        table.clear();
+        picks.clear();
+        const double* position = grid.data<double>() + (n * positions + first) * rank;
+        for (int64_t i = 0; i < count; ++i, position += rank) {
+          if (is_bilinear && add_bilinear_taps(position, x.shape()[2], x.shape()[3], table)) continue;
+          taps_at(position, x.shape(), change, taps, along);
+          if (mode == Mode::Nearest) {
+            picks.push_back(taps.empty() ? -1 : taps[0].index);
+          } else {
+            table.add(taps);
+          }
+        }
+        if (mode != Mode::Nearest) table.finish(x.dtype());
+        for (int64_t c = n * channels; c < (n + 1) * channels; ++c) {
+          const void* from = static_cast<const char*>(x.raw()) + c * plane * size_of(x.dtype());
+          void* to = static_cast<char*>(y.raw()) + (c * positions + first) * size_of(x.dtype());
+          if (mode == Mode::Nearest) {
+            pick(x.dtype(), from, picks, to);
+          } else {
+            table.apply(from, 1, 0, count, to);
+          }
+        }
+      }
+    });
     return y;
   }
 

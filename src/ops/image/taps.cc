@@ -34,37 +34,38 @@ void extend_taps(Taps& taps, const Taps& along, int64_t size) {
   taps.resize(count * along.size());
 }
 
-void TapTable::add(std::span<const Tap> taps) {
-  added_.insert(added_.end(), taps.begin(), taps.end());
-  ends_.push_back(added_.size());
-  width_ = std::max(width_, static_cast<int64_t>(taps.size()));
+void TapTable::finish(DType dtype) {
+  weights_ = Tensor(dtype, {std::ssize(ends_), width_});
+  indices_.resize(weights_.size());
+  if (dtype == DType::Float32) return lay_out(weights_.data<float>());
+  lay_out(weights_.data<double>());
 }
 
-void TapTable::finish(DType dtype) {
-  const auto count = static_cast<int64_t>(ends_.size());
-  weights_ = Tensor::zeros(DType::Float64, {count, width_});
-  indices_.assign(weights_.size(), 0);
+template <class T>
+void TapTable::lay_out(T* weights) {
+  const int64_t width = width_;
+  int64_t* indices = indices_.data();
   size_t begin = 0;
-  for (int64_t output = 0; output < count; begin = ends_[output++]) {
-    const auto used = static_cast<int64_t>(ends_[output] - begin);
-    if (used == 0) {
-      empty_.push_back(output);
+  for (size_t output = 0; output < ends_.size(); begin = ends_[output++], indices += width, weights += width) {
+    const int64_t spare = width - static_cast<int64_t>(ends_[output] - begin);
+    if (spare == width) {
+      empty_.push_back(static_cast<int64_t>(output));
+      std::fill_n(indices, width, 0);
+      std::fill_n(weights, width, T{0});
       continue;
     }
-    int64_t* indices = &indices_[output * width_];
-    double* weights = weights_.data<double>() + output * width_;
-    for (int64_t k = 0; k < used; ++k) {
-      indices[width_ - used + k] = added_[begin + k].index;
-      weights[width_ - used + k] = added_[begin + k].weight;
+    const Tap* tap = &added_[begin];
+    for (int64_t k = spare; k < width; ++k, ++tap) {
+      indices[k] = tap->index;
+      weights[k] = static_cast<T>(tap->weight);
     }
     // A spare tap with the weight 0 would turn an infinity into NaN. So the spare ones share the first tap's weight,
     // as 1/8, 1/8, 1/4, 1/2, which adds up without rounding.
-    for (int64_t k = width_ - used; k > 0; --k) {
+    for (int64_t k = spare; k > 0; --k) {
       indices[k - 1] = indices[k];
       weights[k - 1] = weights[k] /= 2;
     }
   }
-  weights_ = weights_.stored_as(dtype);
 }
 
 void TapTable::clear() {

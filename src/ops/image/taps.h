@@ -1,6 +1,7 @@
 // Interpolation as tables of taps: each output is a weighted sum of a few inputs.
 #pragma once
 
+#include <algorithm>
 #include <span>
 #include <vector>
 
@@ -41,7 +42,11 @@ void extend_taps(Taps& taps, const Taps& along, int64_t size);
 // The taps of a list of outputs.
 class TapTable {
  public:
-  void add(std::span<const Tap> taps);
+  void add(std::span<const Tap> taps) {
+    for (const Tap& tap : taps) added_.push_back({tap.index, tap.weight});
+    ends_.push_back(added_.size());
+    width_ = std::max(width_, static_cast<int64_t>(taps.size()));
+  }
   // Lays the table out for apply(), with weights of float32 or float64.
   void finish(DType dtype);
   void clear();
@@ -52,6 +57,9 @@ class TapTable {
   void apply(const void* from, int64_t row_size, int64_t first, int64_t last, void* to) const;
 
  private:
+  template <class T>
+  void lay_out(T* weights);
+
   Taps added_;
   std::vector<size_t> ends_;
   int64_t width_ = 1;

@@ -2,36 +2,22 @@
 
 #include <algorithm>
 
-#include "core/threads.h"
-#include "ops/tensor/arguments.h"
-
 namespace lockstep {
 
-Addresses element_addresses(const Shape& data, const Tensor& indices, int64_t axis) {
+ElementIndices::ElementIndices(const Shape& data, const Tensor& indices, int64_t axis)
+    : indices_(indices), strides_(strides_of(data)) {
   const Shape& shape = indices.shape();
   axis = normalize_axis(axis, data.rank());
   bool fits = shape.rank() == data.rank();
   for (int64_t i = 0; fits && i < data.rank(); ++i) fits = i == axis || shape[i] <= data[i];
   if (!fits) fail("indices of the shape {} do not fit data of the shape {}", shape, data);
+  indexed_size_ = data[axis];
+  indexed_stride_ = std::exchange(strides_[axis], 0);
+}
 
-  Addresses addresses{Tensor(DType::Int64, {indices.size()}), 1, shape};
-  if (indices.size() == 0) return addresses;
-  Dims strides = strides_of(data);
-  const int64_t indexed_stride = std::exchange(strides[axis], 0);
-  const int64_t last_stride = strides.back();
-  const int64_t size = data[axis];
-  const int64_t length = shape.back();
-  const Shape lines = shape.slice(0, shape.size() - 1);
-  const int64_t* in = indices.data<int64_t>();
-  int64_t* out = addresses.rows.data<int64_t>();
-  parallel_for(lines.product(), grain_for(length), [&](int64_t begin, int64_t end) {
-    Dims at = unravel(begin, lines);
-    for (int64_t line = begin; line < end; ++line, advance(at, lines)) {
-      for (int64_t i = line * length, base = dot(at, strides); i < (line + 1) * length; ++i, base += last_stride) {
-        out[i] = base + normalize_index(in[i], size) * indexed_stride;
-      }
-    }
-  });
+Addresses ElementIndices::addresses() const {
+  Addresses addresses{Tensor(DType::Int64, {indices_.size()}), 1, indices_.shape()};
+  for_each([rows = addresses.rows.data<int64_t>()](int64_t i, int64_t address) { rows[i] = address; });
   return addresses;
 }
 

@@ -16,8 +16,10 @@ namespace lockstep {
 
 // An index in [-size, size) as one in [0, size). Throws on any other.
 inline int64_t normalize_index(int64_t index, int64_t size) {
+  if (static_cast<uint64_t>(index) < static_cast<uint64_t>(size)) [[likely]]
+    return index;
   if (index < -size || index >= size) index_out_of_range(index, size);
-  return index < 0 ? index + size : index;
+  return index + size;
 }
 
 // The input as int64. Throws unless it holds integers.

@@ -10,12 +10,6 @@
 namespace lockstep {
 namespace {
 
-Tensor gathered(const Tensor& data, const Addresses& addresses) {
-  if (addresses.shape.product() == 0) return data.like(addresses.shape);
-  const Tensor matrix = data.reshaped({data.size() / addresses.width, addresses.width});
-  return take_along(matrix, 0, addresses.rows.span<int64_t>()).reshaped(addresses.shape);
-}
-
 class Gather : public Lossless {
  public:
   explicit Gather(const Node& node) : axis_(node.attr<int64_t>("axis")) {}
@@ -45,7 +39,14 @@ class GatherElements : public Lossless {
   explicit GatherElements(const Node& node) : axis_(node.attr<int64_t>("axis")) {}
 
   void run(Call& call) const {
-    call.set(0, gathered(call.input(0), element_addresses(call.shape(0), integer_input(call, 1), axis_)));
+    const Tensor& x = call.input(0);
+    const ElementIndices indices(x.shape(), integer_input(call, 1), axis_);
+    Tensor y = x.like(call.shape(1));
+    visit_by_size(x.dtype(), [&]<class T>(const T& /*element*/) {
+      indices.for_each([in = static_cast<const T*>(x.raw()), out = static_cast<T*>(y.raw())](
+                           int64_t i, int64_t address) { out[i] = in[address]; });
+    });
+    call.set(0, std::move(y));
   }
 
  private:
@@ -57,7 +58,11 @@ class GatherND : public Lossless {
   explicit GatherND(const Node& node) : batch_axes_(node.attr<int64_t>("batch_dims", 0)) {}
 
   void run(Call& call) const {
-    call.set(0, gathered(call.input(0), tuple_addresses(call.shape(0), integer_input(call, 1), batch_axes_)));
+    const Tensor& x = call.input(0);
+    const Addresses addresses = tuple_addresses(x.shape(), integer_input(call, 1), batch_axes_);
+    if (addresses.shape.product() == 0) return call.set(0, x.like(addresses.shape));
+    const Tensor matrix = x.reshaped({x.size() / addresses.width, addresses.width});
+    call.set(0, take_along(matrix, 0, addresses.rows.span<int64_t>()).reshaped(addresses.shape));
   }
 
  private:

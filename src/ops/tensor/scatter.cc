@@ -159,7 +159,7 @@ class Scatter {
  private:
   Addresses addresses_of(const Call& call) const {
     const Tensor& indices = integer_input(call, 1);
-    return indexing_ == Indexing::Elements ? element_addresses(call.shape(0), indices, axis_)
+    return indexing_ == Indexing::Elements ? ElementIndices(call.shape(0), indices, axis_).addresses()
                                            : tuple_addresses(call.shape(0), indices, 0);
   }
 
