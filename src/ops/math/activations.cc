@@ -244,15 +244,8 @@ class Clip {
 
   Rule error_rule(const Call& call, size_t /*output*/) const {
     // An attribute is rounded to a narrower type.
-    Rule rule = in_attributes_ && size_of(call.type()) < sizeof(float) ? Rule::ulps(1) : Rule::equal();
-    return std::move(rule).unless(nan_is_open(call)).unless([&call, this](int64_t i, double got) {
-      const double limit = std::fmin(highest(call.type()), in_attributes_ ? highest(DType::Float32) : kInfinity);
-      const bool unbounded = std::fabs(element_at(call.result(0), i)) == limit && !call.has_input(got < 0 ? 1 : 2);
-      return unbounded && got == element_at(call.input(0), i)
-                 ? Ruling::unspecified(
-                       "a missing bound is the largest number by the text, and none by the function body")
-                 : Ruling::wrong();
-    });
+    const bool rounds = in_attributes_ && size_of(call.type()) < sizeof(float);
+    return (rounds ? Rule::ulps(1) : Rule::equal()).unless(nan_is_open(call));
   }
 
  private:

@@ -76,6 +76,16 @@ bool holds(DType wide, DType narrow) {
          highest(wide) >= highest(narrow) && size_of(wide) > 1;
 }
 
+// The specification leaves a float beyond an integer's range open. For the types of under a byte ml_dtypes gives 0, and
+// Lockstep does the same so that it can stand in for onnx.reference.
+Tensor zero_beyond(const Tensor& x, DType to) {
+  Tensor values = x.as<double>().clone();
+  for (double& value : values.span<double>()) {
+    if (!in_range(to, std::trunc(value))) value = 0;
+  }
+  return values;
+}
+
 DType type_named(const std::string& name) {
   if (name == "FLOAT") return DType::Float32;
   if (name == "DOUBLE") return DType::Float64;
@@ -141,6 +151,7 @@ class Cast {
   DType target(const Call& call) const { return to_ != DType::Undefined ? to_ : call.input(1).declared(); }
 
   Tensor converted(const Tensor& x, DType to) const {
+    if (is_float(x.dtype()) && is_integer(to) && info(to).bits < 8) return zero_beyond(x, to).cast(to);
     if (!is_tiny_float(to)) return x.cast(to);
     Tensor y(to, x.shape());
     auto* bits = static_cast<uint8_t*>(y.raw());
