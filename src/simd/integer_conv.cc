@@ -92,9 +92,15 @@ void integer_conv(const IntegerConv& conv, const Window& window, int32_t* y) {
         for (const Run& run : runs) copy_run(from + run.from, window.strides.back(), to + run.to, run.length);
       }
       const int64_t filter = plane % conv.groups * conv.filters;
+      int32_t* out = y + plane * conv.filters * outputs + first;
+      if (conv.filters == 1) {
+        integer_gemv(k, count, conv.w + filter * k, patches.data(), conv.x_signed, stride, conv.x_zero,
+                     conv.bias != nullptr ? conv.bias[filter] : 0, out);
+        continue;
+      }
       integer_gemm(conv.filters, conv.w + filter * k, PackedBytes(k, count, patches.data(), conv.x_signed, stride),
-                   {.b_zero = &conv.x_zero, .row_bias = conv.bias != nullptr ? conv.bias + filter : nullptr},
-                   y + plane * conv.filters * outputs + first, outputs);
+                   {.b_zero = &conv.x_zero, .row_bias = conv.bias != nullptr ? conv.bias + filter : nullptr}, out,
+                   outputs);
     }
   };
   // With few tiles the threads are better spent inside each product.

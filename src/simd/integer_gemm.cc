@@ -75,9 +75,38 @@ HWY_NOINLINE void multiply_tile(const int16_t* a, int64_t k, const int8_t* panel
 #endif
 }
 
+template <class Byte>
+HWY_INLINE void add_rows(int64_t k, int64_t n, const int16_t* a, const Byte* b, int64_t stride, uint32_t start,
+                         int32_t* c) {
+  const hn::CappedTag<int32_t, kPanel> d;
+  const hn::RebindToUnsigned<decltype(d)> du;
+  const hn::Rebind<Byte, decltype(d)> d8;
+  constexpr int kLanes = hn::MaxLanes(d);
+  for (int64_t column = 0; column < n; column += kPanel) {
+    hn::Vec<decltype(du)> sums[kPanel / kLanes];
+    for (auto& sum : sums) sum = hn::Set(du, start);
+    for (int64_t p = 0; p < k; ++p) {
+      for (int v = 0; v < kPanel / kLanes; ++v) {
+        sums[v] +=
+            hn::BitCast(du, hn::Set(d, a[p]) * hn::PromoteTo(d, hn::LoadU(d8, b + p * stride + column + v * kLanes)));
+      }
+    }
+    int32_t last[kPanel];
+    int32_t* to = column + kPanel <= n ? c + column : last;
+    for (int v = 0; v < kPanel / kLanes; ++v) hn::StoreU(hn::BitCast(d, sums[v]), d, to + v * kLanes);
+    if (to == last) std::copy_n(last, n - column, c + column);
+  }
+}
+
 }  // namespace
 
-// Rows [0, m) of A, where m is at most kBlockRows, with the panels [first, last).
+void multiply_row(int64_t k, int64_t n, const int16_t* a, const void* b, bool is_signed, int64_t stride, uint32_t start,
+                  int32_t* c) {
+  is_signed ? add_rows(k, n, a, static_cast<const int8_t*>(b), stride, start, c)
+            : add_rows(k, n, a, static_cast<const uint8_t*>(b), stride, start, c);
+}
+
+// The m rows of A with the panels [first, last). `row_sums` is room for m numbers.
 void multiply_block(int64_t m, const int16_t* a, const PackedBytes& b, int64_t first, int64_t last,
                     const IntegerTerms& terms, uint32_t* row_sums, int32_t* c, int64_t c_stride) {
   static constexpr decltype(&multiply_tile<1>) kTiles[] = {multiply_tile<1>, multiply_tile<2>, multiply_tile<3>,
@@ -142,6 +171,7 @@ HWY_AFTER_NAMESPACE();
 namespace lockstep::simd {
 
 HWY_EXPORT(multiply_block);
+HWY_EXPORT(multiply_row);
 HWY_EXPORT(pack_panel);
 
 PackedBytes::PackedBytes(int64_t k, int64_t n, const void* b, bool is_signed, int64_t row_stride, int64_t column_stride)
@@ -179,6 +209,13 @@ void integer_gemm(int64_t m, const int16_t* a, const PackedBytes& b, const Integ
       begin += last - first;
     }
   });
+}
+
+void integer_gemv(int64_t k, int64_t n, const int16_t* a, const void* b, bool is_signed, int64_t stride, int32_t b_zero,
+                  int32_t bias, int32_t* c) {
+  auto start = static_cast<uint32_t>(bias);
+  for (int64_t p = 0; p < k; ++p) start -= static_cast<uint32_t>(a[p] * b_zero);
+  HWY_DYNAMIC_DISPATCH(multiply_row)(k, n, a, b, is_signed, stride, start, c);
 }
 
 }  // namespace lockstep::simd

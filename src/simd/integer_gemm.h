@@ -44,4 +44,9 @@ struct IntegerTerms {
 void integer_gemm(int64_t m, const int16_t* a, const PackedBytes& b, const IntegerTerms& terms, int32_t* c,
                   int64_t c_stride);
 
+// The same for one row of A, which does not repay packing B: c[j] = bias + the sum over p of a[p] * (B[p, j] - b_zero).
+// The rows of B are `stride` apart, which is a multiple of kPanel that can all be read.
+void integer_gemv(int64_t k, int64_t n, const int16_t* a, const void* b, bool is_signed, int64_t stride, int32_t b_zero,
+                  int32_t bias, int32_t* c);
+
 }  // namespace lockstep::simd

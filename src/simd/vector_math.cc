@@ -69,9 +69,11 @@ HWY_INLINE V evaluate(D d, V x, V alpha, V beta) {
   return x;
 }
 
-// Whether the loop's own instructions would be a large share of the work.
-constexpr bool is_cheap(Function f) {
-  return f <= Function::Cube || (f >= Function::Relu && f <= Function::ThresholdedRelu);
+// Whether two vectors go through the loop together. That hides the loop's own instructions for the cheap functions, and
+// the latency of the long ones that models spend time in.
+constexpr bool is_paired(Function f) {
+  using enum Function;
+  return f <= Cube || (f >= Tanh && f <= ThresholdedRelu) || f == Erf || f == Swish || f >= Gelu;
 }
 
 template <Function kFunction, class T>
@@ -81,7 +83,7 @@ HWY_NOINLINE void map(const Unary& f, const T* x, T* y, int64_t count) {
   const auto alpha = vec::constant(d, f.alpha);
   const auto beta = vec::constant(d, f.beta);
   int64_t i = 0;
-  if constexpr (is_cheap(kFunction)) {
+  if constexpr (is_paired(kFunction)) {
     for (; i + 2 * lanes <= count; i += 2 * lanes) {
       const auto first = evaluate<kFunction>(d, hn::LoadU(d, x + i), alpha, beta);
       const auto second = evaluate<kFunction>(d, hn::LoadU(d, x + i + lanes), alpha, beta);

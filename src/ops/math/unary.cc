@@ -123,13 +123,21 @@ class Classify : public Lossless {
   void run(Call& call) const {
     // What the oracle holds past the range of its declared type is infinite in the model.
     const Tensor input = call.exact() ? call.input(0).narrowed().as<T>() : call.input<T>(0);
-    const T* x = input.data<T>();
     bool* y = call.output<bool>(0, input.shape(), DType::Bool);
-    const T low = negative_ ? -INFINITY : NAN;
-    const T high = positive_ ? INFINITY : NAN;
-    parallel_for(input.size(), grain_for(1), [=, nan = nan_](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) y[i] = (nan & std::isnan(x[i])) | (x[i] == low) | (x[i] == high);
-    });
+    const auto compare = [&](const Tensor& a, const Tensor& b) {
+      for_each_tile({a, b}, input.shape(), y, 1, 1, simd::binary_kernel<T>(simd::Binary::Equal));
+    };
+    if (nan_) {
+      compare(input, input);
+      const Tensor numbers = Tensor::borrow(DType::Bool, input.shape(), y);
+      for_each_tile({numbers, Tensor::scalar(true)}, input.shape(), y, 1, 1, simd::logic_kernel(simd::Logic::Xor, 1));
+    } else if (negative_ && positive_) {
+      Tensor sizes = input.like(input.shape());
+      simd::apply({Function::Abs}, input.data<T>(), sizes.data<T>(), input.size());
+      compare(sizes, Tensor::scalar<T>(INFINITY));
+    } else {
+      compare(input, Tensor::scalar<T>(negative_ ? -INFINITY : positive_ ? INFINITY : NAN));
+    }
   }
 
  private:

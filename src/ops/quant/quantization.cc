@@ -26,9 +26,13 @@ class Rounder {
   double operator()(double steps, double zero) const {
     // Adding a zero would lose the sign of -0.
     if (!integer_) return decode_float(type_, encode_float(type_, zero == 0 ? steps : steps + zero, saturate_));
+    return level(steps, zero);
+  }
+
+  // The same for an integer type.
+  int32_t level(double steps, double zero) const {
     constexpr double kRounder = 0x1.8p52;  // Adding and removing it rounds to an integer, ties to even.
-    const double level = (steps + kRounder) - kRounder + zero;
-    return level > low_ ? std::min(level, high_) : low_;
+    return static_cast<int32_t>(std::min(high_, std::max(low_, (steps + kRounder) - kRounder + zero)));
   }
 
  private:
@@ -117,10 +121,14 @@ Tensor rounded_steps(const Tensor& steps, const Tensor& zero, bool saturate) {
   const DType type = zero.declared();
   if (!is_float(type) || size_of(type) > 1) levels_of(type);
   const Rounder round(type, saturate);
-  Tensor y(DType::Float64, steps.shape());
-  for_each_tile({steps.as<double>(), zero.as<double>()}, y.shape(), y.raw(), sizeof(double), 4,
-                [&](const simd::Tile& tile) { simd::map_tile<double, double>(tile, round); });
-  return y.cast(type);
+  const auto map = [&](DType stored, const auto& f) {
+    Tensor y(stored, steps.shape());
+    for_each_tile({steps.as<double>(), zero.as<double>()}, y.shape(), y.raw(), size_of(stored), 4,
+                  [&](const simd::Tile& tile) { simd::map_tile<double, double>(tile, f); });
+    return y;
+  };
+  if (!is_integer(type) || size_of(type) > 1) return map(DType::Float64, round).cast(type);
+  return map(type, [round](double x, double offset) { return static_cast<uint8_t>(round.level(x, offset)); });
 }
 
 Tensor Scaled::requantized(const Tensor& zero, bool exact) const {

@@ -89,21 +89,26 @@ TEST(IntegerConv, MatchesAPlainLoop) {
   };
   on_every_target([&] {
     for (const Window& window : windows) {
-      const int64_t inputs = window.input.product(), outputs = window.output.product(), taps = window.kernel.product();
-      const auto x = random_integers<uint8_t>(2 * 4 * inputs, 0, 255);
-      const auto w = random_integers<int16_t>(6 * 2 * taps + 1, -255, 255);
-      std::vector<int32_t> y(2 * 6 * outputs);
-      integer_conv({.batch = 2, .groups = 2, .channels = 2, .filters = 3, .x = x.data(), .x_zero = 9, .w = w.data()},
-                   window, y.data());
-      std::vector<int32_t> expected(y.size());
-      for (int64_t i = 0; i < std::ssize(y); ++i) {
-        for (int64_t p = 0; p < 2 * taps; ++p) {
-          const int64_t at = window.source(unravel(i % outputs, window.output), unravel(p % taps, window.kernel));
-          if (at >= 0)
-            expected[i] += (x[(i / outputs / 3 * 2 + p / taps) * inputs + at] - 9) * w[i / outputs % 6 * 2 * taps + p];
+      for (const int64_t filters : {1, 3}) {
+        const int64_t inputs = window.input.product(), outputs = window.output.product(),
+                      taps = window.kernel.product();
+        const auto x = random_integers<uint8_t>(2 * 4 * inputs, 0, 255);
+        const auto w = random_integers<int16_t>(2 * filters * 2 * taps + 1, -255, 255);
+        std::vector<int32_t> y(4 * filters * outputs);
+        integer_conv(
+            {.batch = 2, .groups = 2, .channels = 2, .filters = filters, .x = x.data(), .x_zero = 9, .w = w.data()},
+            window, y.data());
+        std::vector<int32_t> expected(y.size());
+        for (int64_t i = 0; i < std::ssize(y); ++i) {
+          for (int64_t p = 0; p < 2 * taps; ++p) {
+            const int64_t at = window.source(unravel(i % outputs, window.output), unravel(p % taps, window.kernel));
+            if (at >= 0)
+              expected[i] += (x[(i / outputs / filters * 2 + p / taps) * inputs + at] - 9) *
+                             w[i / outputs % 2 * filters * 2 * taps + p];
+          }
         }
+        EXPECT_EQ(y, expected) << to_string(window.input);
       }
-      EXPECT_EQ(y, expected) << to_string(window.input);
     }
   });
 }
