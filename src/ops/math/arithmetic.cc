@@ -211,12 +211,12 @@ class Pow {
     }
     // In exp(y log x), each rounding of the product y log x = log |z| moves z by u |log z| of itself. Small whole
     // exponents are multiplied out, and need no such allowance.
-    const auto slack = [&call, this, u = unit_roundoff(call.type())](int64_t i) {
+    const auto slack = [&call, u = unit_roundoff(call.type())](int64_t i) {
       const double z = std::fabs(element_at(call.result(0), i));
-      if (z == 0 || !std::isfinite(z) || shortcut(static_cast<double>(alignment_.operands(call, i).second))) return 0.0;
-      return 3 * u * std::fabs(std::log(z)) * z;
+      return z > 0 && std::isfinite(z) ? 3 * u * std::fabs(std::log(z)) * z : 0;
     };
-    return Rule::ulps().plus(slack).unless([&call, this](int64_t i, double got) {
+    const bool simple = call.input(1).size() == 1 && shortcut(element_at(call.input(1), 0));
+    return (simple ? Rule::ulps() : Rule::ulps().plus(slack)).unless([&call, this](int64_t i, double got) {
       const auto [x, y] = alignment_.operands(call, i);
       return std::isinf(x) && x < 0 && y != std::trunc(y) && std::isnan(got)
                  ? Ruling::unspecified("the specification does not say what a root of -infinity is")

@@ -104,7 +104,7 @@ TEST(IntegerConv, MatchesAPlainLoop) {
             const int64_t at = window.source(unravel(i % outputs, window.output), unravel(p % taps, window.kernel));
             if (at >= 0)
               expected[i] += (x[(i / outputs / filters * 2 + p / taps) * inputs + at] - 9) *
-                             w[i / outputs % 2 * filters * 2 * taps + p];
+                             w[i / outputs % (2 * filters) * 2 * taps + p];
           }
         }
         EXPECT_EQ(y, expected) << to_string(window.input);
