@@ -22,7 +22,7 @@ ENTRY_POINT_GROUP = "lockstep.runtimes"
 class BuiltIn(NamedTuple):
     module: str  # Under `adapters`.
     adapter: str
-    imports: str  # The runtime's own top-level module.
+    imports: str  # The runtime's own module.
     package: str  # What pip calls it.
     summary: str
 
@@ -30,7 +30,7 @@ class BuiltIn(NamedTuple):
 BUILT_IN = {
     "onnxruntime": BuiltIn("ort", "OnnxRuntime", "onnxruntime", "onnxruntime", "ONNX Runtime, the default"),
     "reference": BuiltIn("reference", "Reference", "onnx", "onnx", "the evaluator in the onnx package"),
-    "lockstep": BuiltIn("native", "Native", "lockstep", "onnx-lockstep", "Lockstep's native path"),
+    "lockstep": BuiltIn("native", "Native", "lockstep._core", "onnx-lockstep", "Lockstep's native path"),
     "openvino": BuiltIn("openvino", "OpenVino", "openvino", "openvino", "Intel's OpenVINO"),
     "tract": BuiltIn("tract", "Tract", "tract", "tract", "Sonos's tract"),
 }

@@ -8,32 +8,82 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from lockstep.errors import LockstepError
 from lockstep.runtimes import process
 from lockstep.runtimes.base import Runtime, RuntimeFailure, Session
 
+_Result = TypeVar("_Result")
+
 # A short timeout is meant for models. Importing a large runtime from a cold disk may take longer.
 _STARTUP_SECONDS = 120.0
 
 
+class _Lease:
+    """A worker, from the request to load a runtime until it is given back."""
+
+    def __init__(
+        self, worker: process.Worker, interpreter: str | None, spelling: str, options: dict[str, str], timeout: float
+    ) -> None:
+        self.worker = worker
+        self.closed_sessions: list[int] = []
+        self.facts: dict[str, Any] | None = None  # Known once the worker has answered.
+        self._timeout = timeout
+        self._finalizer = weakref.finalize(self, worker.end)
+        search_path = None if interpreter else [os.path.abspath(entry) for entry in sys.path]
+        worker.send(("open", spelling, options, os.getcwd(), search_path), max(timeout, _STARTUP_SECONDS))
+
+    def wait_until_open(self) -> None:
+        if self.facts is None:
+            self.facts = self.worker.receive(max(self._timeout, _STARTUP_SECONDS))
+
+    def ask(self, *request: Any) -> Any:
+        self.drop_closed_sessions()
+        self.worker.send(request, self._timeout)
+        return self.worker.receive(self._timeout)
+
+    def drop_closed_sessions(self) -> None:
+        while self.closed_sessions:
+            self.worker.send(("drop", self.closed_sessions.pop()), self._timeout)
+            self.worker.receive(self._timeout)
+
+    def give_back(self) -> None:
+        if self.facts is not None and self.worker.alive:
+            with contextlib.suppress(RuntimeFailure, LockstepError):
+                self.ask("close")
+                self._finalizer.detach()
+                process.release(self.worker)
+        self._finalizer()
+
+
 class _RemoteSession(Session):
-    def __init__(self, runtime: IsolatedRuntime, worker: process.Worker, number: int) -> None:
+    """Keeps what it was prepared from, so that it outlives a worker that another session brings down."""
+
+    def __init__(self, runtime: IsolatedRuntime, recipe: tuple[Any, ...]) -> None:
         self._runtime = runtime
-        self._worker = worker
-        self._number = number
-        # A finaliser may run in the middle of another request, so it only leaves a note for the next one.
-        self._finalizer = weakref.finalize(self, runtime.abandoned.append, (worker, number))
+        self._recipe: tuple[Any, ...] | None = recipe
+        self._lease: _Lease | None = None
+        runtime.with_worker(self._load)
 
     def run(self, feeds: dict[str, Any]) -> list[Any]:
-        return list(self._runtime.ask_session(self._worker, "run", self._number, dict(feeds)))
+        return list(self._runtime.with_worker(lambda lease: lease.ask("run", self._load(lease), dict(feeds))))
 
     def close(self) -> None:
-        if self._finalizer.detach() is not None:
-            with contextlib.suppress(RuntimeFailure):
-                self._runtime.ask_session(self._worker, "drop", self._number)
+        self._recipe = self._lease = None
+        self._finalizer()
+        self._runtime.drop_closed_sessions()
+
+    def _load(self, lease: _Lease) -> int:
+        if self._recipe is None:
+            raise RuntimeFailure("refused", "the session is closed")
+        if lease is not self._lease:
+            self._number: int = lease.ask("prepare", *self._recipe)
+            self._lease = lease
+            # A finaliser may run in the middle of another request, so it only leaves a note for the next one.
+            self._finalizer = weakref.finalize(self, lease.closed_sessions.append, self._number)
+        return self._number
 
 
 class IsolatedRuntime(Runtime):
@@ -43,15 +93,13 @@ class IsolatedRuntime(Runtime):
         self, name: str, spelling: str, interpreter: str | None, options: Mapping[str, str], timeout: float
     ) -> None:
         self.name = name
-        self.abandoned: list[tuple[process.Worker, int]] = []
         self._spelling = spelling
         self._interpreter = interpreter
         self._options = dict(options)
         self._timeout = timeout
         self._lock = threading.RLock()
-        self._facts: dict[str, Any] | None = None
-        self._worker: process.Worker | None = None
-        self._start()
+        self._facts: dict[str, Any] = {}
+        self._lease: _Lease | None = self._start(reuse=True)
 
     @functools.cached_property
     def can_disable_optimization(self) -> bool:  # type: ignore[override]
@@ -67,8 +115,7 @@ class IsolatedRuntime(Runtime):
         return list(self._fact("rewrites"))
 
     def workaround(self, level: str | None, disabled: Sequence[str]) -> str:
-        with self._lock:
-            return str(self._ask(self._ready_worker(), "workaround", level, list(disabled)))
+        return str(self.with_worker(lambda lease: lease.ask("workaround", level, list(disabled))))
 
     def repro_source(self, *, optimize: bool) -> str:
         return str(self._fact("repro_sources")[optimize])
@@ -76,78 +123,60 @@ class IsolatedRuntime(Runtime):
     def prepare(
         self, model: bytes | str, *, optimize: bool = True, level: str | None = None, disabled: Sequence[str] = ()
     ) -> Session:
-        if isinstance(model, str):
-            model = os.path.abspath(model)
-        with self._lock:
-            worker = self._ready_worker()
-            return _RemoteSession(self, worker, self._ask(worker, "prepare", model, optimize, level, list(disabled)))
-
-    def ask_session(self, worker: process.Worker, *request: Any) -> Any:
-        """Passes on a request for a session, which lives and dies with the worker that prepared it."""
-        with self._lock:
-            if worker is not self._worker or not worker.alive:
-                raise RuntimeFailure("crashed", "the process that held this session has ended")
-            return self._ask(worker, *request)
+        source = os.path.abspath(model) if isinstance(model, str) else model
+        return _RemoteSession(self, (source, optimize, level, list(disabled)))
 
     def close(self) -> None:
         with self._lock:
-            worker, self._worker = self._worker, None
-            if worker is None:
-                return
-            self._finalizer.detach()
-            if self._opening or not worker.alive:
-                worker.end()
-                return
+            lease, self._lease = self._lease, None
+            if lease is not None:
+                lease.give_back()
+
+    def with_worker(self, job: Callable[[_Lease], _Result]) -> _Result:
+        """Runs a job on a worker that is ready for it."""
+        with self._lock:
+            lease = self._open_lease(reuse=True)
             try:
-                self._ask(worker, "close")
-            except (RuntimeFailure, LockstepError):
-                worker.end()
-            else:
-                process.release(worker)
-
-    def _start(self) -> process.Worker:
-        """Asks a worker to load the runtime, and does not wait for it."""
-        worker = self._worker = process.acquire(self._interpreter, self._spelling.partition(":")[0])
-        self._finalizer = weakref.finalize(self, worker.end)
-        self._opening = True
-        search_path = None if self._interpreter else [os.path.abspath(entry) for entry in sys.path]
-        worker.send(("open", self._spelling, self._options, os.getcwd(), search_path), self._startup_timeout())
-        return worker
-
-    def _startup_timeout(self) -> float:
-        return max(self._timeout, _STARTUP_SECONDS)
-
-    def _ready_worker(self) -> process.Worker:
-        worker = self._worker
-        # One that died while opening is still heard out, for its last words say why.
-        if worker is None or not (worker.alive or self._opening):
-            self.close()
-            worker = self._start()
-        if self._opening:
-            try:
-                self._facts = worker.receive(self._startup_timeout())
+                return job(lease)
             except RuntimeFailure as failure:
-                self.close()
-                python = self._interpreter or sys.executable
-                raise LockstepError(f"cannot start the runtime '{self._spelling}' with {python}: {failure}") from None
-            except BaseException:
-                self.close()
+                if failure.kind != "crashed" or not lease.worker.second_hand:
+                    raise
+            # The model of an earlier check may have corrupted that worker's memory. Only a new one can tell.
+            return job(self._open_lease(reuse=False))
+
+    def drop_closed_sessions(self) -> None:
+        """Frees their memory now. A crash in cleaning up says nothing about the outputs that are in hand."""
+        with self._lock, contextlib.suppress(RuntimeFailure):
+            if self._lease is not None and self._lease.worker.alive:
+                self._lease.drop_closed_sessions()
+
+    def _start(self, *, reuse: bool) -> _Lease:
+        """Asks a worker to load the runtime, and does not wait for it."""
+        key = (self._interpreter, self._spelling.partition(":")[0])
+        worker = (process.take_idle(*key) if reuse else None) or process.Worker(*key)
+        return _Lease(worker, self._interpreter, self._spelling, self._options, self._timeout)
+
+    def _open_lease(self, *, reuse: bool) -> _Lease:
+        lease = self._lease
+        # One that died while opening is still heard out, for its last words say why.
+        if lease is None or (lease.facts is not None and not lease.worker.alive):
+            self.close()
+            lease = self._lease = self._start(reuse=reuse)
+        try:
+            lease.wait_until_open()
+        except BaseException as error:
+            self.close()
+            if not isinstance(error, RuntimeFailure):
                 raise
-            self._opening = False
-        return worker
+            if lease.worker.second_hand:
+                return self._open_lease(reuse=False)
+            python = self._interpreter or sys.executable
+            raise LockstepError(f"cannot start the runtime '{self._spelling}' with {python}: {error}") from None
+        self._facts = lease.facts or {}
+        return lease
 
     def _fact(self, key: str) -> Any:
         with self._lock:
-            if self._facts is None:
-                self._ready_worker()
-            assert self._facts is not None
+            if not self._facts:
+                self._open_lease(reuse=True)
             return self._facts[key]
-
-    def _ask(self, worker: process.Worker, *request: Any) -> Any:
-        while self.abandoned:
-            holder, number = self.abandoned.pop()
-            if holder is worker:
-                worker.send(("drop", number), self._timeout)
-                worker.receive(self._timeout)
-        worker.send(request, self._timeout)
-        return worker.receive(self._timeout)

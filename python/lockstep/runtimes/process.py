@@ -31,9 +31,10 @@ class Worker:
 
     def __init__(self, interpreter: str | None, runtime: str) -> None:
         self.key = (interpreter, runtime)
+        self.second_hand = False  # Whether it has served an earlier check.
         self._ended = False
         # What the runtime prints goes here, to explain a crash. A pipe would fill up and block it.
-        self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         ours, theirs = socket.socketpair()
         # The worker dies when the writing end closes, which the system sees to however this process ends.
         lifeline, self._lifeline = os.pipe()
@@ -86,7 +87,8 @@ class Worker:
         except BaseException:
             self.end()
             raise
-        self._log.truncate(0)
+        self._log.seek(0)  # The worker shares this position.
+        self._log.truncate()
         if status == "usage":
             raise LockstepError(answer)
         if status != "ok":
@@ -139,6 +141,8 @@ def _environment(interpreter: str | None) -> dict[str, str]:
     environment["PYTHONUNBUFFERED"] = "1"
     # numpy's idle BLAS threads spin for 2^26 cycles by default, while the oracle wants the cores.
     environment.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
+    environment.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    environment["RUST_BACKTRACE"] = "0"  # It would bury the cause.
     return environment
 
 
@@ -157,21 +161,18 @@ _idle: list[Worker] = []
 _idle_lock = threading.Lock()
 
 
-def acquire(interpreter: str | None, runtime: str) -> Worker:
-    """An idle worker that has this runtime imported, or else a new one."""
+def take_idle(interpreter: str | None, runtime: str) -> Worker | None:
+    """A worker that has this runtime imported already, if there is one."""
     with _idle_lock:
         worker = next((idle for idle in reversed(_idle) if idle.key == (interpreter, runtime)), None)
         if worker is not None:
             _idle.remove(worker)
-    if worker is not None:
-        if worker.alive:
-            return worker
-        worker.end()
-    return Worker(interpreter, runtime)
+        return worker
 
 
 def release(worker: Worker) -> None:
     """Keeps a worker that holds no session and owes no answer."""
+    worker.second_hand = True
     with _idle_lock:
         _idle.append(worker)
         surplus = _idle.pop(0) if len(_idle) > _MOST_IDLE else None

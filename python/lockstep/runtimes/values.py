@@ -3,10 +3,26 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+
+# The types that numpy lacks, by their names in ml_dtypes.
+NARROW_BITS = {
+    "bfloat16": 16,
+    "float8_e4m3fn": 8,
+    "float8_e4m3fnuz": 8,
+    "float8_e5m2": 8,
+    "float8_e5m2fnuz": 8,
+    "float8_e8m0fnu": 8,
+    "float4_e2m1fn": 4,
+    "int4": 4,
+    "uint4": 4,
+    "int2": 2,
+    "uint2": 2,
+}
 
 
 @functools.lru_cache(maxsize=None)
@@ -25,6 +41,28 @@ def dtype_named(name: str) -> np.dtype[Any]:
 def name_of(dtype: np.dtype[Any]) -> str:
     """The inverse of `dtype_named`."""
     return str((dtype.metadata or {}).get("stands_for") or dtype.name)
+
+
+def bytes_of(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    """The array's memory, which is copied only if it is not contiguous."""
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
+def pack(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    """A narrow tensor's bytes as ONNX lays them out, from the low bits up. ml_dtypes gives each element a byte."""
+    data, width = bytes_of(array), NARROW_BITS[name_of(array.dtype)]
+    if width >= 8:
+        return data
+    return np.packbits(np.unpackbits(data[:, None], axis=1, count=width, bitorder="little"), bitorder="little")
+
+
+def unpack(data: np.ndarray[Any, Any], dtype: np.dtype[Any], shape: tuple[int, ...]) -> np.ndarray[Any, Any]:
+    """The inverse of `pack`."""
+    count, width = math.prod(shape), NARROW_BITS[name_of(dtype)]
+    if width < 8:
+        bits = np.unpackbits(data, count=count * width, bitorder="little")
+        data = np.packbits(bits.reshape(count, width), axis=1, bitorder="little").reshape(-1)
+    return data.view(dtype).reshape(shape)
 
 
 def plain_value(value: Any) -> Any:

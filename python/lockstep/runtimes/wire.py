@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from lockstep.runtimes.values import dtype_named, name_of, strings
+from lockstep.runtimes.values import bytes_of, dtype_named, name_of, strings
 
 _LENGTH = struct.Struct("<Q")
 _PICKLE_PROTOCOL = 4
@@ -24,10 +24,6 @@ _GATHERED_BYTES = 1 << 16
 # The system clamps this. The larger it is, the less often the two processes wait for each other.
 _SOCKET_BYTES = 1 << 22
 _NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
-
-
-def _bytes_of(array: np.ndarray[Any, Any]) -> memoryview:
-    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
 
 
 class _Writer(pickle.Pickler):
@@ -42,7 +38,7 @@ class _Writer(pickle.Pickler):
                 return "strings", array.ravel().tolist(), array.shape
             if not array.dtype.isnative:
                 array = array.astype(array.dtype.newbyteorder())
-            self.buffers.append(_bytes_of(array))
+            self.buffers.append(bytes_of(array).data)
             return "array", name_of(array.dtype), array.shape
         if isinstance(value, bytes) and len(value) >= _GATHERED_BYTES:
             self.buffers.append(memoryview(value))
@@ -63,7 +59,7 @@ class _Reader(pickle.Unpickler):
         if kind == "strings":
             return strings(detail, shape)
         array = np.empty(shape, dtype_named(detail))
-        if self._stream.readinto(_bytes_of(array)) != array.nbytes:
+        if self._stream.readinto(bytes_of(array).data) != array.nbytes:
             raise EOFError
         return array
 

@@ -45,13 +45,10 @@ class _Host:
         return number
 
     def run(self, number: int, feeds: dict[str, Any]) -> list[Any]:
-        if number not in self._sessions:
-            raise RuntimeFailure("refused", "the session is closed")
         return self._sessions[number].run(feeds)
 
     def drop(self, number: int) -> None:
-        if number in self._sessions:
-            self._sessions.pop(number).close()
+        self._sessions.pop(number).close()
 
     def workaround(self, level: str | None, disabled: list[str]) -> str:
         return self._runtime.workaround(level, disabled)

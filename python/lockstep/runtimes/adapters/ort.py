@@ -74,7 +74,7 @@ class _OrtSession(Session):
         for index, (_, signature) in enumerate(self._outputs):
             narrow = narrow_type(signature)
             if narrow is not None:
-                outputs[index] = outputs[index].view(dtype_named(narrow.name))
+                outputs[index] = outputs[index].view(dtype_named(narrow))
         return outputs
 
 

@@ -4,67 +4,51 @@ from __future__ import annotations
 
 import ctypes
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import onnxruntime
 
-from lockstep.runtimes.values import dtype_named, name_of
+from lockstep.runtimes.values import NARROW_BITS, dtype_named, name_of, pack, unpack
+
+# From the name in ml_dtypes to the name and the number in ONNX.
+_ONNX_TYPES = {
+    "bfloat16": ("bfloat16", 16),
+    "float8_e4m3fn": ("float8e4m3fn", 17),
+    "float8_e4m3fnuz": ("float8e4m3fnuz", 18),
+    "float8_e5m2": ("float8e5m2", 19),
+    "float8_e5m2fnuz": ("float8e5m2fnuz", 20),
+    "uint4": ("uint4", 21),
+    "int4": ("int4", 22),
+    "float4_e2m1fn": ("float4e2m1", 23),
+    "float8_e8m0fnu": ("float8e8m0", 24),
+    "uint2": ("uint2", 25),
+    "int2": ("int2", 26),
+}
+_BY_SIGNATURE = {f"tensor({onnx_name})": name for name, (onnx_name, _) in _ONNX_TYPES.items()}
 
 
-class NarrowType(NamedTuple):
-    name: str  # In ml_dtypes.
-    onnx_name: str
-    number: int  # In TensorProto.DataType.
-    bits: int
-
-
-_NARROW_TYPES = (
-    NarrowType("bfloat16", "bfloat16", 16, 16),
-    NarrowType("float8_e4m3fn", "float8e4m3fn", 17, 8),
-    NarrowType("float8_e4m3fnuz", "float8e4m3fnuz", 18, 8),
-    NarrowType("float8_e5m2", "float8e5m2", 19, 8),
-    NarrowType("float8_e5m2fnuz", "float8e5m2fnuz", 20, 8),
-    NarrowType("uint4", "uint4", 21, 4),
-    NarrowType("int4", "int4", 22, 4),
-    NarrowType("float4_e2m1fn", "float4e2m1", 23, 4),
-    NarrowType("float8_e8m0fnu", "float8e8m0", 24, 8),
-    NarrowType("uint2", "uint2", 25, 2),
-    NarrowType("int2", "int2", 26, 2),
-)
-_BY_NAME = {narrow.name: narrow for narrow in _NARROW_TYPES}
-_BY_SIGNATURE = {f"tensor({narrow.onnx_name})": narrow for narrow in _NARROW_TYPES}
-
-
-def narrow_type(signature: str) -> NarrowType | None:
-    """Looks up a type as a session spells it, such as `tensor(int4)`."""
+def narrow_type(signature: str) -> str | None:
+    """The name in ml_dtypes of a type as a session spells it, such as `tensor(int4)`. None if numpy has the type."""
     return _BY_SIGNATURE.get(signature)
 
 
 def to_feed(value: Any) -> Any:
     """Wraps a narrow tensor, and leaves anything else as it is."""
-    narrow = _BY_NAME.get(name_of(value.dtype)) if isinstance(value, np.ndarray) else None
-    if narrow is None:
+    if not isinstance(value, np.ndarray) or name_of(value.dtype) not in _ONNX_TYPES:
         return value
-    data = np.ascontiguousarray(value).reshape(-1).view(np.uint8)
-    if narrow.bits < 8:
-        # ONNX packs elements from the low bits up. ml_dtypes keeps one in each byte.
-        bits = np.unpackbits(data[:, None], axis=1, count=narrow.bits, bitorder="little")
-        data = np.packbits(bits, bitorder="little")
-    wrapped = onnxruntime.OrtValue.ortvalue_from_shape_and_type(list(value.shape), narrow.number)
+    _, number = _ONNX_TYPES[name_of(value.dtype)]
+    wrapped = onnxruntime.OrtValue.ortvalue_from_shape_and_type(list(value.shape), number)
+    data = pack(value)
     if data.size:
         ctypes.memmove(wrapped.data_ptr(), data.ctypes.data, data.size)
     return wrapped
 
 
-def from_output(value: Any, narrow: NarrowType) -> np.ndarray[Any, Any]:
+def from_output(value: Any, narrow: str) -> np.ndarray[Any, Any]:
     """Copies a narrow tensor out of an `OrtValue`."""
-    shape = value.shape()
-    count = math.prod(shape)
-    data = np.empty((count * narrow.bits + 7) // 8, np.uint8)
-    if count:
+    shape = tuple(value.shape())
+    data = np.empty((math.prod(shape) * NARROW_BITS[narrow] + 7) // 8, np.uint8)
+    if data.size:
         ctypes.memmove(data.ctypes.data, value.data_ptr(), data.size)
-    if narrow.bits < 8:
-        bits = np.unpackbits(data, count=count * narrow.bits, bitorder="little")
-        data = np.packbits(bits.reshape(count, narrow.bits), axis=1, bitorder="little")
-    return data.view(dtype_named(narrow.name)).reshape(shape)
+    return unpack(data, dtype_named(narrow), shape)

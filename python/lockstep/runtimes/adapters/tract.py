@@ -1,0 +1,112 @@
+"""Sonos's tract."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import tempfile
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tract
+
+from lockstep.runtimes.base import Runtime, Session
+from lockstep.runtimes.values import NARROW_BITS, name_of
+
+
+# The next three functions are also copied into reproducers.
+def plan(model: Any, inputs: list[Any]) -> Any:
+    """Compiles the model for the shapes of these inputs, or for those that it declares if there are none."""
+    for index, x in enumerate(inputs):
+        element = "bool" if x.dtype.kind == "b" else f"{x.dtype.kind}{x.dtype.itemsize * 8}"
+        model.set_input_fact(index, ",".join([*map(str, x.shape), element]))
+    for index in range(model.output_count() if inputs else 0):
+        model.set_output_fact(index, None)
+    return model.into_model().into_runnable()
+
+
+def to_array(tensor: Any) -> Any:
+    try:
+        return tensor.to_numpy()
+    except tract.TractError:  # Sizes have a type of their own.
+        return tensor.convert_to(tract.DatumType.I64).to_numpy()
+
+
+def execute(runnable: Any, inputs: list[Any]) -> list[Any]:
+    return [to_array(output) for output in runnable.run(inputs)]
+
+
+def _checked(name: str, value: Any) -> Any:
+    if not isinstance(value, np.ndarray) or value.dtype.kind not in "biuf" or name_of(value.dtype) in NARROW_BITS:
+        raise TypeError(f"the input '{name}' is of a type that tract's Python API does not take")
+    return value
+
+
+class _TractSession(Session):
+    """Where tract cannot work with the declared shapes, it is given the real ones, as its own messages advise."""
+
+    def __init__(self, model: bytes | str) -> None:
+        self._model = model
+        loaded = self._load()
+        self._names = [loaded.input_name(index) for index in range(loaded.input_count())]
+        self._shapes: list[tuple[int, ...]] | None = None
+        try:
+            self._runnable = plan(loaded, [])
+        except tract.TractError:
+            self._runnable = None
+
+    def run(self, feeds: dict[str, Any]) -> list[Any]:
+        for name in feeds.keys() - set(self._names):
+            raise ValueError(f"tract takes no value for '{name}', which is no input or has a default")
+        inputs = [_checked(name, feeds[name]) for name in self._names]
+        shapes = [x.shape for x in inputs]
+        if self._runnable is not None and self._shapes is None:
+            with contextlib.suppress(tract.TractError):
+                return execute(self._runnable, inputs)
+        if self._shapes != shapes:
+            self._runnable, self._shapes = plan(self._load(), inputs), shapes
+        return execute(self._runnable, inputs)
+
+    def _load(self) -> Any:
+        if isinstance(self._model, str):
+            return tract.onnx().load(self._model)
+        # tract reads only files. This one has no name, so nothing is left behind if the process is killed.
+        with tempfile.TemporaryFile() as file:
+            file.write(self._model)
+            file.seek(0)
+            return tract.onnx().load(f"/dev/fd/{file.fileno()}")
+
+
+_RUN_SOURCE = """\
+model = tract.onnx().load(model_path)
+inputs = [feeds[model.input_name(index)] for index in range(model.input_count())]
+try:
+    return execute(plan(model, []), inputs)
+except tract.TractError:
+    return execute(plan(tract.onnx().load(model_path), inputs), inputs)
+"""
+
+
+class Tract(Runtime):
+    """Its Python API always optimises."""
+
+    can_disable_optimization = False
+
+    def __init__(self) -> None:
+        if not hasattr(tract.InferenceModel, "into_model"):
+            raise ImportError(f"tract {tract.version()} is too old: Lockstep needs 0.23 or later")
+
+    def version(self) -> str:
+        return str(tract.version())
+
+    def prepare(
+        self, model: bytes | str, *, optimize: bool = True, level: str | None = None, disabled: Sequence[str] = ()
+    ) -> Session:
+        return _TractSession(model)
+
+    def repro_source(self, *, optimize: bool) -> str:
+        helpers = [inspect.getsource(function) for function in (plan, to_array, execute)]
+        body = "\n".join(["from typing import Any\n", "import tract\n", *helpers, _RUN_SOURCE])
+        return "def run(model_path, feeds):\n" + textwrap.indent(body, "    ")

@@ -1,0 +1,73 @@
+"""Plug-in runtimes with planted faults. The input `x` chooses the fault."""
+
+import ctypes
+import os
+import pathlib
+import subprocess
+import sys
+
+import numpy as np
+
+from lockstep.runtimes import Runtime, Session
+
+PID, RAISE, SEGFAULT, EXIT, HANG, CHATTER, POISON, JUNK = range(8)
+
+poisoned = False
+
+
+class MoodySession(Session):
+    def __init__(self, pid_file):
+        self.pid_file = pid_file
+
+    def run(self, feeds):
+        global poisoned
+        fault = int(feeds["x"])
+        if poisoned or fault == SEGFAULT:
+            print("about to read address zero")
+            ctypes.string_at(0)
+        if fault == RAISE:
+            raise KeyError("no\nsuch \x1b[31mkernel" + "!" * 5000)
+        if fault == EXIT:
+            sys.exit(7)
+        if fault == HANG:
+            self.hang()
+        if fault == CHATTER:
+            os.write(1, b"\xff" * 1_000_000)
+            print("noise" * 100_000, file=sys.stderr)
+        poisoned = fault == POISON
+        return [object()] if fault == JUNK else [np.array(os.getpid())]
+
+    def hang(self):
+        child = subprocess.Popen(["sleep", "600"])
+        if self.pid_file:
+            pathlib.Path(self.pid_file).write_text(f"{os.getpid()} {child.pid}\n")
+        ctypes.PyDLL(None).sleep(600)  # With the GIL held, as a stuck extension may be.
+
+
+class Moody(Runtime):
+    def configure(self, variant, options):
+        self.pid_file = options.get("pid_file")
+
+    def version(self):
+        return "1.2.3"
+
+    def prepare(self, model, *, optimize=True, level=None, disabled=()):
+        if model == b"abort":
+            os.abort()
+        return MoodySession(self.pid_file)
+
+
+class EchoSession(Session):
+    def run(self, feeds):
+        return list(feeds.values())
+
+
+class Echo(Runtime):
+    def prepare(self, model, *, optimize=True, level=None, disabled=()):
+        return EchoSession()
+
+
+def by_evaluator(model, feeds, optimize):
+    import lockstep
+
+    return lockstep.Evaluator(model).run(None, feeds)
