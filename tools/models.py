@@ -3,8 +3,8 @@
     python tools/models.py resnet50 minilm
 
 Each becomes NAME/model.onnx under $LOCKSTEP_MODELS, or ~/.cache/lockstep/models, beside inputs.npz with seeded inputs.
-Exporting needs torch, torchvision, timm and transformers in the interpreter that $LOCKSTEP_TORCH_PYTHON names, or else in
-this one.
+Exporting needs torch, torchvision, timm and transformers in the interpreter that $LOCKSTEP_TORCH_PYTHON names, or else
+in this one.
 """
 
 from __future__ import annotations

@@ -28,13 +28,13 @@ TEST(Conv, Cases) {
           {"no channels", "", {"float32[1,0,3]", "float32[1,0,2]", "float32[1] 5"}, {"float32[1,1,2] 5"}},
           {"only padding", "pads=[1,1]", {"float32[1,1,0]", kPair}, {"float32[1,1,1] 0"}},
           {"an empty batch", "", {"float32[0,1,4]", kPair}, {"float32[0,1,3]"}},
-          {"channels differ", "", {"float32[1,2,4] 0", kPair}, {""}, "has 2 channels"},
-          {"no groups", "group=0", {kRow, kPair}, {""}, "0 groups"},
-          {"a stride of zero", "strides=[0]", {kRow, kPair}, {""}, "strides must be from 1"},
-          {"too few pads", "pads=[1]", {kRow, kPair}, {""}, "pads must have 2 entries"},
-          {"another kernel", "kernel_shape=[3]", {kRow, kPair}, {""}, "kernel_shape is [3]"},
-          {"the kernel is too large", "dilations=[9]", {kRow, kPair}, {""}, "larger than the padded image"},
-          {"a short bias", "", {kRow, kPair, "float32[0]"}, {""}, "must have 1 elements"},
+          {"channels differ", "", {"float32[1,2,4] 0", kPair}, {}, "has 2 channels"},
+          {"no groups", "group=0", {kRow, kPair}, {}, "0 groups"},
+          {"a stride of zero", "strides=[0]", {kRow, kPair}, {}, "strides must be from 1"},
+          {"too few pads", "pads=[1]", {kRow, kPair}, {}, "pads must have 2 entries"},
+          {"another kernel", "kernel_shape=[3]", {kRow, kPair}, {}, "kernel_shape is [3]"},
+          {"the kernel is too large", "dilations=[9]", {kRow, kPair}, {}, "larger than the padded image"},
+          {"a short bias", "", {kRow, kPair, "float32[0]"}, {}, "must have 1 elements"},
       });
   expect_cases("com.microsoft.FusedConv", 1,
                {
@@ -70,8 +70,8 @@ TEST(ConvTranspose, Cases) {
                     "group=2, dilations=[2,1]",
                     {"float32[2,6,3,4] random", "float32[6,20,3,2] random"},
                     {"float32[2,40,7,5]"}},
-                   {"too much padding", "pads=[3,3]", {x, w}, {""}, "leave nothing"},
-                   {"channels differ", "", {"float32[1,2,2] 0", w}, {""}, "do not fit"},
+                   {"too much padding", "pads=[3,3]", {x, w}, {}, "leave nothing"},
+                   {"channels differ", "", {"float32[1,2,2] 0", w}, {}, "do not fit"},
                });
   const OpCase other_end = {"", "strides=[2], output_shape=[4]", {x, w}, {"float32[1,1,4] 1 10 102 20"}};
   EXPECT_EQ(verdict_on("ConvTranspose", 10, other_end), "unspecified");
@@ -92,7 +92,7 @@ TEST(CausalConvWithState, Cases) {
            "activation=\"silu\"",
            {"float32[2,3,9] random", "float32[3,1,4] random"},
            {"float32[2,3,9]", "float32[2,3,3]"}},
-          {"a wrong state", "", {kRow, kPair, "", "float32[1,1,2] 0"}, {"", ""}, "must have the shape [1,1,1]"},
+          {"a wrong state", "", {kRow, kPair, "", "float32[1,1,2] 0"}, {}, "must have the shape [1,1,1]"},
       });
 }
 
@@ -112,7 +112,7 @@ TEST(DeformConv, Cases) {
                     "group=2, offset_group=2, pads=[1,1,1,1]",
                     {"float32[2,4,11,11] random", "float32[6,2,3,3] random", "float32[2,36,11,11] random"},
                     {"float32[2,6,11,11]"}},
-                   {"too few offsets", "", {kRow, kPair, "float32[1,1,3] 0"}, {""}, "must have the shape [1,2,3]"},
+                   {"too few offsets", "", {kRow, kPair, "float32[1,1,3] 0"}, {}, "must have the shape [1,2,3]"},
                });
 }
 

@@ -24,9 +24,9 @@ TEST(MatMul, Cases) {
           {"zero times infinity", "", {"float32[1,2] 0 1", "float32[2,1] inf 1"}, {"float32[1,1] nan"}},
           {"past 2^53", "", {"int64[1,2] 9007199254740993 1", "int64[2,1] 1 2"}, {"int64[1,1] 9007199254740995"}},
           {"wraps", "", {"uint32[2] 4294967295 1", "uint32[2] 2 5"}, {"uint32[] 3"}},
-          {"K differs", "", {"float32[2,3] 0", "float32[4,5] 0"}, {""}, "A [2,3] has K=3, but B [4,5] has K=4"},
-          {"a scalar", "", {"float32[] 1", "float32[1] 1"}, {""}, "must not be scalars"},
-          {"types differ", "", {"float32[1] 1", "int32[1] 1"}, {""}, "input 1 is int32"},
+          {"K differs", "", {"float32[2,3] 0", "float32[4,5] 0"}, {}, "A [2,3] has K=3, but B [4,5] has K=4"},
+          {"a scalar", "", {"float32[] 1", "float32[1] 1"}, {}, "must not be scalars"},
+          {"types differ", "", {"float32[1] 1", "int32[1] 1"}, {}, "input 1 is int32"},
       });
 }
 
@@ -60,8 +60,8 @@ TEST(Gemm, Cases) {
            {"float32[2,1] 13 26"}},
           {"only C is left", "beta=2.0", {"float32[1,0]", "float32[0,2]", "float32[2] 1 2"}, {"float32[1,2] 2 4"}},
           {"integers", "alpha=2.0, beta=-1.0", {"int32[1,2] 1 2", "int32[2,1] 3 4", "int32[1] 5"}, {"int32[1,1] 17"}},
-          {"C is too large", "", {"float32[1,1] 1", "float32[1,1] 1", "float32[2] 1"}, {""}, "broadcast"},
-          {"a batch", "", {"float32[1,1,1] 1", "float32[1,1] 1"}, {""}, "must have rank 2"},
+          {"C is too large", "", {"float32[1,1] 1", "float32[1,1] 1", "float32[2] 1"}, {}, "broadcast"},
+          {"a batch", "", {"float32[1,1,1] 1", "float32[1,1] 1"}, {}, "must have rank 2"},
       });
   expect_cases(
       "Gemm", 29,
@@ -91,7 +91,7 @@ TEST(FusedProducts, Cases) {
                     {"float32[1,1] 2", "float32[1,2] -3 3"},
                     {"float32[1,2] -3 6"}},
                    {"tanh", "activation=\"Tanh\"", {"float32[4,30] random", "float32[30,5] random"}, {"float32[4,5]"}},
-                   {"unknown", "activation=\"Other\"", {"float32[1,1] 2", "float32[1,1] 1"}, {""}, "'Other'"},
+                   {"unknown", "activation=\"Other\"", {"float32[1,1] 2", "float32[1,1] 1"}, {}, "'Other'"},
                });
   expect_cases(
       "com.microsoft.FusedMatMul", 1,
@@ -114,7 +114,7 @@ TEST(GroupedMatMul, Cases) {
            {"float32[2,2,2] 13 14 1 2 16 18 16 18"}},
           {"transposed", "transB=1", {"float32[1,2] 1 2", "float32[1,1,2] 3 4", "int32[1,1] 0"}, {"float32[1,1,1] 11"}},
           {"no picks", "", {"float32[1,1] 1", "float32[1,1,3] 1", "int64[1,0]"}, {"float32[1,0,3]"}},
-          {"a negative index", "", {"float32[1,1] 1", "float32[1,1,1] 1", "int64[1,1] -1"}, {""}, "out of range"},
+          {"a negative index", "", {"float32[1,1] 1", "float32[1,1,1] 1", "int64[1,1] -1"}, {}, "out of range"},
       });
 }
 

@@ -35,7 +35,7 @@ TEST(MaxPool, Cases) {
            {kRow},
            {"float32[1,1,1] 5"}},
           {"an empty batch", "kernel_shape=[2]", {"float32[0,1,4]"}, {"float32[0,1,3]"}},
-          {"another rank", "kernel_shape=[2,2]", {kRow}, {""}, "must have rank 4"},
+          {"another rank", "kernel_shape=[2,2]", {kRow}, {}, "must have rank 4"},
       });
   expect_cases("GlobalMaxPool", 22, {{"planes", "", {"float16[1,2,1,2] 1 2 -3 -4"}, {"float16[1,2,1,1] 2 -3"}}});
 }
@@ -96,7 +96,7 @@ TEST(LpPool, Cases) {
                {
                    {"euclidean", "kernel_shape=[2], pads=[0,1]", {"float32[1,1,2] 3 -4"}, {"float32[1,1,2] 5 4"}},
                    {"cubes", "kernel_shape=[3], p=3", {"float32[1,1,3] 3 -4 5"}, {"float32[1,1,1] 6"}},
-                   {"p is zero", "kernel_shape=[1], p=0", {kRow}, {""}, "p must be positive"},
+                   {"p is zero", "kernel_shape=[1], p=0", {kRow}, {}, "p must be positive"},
                });
   expect_cases("GlobalLpPool", 1, {{"a fraction", "p=0.5", {"float32[1,1,2] 4 9"}, {"float32[1,1,1] 25"}}});
   EXPECT_EQ(verdict_on("GlobalLpPool", 22, {"", "", {"float32[1,1,2] 3 4"}, {"float32[1,1,1] 5.005"}}), "wrong");
@@ -109,7 +109,7 @@ TEST(MaxUnpool, Cases) {
                {
                    {"plain", window, {x, "int64[1,1,2] 1 2"}, {"float32[1,1,4] 0 5 6 0"}},
                    {"a given shape", window, {x, "int64[1,1,2] 1 4", "int64[3] 1 1 5"}, {"float32[1,1,5] 0 5 0 0 6"}},
-                   {"out of range", window, {x, "int64[1,1,2] 1 4"}, {""}, "out of range"},
+                   {"out of range", window, {x, "int64[1,1,2] 1 4"}, {}, "out of range"},
                });
   EXPECT_EQ(verdict_on("MaxUnpool", 22, {"", window, {x, "int64[1,1,2] 1 1"}, {"float32[1,1,4] 0 5 0 0"}}),
             "unspecified");
@@ -126,7 +126,7 @@ TEST(Col2Im, Cases) {
                     "pads=[1,0]",
                     {"int64[1,2,2] 1 9007199254740993 10 20", "int64[1] 2", "int64[1] 2"},
                     {"int64[1,1,2] 9007199254741003 20"}},
-                   {"too few blocks", "", {"float32[1,2,1] 0", "int64[2] 1 3", "int64[2] 1 2"}, {""}, "does not hold"},
+                   {"too few blocks", "", {"float32[1,2,1] 0", "int64[2] 1 3", "int64[2] 1 2"}, {}, "does not hold"},
                });
 }
 
