@@ -65,7 +65,7 @@ Judgement judge_elements(const OracleCall& oracle, size_t output, const Rule& ru
   const Bounds bounds(rule, values, Arithmetic::for_type(values.type()));
   std::vector<int64_t> out = bounds.out();
   Ruling ruling = hear_excuses(rule, values, out);
-  if (out.empty()) return {.shape = right.shape(), .ratio = bounds.ratio()};
+  if (out.empty()) return {.shape = right.shape(), .ratio = bounds.ratio(), .jumped = !bounds.out().empty()};
   Judgement evidence = values.evidence(out, [&](int64_t i) { return bounds.at(i); });
   if (ruling.kind == Ruling::Kind::Wrong) {
     if (const auto cause = named_cause({oracle, output, rule, got, values, bounds, evidence}))
@@ -82,12 +82,16 @@ Judgement judge_value(const OracleCall& oracle, size_t output, const Value& got)
   const std::optional<Judgement> mismatch = mismatch_in_form(got, right);
   if (mismatch && got.tensor().declared() != right.tensor().declared()) return *mismatch;
   if (rule.kind == Rule::Kind::Random) {
-    return mismatch ? *mismatch : ruled({.shape = got.tensor().shape()}, rule.check(got.tensor()));
+    Judgement judgement = mismatch ? *mismatch : ruled({.shape = got.tensor().shape()}, rule.check(got.tensor()));
+    judgement.jumped = true;
+    return judgement;
   }
   if (rule.kind == Rule::Kind::Custom || rule.kind == Rule::Kind::Unspecified) {
     const Judgement plain = mismatch ? *mismatch : judge_equal(got.tensor(), right.tensor());
     if (plain.verdict == Verdict::Ok) return plain;
-    return ruled(plain, rule.check ? rule.check(got.tensor()) : Ruling::unspecified(rule.reason));
+    Judgement judgement = ruled(plain, rule.check ? rule.check(got.tensor()) : Ruling::unspecified(rule.reason));
+    judgement.jumped = true;
+    return judgement;
   }
   if (mismatch) return *mismatch;
   if (identical(got.tensor(), right.tensor())) return {.shape = got.tensor().shape()};

@@ -1,0 +1,172 @@
+// The verifier, and Python's runtimes as it sees them.
+
+#include <nanobind/stl/map.h>
+
+#include "bindings.h"
+#include "engine/evaluator.h"
+#include "model/io.h"
+#include "report.h"
+#include "verify/check.h"
+#include "verify/generate.h"
+#include "verify/reduce.h"
+#include "verify/reproduce.h"
+
+namespace lockstep::python {
+namespace {
+
+using namespace nb::literals;
+
+// Calls into Python with the GIL, and turns a runtime's failure into ours.
+template <class Work>
+auto in_python(const Work& work) {
+  const nb::gil_scoped_acquire acquired;
+  try {
+    return work();
+  } catch (const nb::python_error& e) {
+    if (!e.matches(nb::module_::import_("lockstep.runtimes").attr("RuntimeFailure"))) throw;
+    throw RuntimeFailure(nb::cast<std::string>(e.value().attr("kind")), nb::str(e.value()).c_str());
+  }
+}
+
+class PythonSession final : public Session {
+ public:
+  PythonSession(const nb::object& session, std::vector<ValueInfo> outputs)
+      : session_(share(session)), outputs_(std::move(outputs)) {}
+  PythonSession(const PythonSession&) = delete;
+  PythonSession& operator=(const PythonSession&) = delete;
+  ~PythonSession() override {
+    const nb::gil_scoped_acquire acquired;
+    try {
+      session_->attr("close")();
+    } catch (const nb::python_error& e) {
+      if (e.matches(PyExc_KeyboardInterrupt)) PyErr_SetInterrupt();  // A destructor cannot pass it on.
+    }
+  }
+
+  std::vector<Value> run(const Feeds& feeds) override {
+    return in_python([&] {
+      const nb::list results(session_->attr("run")(to_python(feeds)));
+      if (results.size() != outputs_.size()) {
+        throw RuntimeFailure("refused",
+                             fmt::format("it gave {} outputs for a model with {}", results.size(), outputs_.size()));
+      }
+      std::vector<Value> values;
+      for (const ValueInfo& output : outputs_) {
+        try {
+          values.push_back(to_value(results[values.size()], output.type));
+        } catch (const Error& e) {
+          throw RuntimeFailure("refused", fmt::format("its output '{}' is no ONNX value: {}", output.name, e.what()));
+        }
+      }
+      return values;
+    });
+  }
+
+ private:
+  std::shared_ptr<nb::object> session_;
+  std::vector<ValueInfo> outputs_;
+};
+
+// It lives within one call from Python, which keeps its objects alive.
+class PythonRuntime final : public Runtime {
+ public:
+  PythonRuntime(nb::handle runtime, nb::handle source)
+      : runtime_(runtime), source_(source), can_disable_(nb::cast<bool>(runtime.attr("can_disable_optimization"))) {}
+
+  std::unique_ptr<Session> prepare(const Model& model, const SessionOptions& options) override {
+    std::string bytes = serialize(model);
+    return in_python([&] {
+      const nb::bytes source = to_bytes(bytes);
+      std::string().swap(bytes);
+      return open(source, model, options);
+    });
+  }
+  std::unique_ptr<Session> prepare_untouched(const Model& model, const SessionOptions& options) override {
+    if (source_.is_none()) return prepare(model, options);
+    return in_python([&] { return open(source_, model, options); });
+  }
+  bool can_disable_optimization() const override { return can_disable_; }
+  std::vector<std::string> levels() const override { return list("levels"); }
+  std::vector<std::string> rewrites() const override { return list("rewrites"); }
+
+ private:
+  std::vector<std::string> list(const char* method) const {
+    return in_python([&] { return nb::cast<std::vector<std::string>>(runtime_.attr(method)()); });
+  }
+  std::unique_ptr<Session> open(nb::handle source, const Model& model, const SessionOptions& options) const {
+    const nb::object level = options.level.empty() ? nb::none() : nb::cast(options.level);
+    const nb::object session = runtime_.attr("prepare")(source, "optimize"_a = options.optimize, "level"_a = level,
+                                                        "disabled"_a = options.disabled);
+    return std::make_unique<PythonSession>(session, model.graph.outputs);
+  }
+
+  nb::handle runtime_, source_;
+  bool can_disable_;
+};
+
+CheckOptions options_with(nb::handle progress, int threads) {
+  return {.threads = threads, .progress = [progress](std::string_view stage, size_t done, size_t total) {
+            const nb::gil_scoped_acquire acquired;
+            if (PyErr_CheckSignals() != 0) throw nb::python_error();
+            if (!progress.is_none()) progress(to_text(stage), done, total);
+          }};
+}
+
+nb::dict check_runtime(const Model& model, const nb::dict& feeds, nb::handle runtime, nb::handle source, bool reduce,
+                       bool anonymize, int threads, nb::handle progress) {
+  const Case given{model, to_feeds(feeds, model.graph)};
+  PythonRuntime adapter(runtime, source);
+  CheckOptions options = options_with(progress, threads);
+  options.reduce = reduce;
+  options.anonymize = anonymize;
+  return to_python(without_gil([&] { return check(given, adapter, options); }));
+}
+
+nb::dict check_recording(const Model& model, const nb::dict& feeds, const nb::dict& recorded, int threads,
+                         nb::handle progress) {
+  const Case given{model, to_feeds(feeds, model.graph)};
+  const Feeds values = to_feeds(recorded, {.inputs = model.graph.outputs});
+  const CheckOptions options = options_with(progress, threads);
+  return to_python(without_gil([&] { return check_recorded(given, values, options); }));
+}
+
+nb::tuple generate(const Model& model, const nb::dict& given, const std::map<std::string, std::vector<int64_t>>& shapes,
+                   uint64_t seed) {
+  const Feeds feeds = to_feeds(given, model.graph);
+  const Generated generated = without_gil([&] {
+    return generate_inputs(model, feeds, {shapes.begin(), shapes.end()}, seed);
+  });
+  nb::dict choices;
+  for (const auto& [name, choice] : generated.choices) choices[to_text(name)] = to_text(choice);
+  return nb::make_tuple(to_python(generated.feeds), choices, to_texts(generated.notes));
+}
+
+nb::tuple reduce_while(const Model& model, const nb::dict& feeds, nb::handle fails, bool anonymize) {
+  const Case given{model, to_feeds(feeds, model.graph)};
+  check_feeds(model.graph, given.feeds);
+  Reduced reduced = without_gil([&] {
+    return reduce(given, [&](const Case& candidate) {
+      const nb::gil_scoped_acquire acquired;
+      return nb::cast<bool>(fails(candidate.model, to_python(candidate.feeds)));
+    });
+  });
+  if (anonymize) reduced.smallest = anonymized(std::move(reduced.smallest), reduced.original_values);
+  return nb::make_tuple(reduced.smallest.model, to_python(reduced.smallest.feeds), to_texts(reduced.original_values));
+}
+
+}  // namespace
+
+void bind_verify(nb::module_& m) {
+  m.def("check", check_runtime, "model"_a, "feeds"_a, "runtime"_a, nb::kw_only(), "source"_a.none() = nb::none(),
+        "reduce"_a = false, "anonymize"_a = false, "threads"_a = 0, "progress"_a.none() = nb::none(),
+        "Judges a runtime. `source` is the path or the bytes of the untouched model.");
+  m.def("check_recorded", check_recording, "model"_a, "feeds"_a, "recorded"_a, nb::kw_only(), "threads"_a = 0,
+        "progress"_a.none() = nb::none());
+  m.def("expose_all", expose_all, "model"_a);
+  m.def("generate_inputs", generate, "model"_a, "given"_a, "shapes"_a, "seed"_a,
+        "The feeds, how each was made, and notes.");
+  m.def("reduce", reduce_while, "model"_a, "feeds"_a, "fails"_a, nb::kw_only(), "anonymize"_a = false,
+        "The smallest model and feeds that still fail, and the tensors that keep their original values.");
+}
+
+}  // namespace lockstep::python

@@ -1,0 +1,360 @@
+#include "verify/check.h"
+
+#include <algorithm>
+
+#include "engine/evaluator.h"
+#include "model/schema.h"
+#include "verify/optimizer.h"
+#include "verify/reproduce.h"
+
+namespace lockstep {
+namespace {
+
+using Sizes = std::unordered_map<std::string, size_t>;
+
+// The case as the verifier needs it: a fed initializer takes its fed value, and optionals have their types.
+Case normalized(Case given) {
+  check_feeds(given.model.graph, given.feeds);
+  for (Initializer& weight : given.model.graph.initializers) {
+    if (const auto fed = given.feeds.extract(weight.name)) weight.tensor = fed.mapped().tensor();
+  }
+  const auto& nodes = given.model.graph.nodes;
+  if (std::any_of(nodes.begin(), nodes.end(), [](const Node& node) { return node.op_type.starts_with("Optional"); }))
+    infer_types(given.model);
+  return given;
+}
+
+// What both kinds of check start with: the oracle's run, which also tells the type and the size of each tensor.
+struct Subject {
+  Case given;
+  Slicer slicer;
+  Sizes sizes;
+  Referee referee;
+
+  Subject(Case original, Context& context)
+      : given(normalized(std::move(original))),
+        slicer(given.model),
+        referee(given, {.measured = &context.measured, .watch = [this](Visit& visit) { learn(visit); }}) {}
+
+  void learn(Visit& visit) {
+    for (size_t i = 0; visit.parent() == nullptr && i < visit.outputs().size(); ++i) {
+      if (visit.outputs()[i] == nullptr) continue;
+      const Value& value = *visit.outputs()[i];
+      slicer.learn_type(visit.node().outputs[i], value);
+      sizes[visit.node().outputs[i]] =
+          value.is_tensor() ? value.tensor().size() * size_of(value.tensor().declared()) : value.bytes();
+    }
+  }
+
+  // For each output, whether it comes from one of the nodes, directly or not.
+  std::vector<bool> outputs_after(const NodeSet& nodes) const {
+    const std::vector<bool> reached = slicer.downstream_of(nodes);
+    std::vector<bool> after;
+    for (const ValueInfo& output : given.model.graph.outputs) {
+      const auto producer = slicer.producer(output.name);
+      after.push_back(producer && (reached[*producer] || std::binary_search(nodes.begin(), nodes.end(), *producer)));
+    }
+    return after;
+  }
+
+  // Judges the outputs, and tells the report how much rounding moves them.
+  Outcome judge(const std::vector<Value>& got, const std::vector<bool>& skipped, Report& report) {
+    referee.estimate_noise(1);
+    Outcome outcome = referee.judge(got, skipped);
+    if (std::any_of(outcome.outputs.begin(), outcome.outputs.end(),
+                    [](const OutputResult& output) { return output.drifts; })) {
+      referee.estimate_noise(4);
+      outcome = referee.judge(got, skipped);
+    }
+    report.outputs = outcome.outputs;
+    std::tie(report.amplifier, report.amplification) = referee.oracle().amplifier();
+    return outcome;
+  }
+
+  void note_edges(Report& report) {
+    constexpr size_t kNamed = 3;
+    const auto& edges = referee.oracle().edges();
+    std::string names;
+    size_t count = 0;
+    for (const auto& [index, step] : edges) {
+      if (count++ < kNamed) names += (names.empty() ? "" : ", ") + step;
+    }
+    if (count > kNamed) names += fmt::format(" and {} more", count - kNamed);
+    report.notes.push_back(
+        fmt::format("{} decide{} on values within rounding of an edge, so a different result downstream is rounding.",
+                    names, count == 1 ? "s" : ""));
+  }
+};
+
+bool same(const std::vector<Value>& a, const std::vector<Value>& b) {
+  return identical(Value::sequence(a), Value::sequence(b));
+}
+
+bool any_finding(const Report& report, Verdict verdict) {
+  return std::any_of(report.findings.begin(), report.findings.end(),
+                     [&](const Finding& f) { return f.judgement.verdict == verdict; });
+}
+
+class Checker {
+ public:
+  Checker(const Case& given, Runtime& runtime, const CheckOptions& options)
+      : original_(given),
+        runtime_(runtime),
+        options_(options),
+        context_{.runtime = &runtime, .window_bytes = options.window_bytes, .progress = options.progress},
+        subject_(given, context_) {}
+
+  Report run() && {
+    Report& report = context_.report;
+    run_untouched();
+    if (failure_ && refuses_any_model()) {
+      report.findings.push_back(finding_of(*failure_));
+      return std::move(report);
+    }
+    checked_ = check_nodes(context_, subject_.slicer, subject_.given.feeds, subject_.sizes);
+    stage("outputs");
+    check_whole();
+    std::set_difference(context_.unreached.begin(), context_.unreached.end(), context_.reached.begin(),
+                        context_.reached.end(), std::back_inserter(report.unreached));
+    for (Finding& finding : report.findings) {
+      if (!options_.reduce || !finding.isolated || finding.judgement.verdict < Verdict::Failed) continue;
+      stage("reproducer");
+      finding.reproducer = make_reproducer(finding, context_, options_.anonymize);
+    }
+    return std::move(report);
+  }
+
+ private:
+  void stage(std::string_view name) const {
+    if (options_.progress) options_.progress(name, 0, 0);
+  }
+
+  void run_untouched() {
+    stage("model");
+    try {
+      const std::unique_ptr<Session> session = runtime_.prepare_untouched(original_.model, {});
+      got_ = session->run(original_.feeds);
+      std::vector<Value> again = session->run(original_.feeds);
+      if (!same(got_, again)) second_ = std::move(again);
+    } catch (const RuntimeFailure& failure) {
+      // What both sides refuse is the user's to mend.
+      for (const auto& [index, refusal] : subject_.referee.oracle().refusals()) {
+        if (!refusal.unsupported && failure.kind() == "refused") fail("{}", refusal.message);
+      }
+      failure_ = failure;
+      context_.whole_model_ran = false;
+    }
+  }
+
+  // As a runtime does when it is older than the model's opset or IR version. No node is to blame then.
+  bool refuses_any_model() {
+    if (failure_->kind() != "refused") return false;
+    const Value x = Tensor::scalar(1.0F);
+    const Model& model = original_.model;
+    const Case trivial{{.graph = {.nodes = {{"Identity", {"x"}, {"y"}}},
+                                  .inputs = {{"x", Type::of(x)}},
+                                  .outputs = {{"y", Type::of(x)}}},
+                        .opsets = model.opsets,
+                        .ir_version = model.ir_version},
+                       {{"x", x}}};
+    try {
+      if (model.opsets.contains("")) trivial.run(runtime_, {});
+      return false;
+    } catch (const RuntimeFailure&) {
+      return true;
+    }
+  }
+
+  // Whether optimisation changed no bit of the outputs.
+  bool same_as_node_by_node() const {
+    const std::vector<ValueInfo>& outputs = original_.model.graph.outputs;
+    for (size_t k = 0; k < got_.size(); ++k) {
+      const auto found = checked_.outputs.find(outputs[k].name);
+      if (found == checked_.outputs.end() || !identical(found->second, got_[k])) return false;
+    }
+    return !failure_ && !second_;
+  }
+
+  void check_whole() {
+    Report& report = context_.report;
+    const std::vector<bool> skipped = subject_.outputs_after(checked_.opaque);
+    Outcome outcome;
+    bool twice = false;
+    if (!failure_) outcome = subject_.judge(got_, skipped, report);
+    if (second_ && outcome.gravest.verdict == Verdict::Ok) {
+      outcome = subject_.judge(*second_, skipped, report);
+      twice = outcome.gravest.verdict != Verdict::Ok;
+    }
+    const bool in_doubt =
+        failure_ || outcome.gravest.verdict != Verdict::Ok || outcome.needed_jumps || !checked_.opaque.empty();
+    const size_t known = report.findings.size();
+    if (in_doubt && !same_as_node_by_node()) search(twice);
+    if (report.findings.size() > known) return find_workaround(known, twice);
+
+    if (outcome.needed_jumps) subject_.note_edges(report);
+    if (failure_ && !any_finding(report, Verdict::Failed)) report.findings.push_back(finding_of(*failure_));
+    if (outcome.gravest.verdict == Verdict::Ok) return;
+    if (same_as_node_by_node()) {
+      report.notes.push_back(
+          fmt::format("The output '{}' is further off than the noise estimate, but every node that led to it is right.",
+                      outcome.gravest.tensor));
+    } else {
+      if (twice) outcome.gravest.reason = "the session's second run differs from its first";
+      report.findings.push_back({outcome.gravest});
+    }
+  }
+
+  void search(bool twice) {
+    const Feeds values = trace(subject_.given, &checked_.stand_ins);
+    const Slicer& slicer = subject_.slicer;
+    const auto known = [&](const std::string& name) {
+      return values.contains(name) || slicer.initializer(name) != nullptr;
+    };
+    NodeSet cleared;
+    for (const size_t i : slicer.all()) {
+      if (std::binary_search(checked_.opaque.begin(), checked_.opaque.end(), i)) continue;
+      if (std::all_of(slicer.reads(i).begin(), slicer.reads(i).end(), known)) cleared.push_back(i);
+    }
+    const size_t first = context_.report.findings.size();
+    search_optimizer(context_, slicer, cleared, values, twice);
+    for (size_t k = first; k < context_.report.findings.size(); ++k) mark_nodes(context_.report.findings[k]);
+  }
+
+  void mark_nodes(const Finding& finding) {
+    for (NodeResult& result : context_.report.nodes) {
+      for (const NodeInfo& node : finding.nodes) {
+        if (node.name != result.name || node.path.empty() != result.path.empty()) continue;
+        result.verdict = std::max(result.verdict, finding.judgement.verdict);
+        result.ratio = std::max(result.ratio, finding.judgement.ratio);
+      }
+    }
+  }
+
+  // Tries, on the whole model, to switch off the blamed rewrites, then to lower the level, then to do without.
+  void find_workaround(size_t first_finding, bool twice) {
+    Report& report = context_.report;
+    std::set<std::string> rewrites;
+    bool needed = false;
+    for (size_t k = first_finding; k < report.findings.size(); ++k) {
+      const Finding& finding = report.findings[k];
+      needed |= finding.blame == Blame::Optimizer && finding.judgement.verdict >= Verdict::Failed;
+      rewrites.insert(finding.rewrites.begin(), finding.rewrites.end());
+    }
+    if (!needed && rewrites.empty()) return;
+    std::vector<SessionOptions> tries;
+    if (!rewrites.empty()) tries.push_back({.disabled = {rewrites.begin(), rewrites.end()}});
+    const std::vector<std::string> levels = runtime_.levels();
+    for (auto level = levels.rbegin(); level != levels.rend(); ++level) tries.push_back({.level = *level});
+    if (runtime_.can_disable_optimization()) tries.push_back({.optimize = false});
+    for (const SessionOptions& options : tries) {
+      stage("workaround");
+      if (!works(options, first_finding, twice)) continue;
+      report.workaround = {options.optimize ? options.level : "off", options.disabled};
+      return;
+    }
+  }
+
+  bool works(const SessionOptions& options, size_t first_finding, bool twice) try {
+    const std::vector<Finding>& findings = context_.report.findings;
+    for (size_t k = first_finding; k < findings.size(); ++k) {
+      if (findings[k].isolated &&
+          Trial(*findings[k].isolated, context_, twice).run(options).gravest.verdict >= findings[k].judgement.verdict)
+        return false;
+    }
+    const std::vector<Value> got = runtime_.prepare_untouched(original_.model, options)->run(original_.feeds);
+    return subject_.referee.judge(got, subject_.outputs_after(checked_.opaque)).gravest.verdict < Verdict::Failed;
+  } catch (const RuntimeFailure&) {
+    return false;
+  }
+
+  const Case& original_;
+  Runtime& runtime_;
+  const CheckOptions& options_;
+  Context context_;
+  Subject subject_;
+  std::vector<Value> got_;
+  std::optional<std::vector<Value>> second_;  // The second run's outputs, if they differ.
+  std::optional<RuntimeFailure> failure_;
+  NodesChecked checked_;
+};
+
+// With the outputs alone there is no telling which node is at fault, nor going on past one that we cannot follow.
+NodeSet note_opaque_nodes(Subject& subject, Report& report) {
+  NodeSet opaque;
+  for (const auto& [index, refusal] : subject.referee.oracle().refusals()) {
+    if (!refusal.unsupported) fail("{}", refusal.message);
+    report.findings.push_back({.judgement = {.verdict = Verdict::Unchecked, .reason = refusal.message},
+                               .nodes = {node_info(subject.slicer, index, "", subject.given.feeds)}});
+  }
+  for (const auto& [index, why] : subject.referee.oracle().unrepeatable()) {
+    opaque.push_back(index);
+    report.findings.push_back(
+        {.judgement = {.verdict = Verdict::Unchecked,
+                       .reason = why + ", so what follows cannot be judged from the outputs alone"},
+         .nodes = {node_info(subject.slicer, index, "", subject.given.feeds)}});
+  }
+  return opaque;
+}
+
+}  // namespace
+
+Report check(const Case& given, Runtime& runtime, const CheckOptions& options) {
+  const ThreadScope threads(options.threads);
+  return Checker(given, runtime, options).run();
+}
+
+Report check_recorded(const Case& given, const Feeds& recorded, const CheckOptions& options) {
+  const ThreadScope threads(options.threads);
+  // Every recorded tensor is judged as an output.
+  Case extended = given;
+  const Slicer slicer(given.model);
+  for (const auto& [name, value] : recorded) {
+    if (!slicer.is_output(name) && !slicer.producer(name))
+      fail("the recording holds '{}', which no node of the model computes", name);
+  }
+  const Model exposed = expose_all(given.model);
+  extended.model.graph.outputs.clear();
+  std::vector<Value> got;
+  for (const ValueInfo& output : exposed.graph.outputs) {
+    if (!recorded.contains(output.name)) continue;
+    extended.model.graph.outputs.push_back(output);
+    got.push_back(recorded.at(output.name));
+  }
+  for (const ValueInfo& output : given.model.graph.outputs) {
+    if (!recorded.contains(output.name)) fail("the recording lacks the output '{}'", output.name);
+  }
+
+  Context context{.recorded = &recorded, .window_bytes = options.window_bytes, .progress = options.progress};
+  Report& report = context.report;
+  if (got.size() == exposed.graph.outputs.size()) {
+    Subject subject(given, context);
+    const NodesChecked checked = check_nodes(context, subject.slicer, subject.given.feeds, subject.sizes);
+    got.resize(given.model.graph.outputs.size());
+    if (subject.judge(got, subject.outputs_after(checked.opaque), report).needed_jumps) subject.note_edges(report);
+    return std::move(report);
+  }
+  Subject subject(extended, context);
+  const Outcome outcome = subject.judge(got, subject.outputs_after(note_opaque_nodes(subject, report)), report);
+  if (outcome.needed_jumps) subject.note_edges(report);
+  if (outcome.gravest.verdict != Verdict::Ok) report.findings.push_back({outcome.gravest});
+  return std::move(report);
+}
+
+Model expose_all(const Model& model) {
+  Model typed = model;
+  infer_types(typed);
+  std::map<std::string, Type> types;
+  for (const ValueInfo& info : typed.graph.value_infos) types[info.name] = info.type;
+  std::set<std::string> listed{""};
+  for (const ValueInfo& output : model.graph.outputs) listed.insert(output.name);
+  Model exposed = model;
+  for (const Node& node : model.graph.nodes) {
+    for (const std::string& name : node.outputs) {
+      if (listed.insert(name).second) exposed.graph.outputs.push_back({name, types[name]});
+    }
+  }
+  std::erase_if(exposed.graph.value_infos, [&](const ValueInfo& info) { return listed.contains(info.name); });
+  return exposed;
+}
+
+}  // namespace lockstep

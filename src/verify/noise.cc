@@ -1,0 +1,141 @@
+#include "verify/noise.h"
+
+#include <array>
+
+#include "core/threads.h"
+#include "verify/bounds.h"
+
+namespace lockstep {
+namespace {
+
+// Drawing from a table is several times faster than computing each number, and noise needs no finer tails.
+constexpr size_t kTableSize = 4096;
+
+const std::array<float, kTableSize>& normal_table() {
+  static const auto table = [] {
+    std::array<float, kTableSize> numbers{};
+    Random random(0);
+    for (size_t i = 0; i < kTableSize; i += 2) {
+      numbers[i] = static_cast<float>(random.normal());
+      numbers[i + 1] = -numbers[i];
+    }
+    return numbers;
+  }();
+  return table;
+}
+
+// Σ|term| for each element.
+Tensor sizes_of_sums(const Rule& rule, int64_t count) {
+  Tensor sizes = rule.magnitudes ? rule.magnitudes(1) : Tensor::zeros(DType::Float64, {count});
+  if (rule.magnitudes && !rule.after_slope) return sizes;
+  sizes = sizes.as<double>().clone();
+  auto* out = sizes.data<double>();
+  std::vector<double> terms;
+  for (int64_t i = 0; i < count; ++i) {
+    terms.clear();
+    if (!rule.magnitudes) rule.terms(i, terms);
+    for (const double term : terms) out[i] += std::fabs(term);
+    if (rule.after_slope) out[i] *= rule.after_slope(i);
+  }
+  return sizes;
+}
+
+// The row's largest value for each element, times what a few rows show of the operator's conditioning.
+Tensor sizes_of_rows(const Rule& rule, const Tensor& exact, DType precision) {
+  constexpr int64_t kSampledRows = 8;
+  const auto values = exact.span<double>();
+  const std::vector<double> scales = row_scales(rule.rows, values);
+  const std::vector<int64_t> rows = evenly_spaced(std::ssize(scales), kSampledRows);
+  std::vector<double> errors = row_witness_errors(rule, values, rows, Arithmetic::for_type(precision), 0);
+  for (size_t k = 0; k < rows.size(); ++k)
+    errors[k] /= (scales[rows[k]] + smallest_normal(precision)) * unit_roundoff(precision);
+  std::sort(errors.begin(), errors.end());
+  // The witness's error is the largest in its row, which is two or three σ.
+  const double typical = errors[errors.size() / 2] / 2;
+  const double conditioning = typical > 1 && typical < kInfinity ? typical : 1;
+  Tensor sizes(DType::Float64, exact.shape());
+  auto* out = sizes.data<double>();
+  for (int64_t row = 0; row < std::ssize(scales); ++row) {
+    double* first = out + rule.rows.element(row, 0);
+    for (int64_t j = 0; j < rule.rows.length; ++j) first[j * rule.rows.inner] = scales[row] * conditioning;
+  }
+  return sizes;
+}
+
+}  // namespace
+
+bool Noise::applies(const Rule& rule) { return rule.kind >= Rule::Kind::Ulps && rule.kind <= Rule::Kind::Whole; }
+
+Noise Noise::of_storing(const Tensor& exact) {
+  Noise noise;
+  noise.relative_ = unit_roundoff(exact.declared()) / 2;
+  noise.floor_ = smallest_normal(exact.declared());
+  noise.keeps_sign_ = true;
+  return noise;
+}
+
+Noise::Noise(const Rule& rule, const Tensor& exact, double measured) : Noise(of_storing(exact)) {
+  // A float16 node accumulates in float32 and rounds once. One that does otherwise shows in `measured`.
+  const DType precision = Arithmetic::for_type(exact.declared()).style.precision;
+  const Tensor wide = exact.as<double>();
+  unit_ = unit_roundoff(precision);
+  keeps_sign_ = rule.kind != Rule::Kind::Sum;  // A probability or a square must not turn negative.
+  spares_exact_results_ = rule.kind == Rule::Kind::Ulps && measured == 0;
+  if (rule.kind == Rule::Kind::Activation) floor_ = 1;
+  if (rule.kind == Rule::Kind::Sum) sigmas_ = sizes_of_sums(rule, exact.size());
+  if (rule.kind == Rule::Kind::Rows || rule.kind == Rule::Kind::Whole) sigmas_ = sizes_of_rows(rule, wide, precision);
+  if (rule.extra) {
+    sigmas_ = sigmas_ ? sigmas_.as<double>().clone() : Tensor::zeros(DType::Float64, exact.shape());
+    auto* out = sigmas_.data<double>();
+    for (int64_t i = 0; i < exact.size(); ++i) out[i] += rule.extra(i) / 8 / unit_;  // A bound is some 8 σ.
+  }
+
+  if (measured == 0) return;
+  double squares = 0;
+  const std::vector<int64_t> samples = evenly_spaced(exact.size(), kMeasuredSamples);
+  for (const int64_t i : samples) {
+    const double size = sigma(i, wide.data<double>()[i]);
+    if (std::isfinite(size)) squares += size * size;
+  }
+  const double gain = measured / std::sqrt(squares / static_cast<double>(samples.size()));
+  if (gain > 1 && gain < kInfinity) {
+    relative_ *= gain;
+    unit_ *= gain;
+  }
+}
+
+double Noise::sigma(int64_t element, double value) const {
+  const double own = relative_ * std::max(std::fabs(value), floor_);
+  if (!sigmas_) return own;
+  const bool single = sigmas_.dtype() == DType::Float32;
+  return own + unit_ * (single ? static_cast<const float*>(sigmas_.raw())[element]
+                               : static_cast<const double*>(sigmas_.raw())[element]);
+}
+
+Tensor Noise::added_to(Tensor exact, uint64_t run, uint64_t place) const {
+  constexpr int64_t kBlock = 4096;  // Each has its own stream, so that the thread count does not matter.
+  Tensor noisy = exact.dtype() != DType::Float64 ? exact.as<double>()
+                 : exact.unique()                ? std::move(exact)
+                                                 : exact.clone();
+  auto* values = noisy.data<double>();
+  const DType type = noisy.declared();
+  // Noise of half a float64 rounding would itself be rounded away.
+  const double boost = type == DType::Float64 ? 2 : 1;
+  const auto& table = normal_table();
+  parallel_for(ceil_div(noisy.size(), kBlock), 4, [&](int64_t first, int64_t last) {
+    for (int64_t block = first; block < last; ++block) {
+      Random random(run << 48 ^ place, block);
+      for (int64_t i = block * kBlock; i < std::min(noisy.size(), (block + 1) * kBlock); ++i) {
+        const double value = values[i];
+        const double moved = value + boost * sigma(i, value) * table[random.bits() % kTableSize];
+        // One IEEE operation whose result the type can hold does not round.
+        const bool spared = spares_exact_results_ && type == DType::Float32 && static_cast<float>(value) == value;
+        if (spared || !std::isfinite(moved) || (keeps_sign_ && value == 0)) continue;
+        values[i] = keeps_sign_ && (moved < 0) != (value < 0) ? 0 : moved;
+      }
+    }
+  });
+  return noisy;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,193 @@
+#include "verify/referee.h"
+
+#include "verify/compare.h"
+
+namespace lockstep {
+namespace {
+
+// ONNX Runtime's real errors reach 2.5 times the largest spread in their tensor, and optimiser bugs start at 320.
+constexpr double kTensorMargin = 10;
+// So that one large value cannot hide the rest. Real errors reach 10 times an element's own σ, estimated from 4 runs.
+constexpr double kElementMargin = 50;
+constexpr int kEdgeRuns = 4;
+
+// The bounds that a spread gives to one tensor.
+class NoiseBounds {
+ public:
+  NoiseBounds(std::span<const double> squares, int runs, const Comparison& values)
+      : squares_(squares),
+        runs_(std::max(runs, 1)),
+        values_(values),
+        unit_(unit_roundoff(values.type())),
+        tiny_(smallest_normal(values.type())) {
+    std::vector<double> moved;
+    std::copy_if(squares.begin(), squares.end(), std::back_inserter(moved),
+                 [](double x) { return x > 0 && x < kInfinity; });
+    if (moved.empty()) return;
+    const auto middle = moved.begin() + std::ssize(moved) / 2;
+    std::nth_element(moved.begin(), middle, moved.end());
+    typical_ = std::sqrt(*middle / runs_);
+    largest_ = std::sqrt(*std::max_element(middle, moved.end()) / runs_);
+  }
+
+  double largest() const { return kTensorMargin * largest_; }
+  double at(int64_t i, bool by_element) const {
+    const double own = squares_.empty() ? 0 : std::sqrt(squares_[i] / runs_);
+    if (own == kInfinity) return kInfinity;
+    const double noise = by_element ? std::min(largest(), kElementMargin * std::max(own, typical_)) : largest();
+    const double size = std::fabs(values_.right(i));
+    return noise + (unit_ > 0 && size < kInfinity ? 4 * unit_ * (size + tiny_) : 0);
+  }
+
+ private:
+  std::span<const double> squares_;
+  int runs_;
+  const Comparison& values_;
+  double unit_, tiny_;
+  double typical_ = 0, largest_ = 0;
+};
+
+// The named causes that can be told from an output alone.
+std::string cause_of(const Node* producer, const Comparison& values, const std::vector<int64_t>& out,
+                     FunctionRef<double(int64_t)> bound) {
+  const auto all = [&](const auto& test) { return std::all_of(out.begin(), out.end(), test); };
+  if (producer != nullptr && is_quantizer(*producer) && is_integer(values.type()) &&
+      all([&](int64_t i) { return std::fabs(values.got(i) - values.right(i)) <= 1; })) {
+    return "a rewrite of quantised nodes, within one step";
+  }
+  const double coarser = unit_roundoff(DType::Float32) / unit_roundoff(DType::Float64);
+  if (values.type() == DType::Float64 && all([&](int64_t i) { return values.error(i) <= coarser * bound(i); })) {
+    return "float32 inside float64 nodes";
+  }
+  return "";
+}
+
+const Node* producer_of(const Graph& graph, const std::string& name) {
+  for (const Node& node : graph.nodes) {
+    if (std::find(node.outputs.begin(), node.outputs.end(), name) != node.outputs.end()) return &node;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+Referee::Referee(const Case& given, OracleOptions options) : oracle_(given, std::move(options)) {
+  smooth_.spreads.resize(oracle_.outputs().size());
+  jumps_ = smooth_;
+}
+
+void Referee::run_until(Oracle::Pass pass, Runs& runs, int count) {
+  for (; runs.count < count; ++runs.count) {
+    const auto noisy = oracle_.noisy_run(pass, runs.count);
+    for (size_t k = 0; k < runs.spreads.size(); ++k) {
+      Spread& spread = runs.spreads[k];
+      size_t offset = 0;
+      const auto add = [&](const Tensor& moved, const Tensor& clean) {
+        const Comparison values(moved, clean);
+        spread.squares.resize(std::max<size_t>(spread.squares.size(), offset + values.size()));
+        for (int64_t i = 0; i < values.size(); ++i) spread.squares[offset + i] += values.error(i) * values.error(i);
+        offset += values.size();
+        return Judgement{};
+      };
+      spread.wild |= !noisy || judge_tensors((*noisy)[k], oracle_.outputs()[k], add).verdict != Verdict::Ok;
+    }
+  }
+}
+
+void Referee::estimate_noise(int runs) { run_until(Oracle::Pass::Smooth, smooth_, runs); }
+
+Judgement Referee::judge_output(size_t output, const Value& got, bool jumps, OutputResult& result) const {
+  const Value& right = oracle_.outputs()[output];
+  // Shapes that noise changes are a matter of edges, so they count only with the jumps.
+  if (jumps && (smooth_.spreads[output].wild || jumps_.spreads[output].wild)) return {};
+  const bool loose = jumps && after_edge_[output];
+  size_t offset = 0;
+  Judgement judgement = judge_tensors(got, right, [&](const Tensor& given, const Tensor& exact) {
+    const Comparison values(given, exact);
+    const auto bounds_from = [&](const Runs& runs) {
+      const std::span<const double> all = runs.spreads[output].squares;
+      return NoiseBounds(all.size() >= offset + values.size() ? all.subspan(offset, values.size()) : all.first(0),
+                         runs.count, values);
+    };
+    const NoiseBounds smooth = bounds_from(smooth_);
+    const NoiseBounds jumping = bounds_from(jumps_);
+    offset += values.size();
+    const auto bound = [&](int64_t i) {
+      return jumps ? std::max(smooth.at(i, true), jumping.at(i, false)) : smooth.at(i, true);
+    };
+    // After a jump, further steps may decide in more ways than a few runs show.
+    if (loose && !is_float(values.type())) return Judgement{};
+
+    std::vector<int64_t> out;
+    double ratio = 0;
+    for (int64_t i = 0; i < values.size(); ++i) {
+      const double error = values.error(i);
+      if (error == 0) continue;
+      const double limit = bound(i);
+      if (!(error <= limit)) out.push_back(i);
+      if (error < kInfinity) result.error = std::max(result.error, error);
+      if (limit > 0 && limit < kInfinity) ratio = std::max(ratio, error / limit);
+      result.drifts |= !(error <= 1e-5 * (1 + std::fabs(values.right(i))));
+    }
+    if (is_float(values.type())) {
+      const double own = 4 * unit_roundoff(values.type()) * largest_magnitude(exact);
+      result.tolerance = std::max({result.tolerance, smooth.largest() + own, jumps ? jumping.largest() : 0});
+    }
+    if (out.empty()) return Judgement{.shape = exact.shape(), .ratio = ratio};
+    Judgement evidence = values.evidence(out, bound);
+    evidence.reason = cause_of(producer_of(oracle_.given().model.graph, result.name), values, out, bound);
+    evidence.verdict = evidence.reason.empty() ? Verdict::Wrong : Verdict::Imprecise;
+    return evidence;
+  });
+  judgement.tensor = result.name;
+  return judgement;
+}
+
+Outcome Referee::judge_with(const std::vector<Value>& got, const std::vector<bool>& skipped, bool jumps) const {
+  Outcome outcome;
+  const std::vector<ValueInfo>& outputs = oracle_.given().model.graph.outputs;
+  for (size_t k = 0; k < outputs.size(); ++k) {
+    OutputResult result{.name = outputs[k].name, .type = describe(got[k])};
+    result.judged = oracle_.computed(result.name) && !(k < skipped.size() && skipped[k]);
+    if (result.judged) keep_graver(outcome.gravest, judge_output(k, got[k], jumps, result));
+    outcome.outputs.push_back(std::move(result));
+  }
+  return outcome;
+}
+
+Outcome Referee::judge(const std::vector<Value>& got, const std::vector<bool>& skipped) {
+  Outcome outcome;
+  for (const int runs : {0, 1, 4, 16}) {
+    if (runs < smooth_.count) continue;
+    estimate_noise(runs);
+    outcome = judge_with(got, skipped, false);
+    const Judgement& gravest = outcome.gravest;
+    if (gravest.verdict == Verdict::Ok) return outcome;
+    // More runs cannot widen a bound by much once there are many samples of the noise. They may yet show a NaN.
+    const bool finite = !gravest.worst || gravest.worst->error < kInfinity;
+    const bool far = gravest.ratio > 100 && (runs >= 4 || (runs == 1 && gravest.out >= 32));
+    if (far && finite) break;
+  }
+  if (!oracle_.has_steps() && oracle_.edges().empty()) return outcome;
+
+  if (after_edge_.empty()) {
+    for (int run = 0; run < kEdgeRuns; ++run) oracle_.noisy_run(Oracle::Pass::Edges, run);
+    const Slicer slicer(oracle_.given().model);
+    NodeSet sources;
+    for (const auto& [index, step] : oracle_.edges()) sources.push_back(index);
+    const std::vector<bool> reached = slicer.downstream_of(sources);
+    for (const ValueInfo& output : slicer.model().graph.outputs) {
+      const auto producer = slicer.producer(output.name);
+      const auto edge = producer ? oracle_.edges().find(*producer) : oracle_.edges().end();
+      const bool holds_edge = edge != oracle_.edges().end() && edge->second != describe(slicer.node(*producer));
+      after_edge_.push_back(producer && (reached[*producer] || holds_edge));
+    }
+  }
+  if (oracle_.edges().empty()) return outcome;
+  run_until(Oracle::Pass::Jumps, jumps_, kEdgeRuns);
+  outcome = judge_with(got, skipped, true);
+  outcome.needed_jumps = outcome.gravest.verdict == Verdict::Ok;
+  return outcome;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,46 @@
+// A model's outputs, judged against the oracle and its noise.
+#pragma once
+
+#include "verify/oracle.h"
+#include "verify/report.h"
+
+namespace lockstep {
+
+struct Outcome {
+  Judgement gravest;
+  std::vector<OutputResult> outputs;
+  bool needed_jumps = false;  // It is ok only because a step at its edge may have gone the other way.
+};
+
+// Makes as few noisy runs as the verdict needs, and keeps them for the next outputs that it is given.
+class Referee {
+ public:
+  explicit Referee(const Case& given, OracleOptions options = {});
+
+  Oracle& oracle() { return oracle_; }
+  // Leaves out the outputs that `skipped` marks, and those that the oracle could not compute.
+  Outcome judge(const std::vector<Value>& got, const std::vector<bool>& skipped = {});
+  // Makes sure of enough noisy runs for the tolerances to be worth quoting.
+  void estimate_noise(int runs);
+
+ private:
+  // How far noise moves each element of one output. The tensors of a sequence are laid end to end.
+  struct Spread {
+    std::vector<double> squares;
+    bool wild = false;  // The noise has changed its shape.
+  };
+  struct Runs {
+    int count = 0;
+    std::vector<Spread> spreads;
+  };
+
+  void run_until(Oracle::Pass pass, Runs& runs, int count);
+  Outcome judge_with(const std::vector<Value>& got, const std::vector<bool>& skipped, bool jumps) const;
+  Judgement judge_output(size_t output, const Value& got, bool jumps, OutputResult& result) const;
+
+  Oracle oracle_;
+  Runs smooth_, jumps_;
+  std::vector<bool> after_edge_;  // For each output, whether other nodes lie between it and a step at its edge.
+};
+
+}  // namespace lockstep

@@ -1,0 +1,70 @@
+#include "verify/reproduce.h"
+
+#include "model/anonymize.h"
+#include "verify/bodies.h"
+#include "verify/optimizer.h"
+#include "verify/reduce.h"
+
+namespace lockstep {
+namespace {
+
+// Judges a case in the way that the finding was reached.
+Judgement retry(const Case& candidate, const Finding& finding, const Context& context) try {
+  const Model& model = candidate.model;
+  const SessionOptions options{.optimize = finding.needs_optimizer};
+  if (finding.needs_optimizer || model.graph.nodes.size() != 1 || has_bodies(model, model.graph.nodes[0])) {
+    const Context unmeasured{.runtime = context.runtime};  // What was measured holds for the original values alone.
+    Trial trial(candidate, unmeasured);
+    Judgement judgement = trial.run(options).gravest;
+    const bool blames_optimizer = finding.blame == Blame::Optimizer && context.runtime->can_disable_optimization();
+    if (judgement.verdict != Verdict::Ok && blames_optimizer &&
+        trial.run({.optimize = false}).gravest.verdict >= judgement.verdict)
+      return {};
+    return trial.failure() == finding.failure ? judgement : Judgement{};
+  }
+  return judge_alone(candidate, candidate.run(*context.runtime, options));
+} catch (const RuntimeFailure& failure) {
+  return failure.kind() == finding.failure ? finding_of(failure).judgement : Judgement{};
+} catch (const Error&) {
+  return {};
+}
+
+}  // namespace
+
+Case anonymized(Case given, std::vector<std::string>& names) {
+  const auto renamed = anonymize(given.model);
+  Feeds feeds;
+  for (auto& [name, value] : given.feeds) feeds[renamed.at(name)] = std::move(value);
+  given.feeds = std::move(feeds);
+  for (std::string& name : names) name = renamed.contains(name) ? renamed.at(name) : name.substr(0, name.find(" '"));
+  return given;
+}
+
+Reproducer make_reproducer(const Finding& finding, const Context& context, bool anonymize) {
+  const Judgement& original = finding.judgement;
+  // The small case must show the fault about as plainly as the large one, or a maintainer will take it for rounding.
+  const auto fails = [&](const Case& candidate) {
+    if (finding.failure == "hung") return false;  // Each try would cost the whole timeout.
+    const Judgement judgement = retry(candidate, finding, context);
+    return judgement.verdict == original.verdict && judgement.worst.has_value() == original.worst.has_value() &&
+           judgement.bits.value_or(0) <= std::max(original.bits.value_or(0) + 1, 4.0);
+  };
+  Reduced reduced = reduce(*finding.isolated, fails);
+  if (auto typed = with_static_types(reduced.smallest); typed && original.verdict == Verdict::Failed)
+    reduced.smallest = *typed;
+
+  Reproducer result{.original_values = std::move(reduced.original_values)};
+  result.reduced =
+      anonymize ? anonymized(std::move(reduced.smallest), result.original_values) : std::move(reduced.smallest);
+  result.judgement = retry(result.reduced, finding, context);
+  result.confirmed = result.judgement.verdict == original.verdict;
+
+  Referee referee(result.reduced);
+  for (const Value& output : referee.oracle().outputs()) result.right_outputs.push_back(output.narrowed());
+  referee.estimate_noise(4);
+  for (const OutputResult& output : referee.judge(result.right_outputs).outputs)
+    result.tolerances.push_back(output.tolerance);
+  return result;
+}
+
+}  // namespace lockstep
