@@ -37,6 +37,7 @@ void bind_model(nb::module_& m) {
                      for (const auto& [domain, version] : model.opsets) opsets[to_text(domain)] = version;
                      return opsets;
                    })
+      .def_prop_ro("node_count", [](const Model& model) { return model.graph.nodes.size(); })
       .def("serialize", [](const Model& model) { return to_bytes(serialize(model)); })
       .def("save", save_model, "path"_a, nb::call_guard<nb::gil_scoped_release>())
       .def(

@@ -1,0 +1,109 @@
+# Each target does its own set-up.
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet
+JOBS ?= $(shell nproc)
+export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
+
+# The extension, the C++ tests and the wheel share one release build.
+BUILD_FLAGS := --no-build-isolation -Cbuild-dir=build/release -Ccmake.define.LOCKSTEP_WERROR=ON \
+               -Ccmake.define.LOCKSTEP_TESTS=ON
+SOURCES := CMakeLists.txt $(shell find cmake src python/bindings -type f) $(shell find python/lockstep -name '*.py')
+CXX_FILES = $(shell git ls-files -co --exclude-standard '*.cc' '*.h')
+PYTHON_DIRS := python tests tools bench examples
+
+# Releases whose known bugs the tests must find.
+OLD_PEERS := build/envs/onnxruntime-1.26
+export LOCKSTEP_OLD_PYTHON ?= $(CURDIR)/$(OLD_PEERS)/bin/python
+export LOCKSTEP_TEST_CASES := $(CURDIR)/build/backend-cases
+
+.PHONY: setup demo test test-cpp test-python sanitize lint format tidy bench acceptance wheel clean
+
+setup: .venv/.package .venv/.peers
+
+.venv/.tools: pyproject.toml
+	tools/debian-packages.sh build
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(PIP) --upgrade 'pip>=25.1'
+	$(PIP) --group build
+	touch $@
+
+.venv/.package: .venv/.tools $(SOURCES)
+	$(PIP) $(BUILD_FLAGS) --editable .
+	touch $@
+
+.venv/.peers: .venv/.tools
+	$(PIP) --group test --group lint
+	touch $@
+
+$(OLD_PEERS)/.done: .venv/.tools
+	$(PYTHON) -m venv $(OLD_PEERS)
+	$(OLD_PEERS)/bin/python -m pip install --quiet onnxruntime==1.26.0 onnx==1.22.0
+	touch $@
+
+build/backend-cases/.done: .venv/.package
+	$(BIN)/python tools/dump_cases.py $(@D)
+	touch $@
+
+demo: .venv/.package
+	$(BIN)/python examples/demo.py
+
+test: test-cpp test-python
+
+test-cpp: setup build/backend-cases/.done
+	cmake --build build/release --target lockstep_tests
+	build/release/tests/cpp/lockstep_tests --gtest_brief=1
+
+test-python: setup $(OLD_PEERS)/.done
+	tools/debian-packages.sh test
+	$(BIN)/python -m pytest -q -n $(JOBS) tests/python
+
+SANITIZERS ?= address,undefined
+sanitize: build/backend-cases/.done
+	cmake -S . -B build/sanitize -G Ninja -DLOCKSTEP_TESTS=ON -DLOCKSTEP_SANITIZE=$(SANITIZERS) \
+	      -DPython_EXECUTABLE=$(CURDIR)/$(BIN)/python
+	cmake --build build/sanitize --target lockstep_tests
+	build/sanitize/tests/cpp/lockstep_tests --gtest_brief=1
+
+lint: setup tidy
+	tools/debian-packages.sh lint
+	clang-format --dry-run --Werror $(CXX_FILES)
+	$(BIN)/ruff format --check $(PYTHON_DIRS)
+	$(BIN)/ruff check $(PYTHON_DIRS)
+	$(BIN)/mypy
+
+# With TIDY_SINCE=<commit>, only the files that have changed since.
+tidy: setup
+	$(BIN)/python tools/tidy.py build/release $(TIDY_SINCE)
+
+format: .venv/.peers
+	tools/debian-packages.sh lint
+	clang-format -i $(CXX_FILES)
+	$(BIN)/ruff check --fix-only --quiet $(PYTHON_DIRS)
+	$(BIN)/ruff format --quiet $(PYTHON_DIRS)
+
+# A conda-forge environment with the CPU build of PyTorch, which exports the large models.
+TORCH := build/envs/torch
+export LOCKSTEP_TORCH_PYTHON ?= $(CURDIR)/$(TORCH)/bin/python
+$(CURDIR)/$(TORCH)/bin/python:
+	micromamba create -y -q -p $(CURDIR)/$(TORCH) -c conda-forge python=3.11 pytorch-cpu timm transformers onnx onnxscript
+
+bench: setup $(OLD_PEERS)/.done $(LOCKSTEP_TORCH_PYTHON)
+	$(BIN)/python bench/engine.py
+	$(BIN)/python bench/trees.py
+	$(BIN)/python bench/conformance.py
+	$(BIN)/python bench/verdicts.py
+
+acceptance: setup wheel $(OLD_PEERS)/.done $(LOCKSTEP_TORCH_PYTHON)
+	$(BIN)/python -m pytest -q tests/acceptance
+
+# A wheel that carries the shared libraries that it needs.
+wheel: .venv/.tools
+	tools/debian-packages.sh wheel
+	$(PIP) auditwheel
+	rm -rf build/wheel dist
+	$(BIN)/python -m pip wheel --quiet --no-deps $(BUILD_FLAGS) --wheel-dir build/wheel .
+	$(BIN)/auditwheel repair --wheel-dir dist build/wheel/*.whl
+
+clean:
+	rm -rf build dist .venv

@@ -1,0 +1,60 @@
+"""The `lockstep` command."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import io
+import os
+import sys
+from collections.abc import Callable, Sequence
+
+from lockstep import __version__
+from lockstep._text import printable
+from lockstep.errors import LockstepError
+
+# Each is a module in lockstep.commands, with `add_arguments(parser)` and `run(args) -> int`. Only the chosen one is
+# imported.
+COMMANDS = {
+    "check": "judge whether a runtime computes a model correctly, node by node",
+    "probe": "write a model with its intermediates exposed, for recording elsewhere",
+    "reduce": "shrink a model while a test of your own still fails",
+}
+
+BAD_INPUT = 2
+INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(prog="lockstep", description="An engine and a referee for ONNX models.")
+    parser.add_argument("--version", action="version", version=f"lockstep {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        subparser = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        if arguments[:1] == [name]:
+            module = importlib.import_module(f"lockstep.commands.{name}")
+            module.add_arguments(subparser)
+            subparser.set_defaults(run=module.run, argv=arguments)
+    args = parser.parse_args(arguments)
+    return guarded(f"lockstep {args.command}", lambda: int(args.run(args)))
+
+
+def guarded(program: str, work: Callable[[], int]) -> int:
+    """Returns the work's exit code. Bad input gives one message and 2, never a traceback."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        code = work()
+        sys.stdout.flush()
+        return code
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or the flush at exit fails again.
+        return 1
+    except (LockstepError, OSError, MemoryError) as error:
+        lines = (str(error) or "out of memory").split("\n")
+        print(f"{program}: error: " + "\n  ".join(map(printable, lines)), file=sys.stderr)
+        return BAD_INPUT

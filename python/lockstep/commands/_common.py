@@ -1,0 +1,98 @@
+"""The flags and the terminal output that several commands share."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from typing import TextIO
+
+from lockstep import _core
+from lockstep.checking import Progress
+from lockstep.errors import LockstepError
+from lockstep.inputs import DataSets, gather, parse_shapes
+
+_COLOURS = {"OK": 32, "IMPRECISE": 33, "INCOMPLETE": 33, "WRONG": 31, "FAILED": 31}
+_STAGES = {
+    "model": "Running the whole model",
+    "nodes": "Judging each node",
+    "outputs": "Estimating the noise",
+    "optimizer": "Searching the optimiser's rewrites",
+    "workaround": "Trying a workaround",
+    "reproducer": "Shrinking a reproducer",
+}
+
+
+def whole_number(text: str) -> int:
+    """For counts and seeds."""
+    if not (text.isascii() and text.isdigit() and int(text) < 2**31):
+        raise argparse.ArgumentTypeError(f"expected a whole number from 0 up, not '{text}'")
+    return int(text)
+
+
+def add_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="an ONNX file, an archive or a test case's folder")
+
+
+def add_inputs(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--inputs", metavar="PATH", help="an .npz file by input name, or a data set's folder")
+    parser.add_argument(
+        "--shape", action="append", default=[], metavar="NAME=1x3x224x224", help="the shape of a generated input"
+    )
+    parser.add_argument("--seed", type=whole_number, default=0, metavar="N", help="the seed of generated inputs")
+
+
+def inputs_from(args: argparse.Namespace, model: _core.Model) -> DataSets:
+    """The inputs that the flags of `add_model` and `add_inputs` ask for."""
+    return gather(model, args.inputs, source=args.model, shapes=parse_shapes(args.shape), seed=args.seed)
+
+
+def add_runtime(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--runtime", default="onnxruntime", metavar="NAME", help="see `lockstep runtimes` (default: onnxruntime)"
+    )
+    parser.add_argument("--option", action="append", default=[], metavar="KEY=VALUE", help="an option of the runtime")
+    parser.add_argument("--timeout", type=float, metavar="SECONDS", help="for each load and each run of the runtime")
+
+
+def parse_options(flags: Iterable[str]) -> dict[str, str]:
+    options = {}
+    for flag in flags:
+        key, equals, value = flag.partition("=")
+        if not (key and equals):
+            raise LockstepError(f"--option '{flag}' must be KEY=VALUE")
+        options[key] = value
+    return options
+
+
+def _is_terminal(stream: TextIO) -> bool:
+    return stream.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def print_verdict(text: str) -> None:
+    """Prints a report, and colours its first word on a terminal."""
+    verdict, space, rest = text.partition(" ")
+    if verdict in _COLOURS and _is_terminal(sys.stdout) and not os.environ.get("NO_COLOR"):
+        verdict = f"\x1b[1;{_COLOURS[verdict]}m{verdict}\x1b[0m"
+    print(verdict + space + rest)
+
+
+@contextlib.contextmanager
+def progress_bar() -> Iterator[Progress | None]:
+    """A bar on a terminal, which leaves no trace; nothing in a pipe."""
+    if not _is_terminal(sys.stderr):
+        yield None
+        return
+    from rich import console, progress
+
+    columns = (progress.TextColumn("{task.description}"), progress.BarColumn(), progress.TimeElapsedColumn())
+    with progress.Progress(*columns, console=console.Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("Running the oracle", total=None)
+
+        def show(stage: str, done: int, total: int) -> None:
+            bar.tasks[task].total = total or None
+            bar.update(task, description=_STAGES.get(stage, stage), completed=done)
+
+        yield show

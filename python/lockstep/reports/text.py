@@ -1,0 +1,165 @@
+"""The report for a terminal: the verdict first, then the evidence, the counts and the next command."""
+
+from __future__ import annotations
+
+import shlex
+from collections import Counter
+from collections.abc import Iterator
+
+from lockstep._text import counted, printable
+from lockstep.report import Evidence, Finding, NodeInfo, Report
+
+_MOST_FINDINGS = 20
+_MOST_LISTED = 5
+
+
+def render(report: Report, next_command: str | None = None) -> str:
+    """Plain text, in which every line is printable whatever the model's names hold."""
+    sections = [
+        [f"{report.verdict.upper()}  {headline(report)}"],
+        *_findings(report),
+        list(_summary(report)),
+        list(_inputs(report)),
+        list(_workaround(report)),
+        [f"Next: {next_command}"] if next_command else [],
+    ]
+    return "\n\n".join("\n".join(map(printable, lines)) for lines in sections if lines)
+
+
+def headline(report: Report) -> str:
+    """What follows the verdict on the first line."""
+    version = "" if report.runtime_version in ("", "unknown") else f" {report.runtime_version}"
+    return f"{report.model} on {report.runtime}{version}: {_gist(report)}"
+
+
+def _gist(report: Report) -> str:
+    if report.verdict == "ok":
+        if not report.nodes:
+            return "the outputs are within rounding"
+        open_ones = sum(node.verdict == "unspecified" for node in report.nodes)
+        if open_ones:
+            return f"nothing is wrong, but the specification leaves {counted(open_ones, 'node')} open"
+        return f"all {len(report.nodes):,} nodes are within bounds" if report.nodes[1:] else "its node is within bounds"
+    verdict = "unchecked" if report.verdict == "incomplete" else report.verdict
+    first = next(finding for finding in report.findings if finding.verdict == verdict)
+    count = sum(node.verdict == verdict for node in report.nodes)
+    if not count and first.failure:
+        return f"the runtime {first.failure}"
+    subject = f"{count:,} of {counted(len(report.nodes), 'node')}" if count else "an output"
+    be = "are" if count > 1 else "is"
+    states = {"wrong": f"{be} out of bounds", "imprecise": f"{be} imprecise, for a known reason", "failed": "failed"}
+    return f"{subject} {states.get(verdict, 'could not be checked')}"
+
+
+def _findings(report: Report) -> Iterator[list[str]]:
+    """Lesser findings with one reason and operator are shown once."""
+    groups: dict[object, list[Finding]] = {}
+    for finding in report.findings:
+        grave = finding.verdict in ("wrong", "failed")
+        kind = (finding.verdict, finding.cause, finding.reason, *(node.op_type for node in finding.details))
+        groups.setdefault(id(finding) if grave else kind, []).append(finding)
+    for first, *others in list(groups.values())[:_MOST_FINDINGS]:
+        lines = list(finding_lines(first, several_data_sets=report.data_sets > 1))
+        if others:
+            lines.append(f"  likewise {_some([', '.join(finding.nodes) for finding in others])}")
+        yield [f"  {line}" for line in lines]
+    if len(groups) > _MOST_FINDINGS:
+        yield [f"  ... and {len(groups) - _MOST_FINDINGS:,} more; --json lists them all"]
+
+
+def finding_lines(finding: Finding, *, several_data_sets: bool = False) -> Iterator[str]:
+    """One finding: what and where, then its evidence, indented."""
+    nodes, evidence = finding.details, finding.evidence
+    if len(nodes) == 1:
+        subject = _title(nodes[0])
+    elif nodes:
+        subject = f"{counted(len(nodes), 'node')} together"
+    else:
+        subject = f"The output '{evidence.tensor}'" if evidence.tensor else "The model"
+    grave = finding.verdict in ("wrong", "failed")
+    cause = f" (cause: {finding.cause or 'unknown'})" if finding.cause or grave else ""
+    extent = f", {evidence.out:,} of {counted(evidence.total, 'element')}" if evidence.out else ""
+    where = f", in data set {finding.data_set}" if several_data_sets else ""
+    yield f"{subject}: {finding.verdict}{cause}{extent}{where}"
+    for node in nodes:
+        yield f"  {_title(node) + ' ' if len(nodes) > 1 else ''}{_signature(node)}"
+    if finding.reason:
+        lead = f"the runtime {finding.failure}: " if finding.failure else ""
+        yield f"  {'explained by ' if finding.verdict == 'imprecise' else lead}{finding.reason}"
+    yield from (f"  {line}" for line in evidence_lines(evidence))
+    if finding.level or finding.rewrites:
+        level = [f"from optimisation level '{finding.level}' on"] if finding.level else []
+        rewrites = [f"gone without {' and '.join(finding.rewrites)}"] if finding.rewrites else []
+        yield "  " + "; ".join(level + rewrites)
+    if (small := finding.reproducer) and small.folder:
+        values = f"keeps the original values of {_some(small.original_values)}" if small.original_values else ""
+        state = "confirmed" if small.confirmed else "NOT confirmed"
+        yield f"  reproducer: {small.folder} ({state}; {values or 'no original value remains'})"
+
+
+def evidence_lines(evidence: Evidence) -> Iterator[str]:
+    """The worst element and its bound."""
+    if (worst := evidence.worst) is None:
+        return
+    yield f"worst at [{','.join(map(str, worst.index))}] of '{evidence.tensor}': got {worst.got}, right {worst.right}"
+    if evidence.bits is None:
+        yield "the two must be equal"
+    else:
+        bound = f"rounding explains up to {worst.bound:.1e}" if worst.bound else "the bound is 0: nothing is rounded"
+        yield f"error {worst.error:.1e}; {bound}; {evidence.bits:.0f} bits kept"
+
+
+def _title(node: NodeInfo) -> str:
+    return f"{node.op_type} '{node.path}'"
+
+
+def _signature(node: NodeInfo) -> str:
+    def types(values: list[tuple[str, str]]) -> str:
+        return ", ".join(kind or ("?" if name else "-") for name, kind in values)
+
+    attributes = "".join(f", {name}={value}" for name, value in list(node.attributes.items())[:8])
+    return f"({types(node.inputs)}) -> {types(node.outputs)}; version {node.version}{attributes}"
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else ""
+    return ", ".join(f"'{name}'" for name in names[:_MOST_LISTED]) + more
+
+
+def _summary(report: Report) -> Iterator[str]:
+    if report.nodes:
+        counts = Counter(node.verdict for node in report.nodes)
+        rare = [f"{counts[verdict]:,} {verdict}" for verdict in ("wrong", "failed", "unspecified") if counts[verdict]]
+        usual = [f"{counts[verdict]:,} {verdict}" for verdict in ("ok", "imprecise", "unchecked")]
+        yield "  " + ", ".join(usual + rare)
+    if report.unreached:
+        yield f"  Never reached by these inputs: {_some(report.unreached)}"
+    yield from (f"  {note}" for note in report.notes)
+
+    drifting = [output for output in report.outputs if output.drifts and output.judged and output.tolerance]
+    if drifting and report.verdict in ("ok", "imprecise"):
+        yield f"  The outputs drift past allclose at 1e-5, but {'no node is wrong' if report.nodes else 'no further'}:"
+        for output in drifting[:_MOST_LISTED]:
+            yield f"    '{output.name}' is off by up to {output.error:.1e}; it needs atol={output.tolerance:.1e}"
+        if report.amplifier:
+            yield f"    {report.amplifier} amplifies rounding the most, {report.amplification:,.0f} times"
+
+
+def _inputs(report: Report) -> Iterator[str]:
+    generated = [info for info in report.inputs if info.generated]
+    if not generated:
+        return
+    yield "  Generated inputs (use your own with --inputs FILE.npz, or others with --seed and --samples):"
+    for info in generated:
+        flag = f"  (--shape {shlex.quote(info.name + '=' + 'x'.join(map(str, info.shape)))})" if info.shape else ""
+        yield f"    {info.name}: {info.type}, {info.generated}{flag}"
+
+
+def _workaround(report: Report) -> Iterator[str]:
+    if (workaround := report.workaround) is None:
+        return
+    if not workaround.code:
+        yield "Workaround, tried on this model: switch the runtime's optimisation off."
+        return
+    yield "Workaround, tried on this model:"
+    yield from (f"  {line}" for line in workaround.code.splitlines())
