@@ -52,7 +52,7 @@ nb::dict convert(const NodeInfo& node) {
                  {"op_type", to_text(node.op_type)},
                  {"domain", to_text(node.domain)},
                  {"version", nb::cast(node.version)},
-                 {"attributes", nb::dict(pairs(node.attributes))},
+                 {"attributes", nb::dict().type()(pairs(node.attributes))},
                  {"inputs", pairs(node.inputs)},
                  {"outputs", pairs(node.outputs)}});
 }
