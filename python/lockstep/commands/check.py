@@ -17,7 +17,9 @@ from lockstep.reports import text
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     _common.add_model(parser)
     _common.add_inputs(parser)
-    parser.add_argument("--samples", type=_common.whole_number, default=1, metavar="N", help="generate N sets of inputs")
+    parser.add_argument(
+        "--samples", type=_common.whole_number, default=1, metavar="N", help="generate N sets of inputs"
+    )
     _common.add_runtime(parser)
     parser.add_argument("--outputs", metavar="PATH", help="judge outputs that were recorded elsewhere, not a runtime")
     parser.add_argument("--fail-on", choices=["wrong", "imprecise"], default="wrong", help="the least that exits 1")

@@ -47,8 +47,12 @@ def run(args: argparse.Namespace) -> int:
 
         if (code := exit_code(model, feeds)) != 0:
             outcome = "timed out" if code is None else f"exited {code}"
-            raise LockstepError(f"the command must exit 0 while the fault is there, but on the whole model it {outcome}")
-        small, inputs, original = _core.reduce(model, feeds, lambda *case: exit_code(*case) == 0, anonymize=args.anonymize)
+            raise LockstepError(
+                f"the command must exit 0 while the fault is there, but on the whole model it {outcome}"
+            )
+        small, inputs, original = _core.reduce(
+            model, feeds, lambda *case: exit_code(*case) == 0, anonymize=args.anonymize
+        )
         confirmed = exit_code(small, inputs) == 0
 
     _save(small, inputs, to_path(args.output))
@@ -71,9 +75,13 @@ def _run_command(template: str, folder: str, timeout: float) -> int | None:
     """The exit code, or None after a timeout. Nothing that the command started outlives it."""
     if "{}" not in template and "{dir}" not in template:
         template += " {}"
-    command = template.replace("{dir}", shlex.quote(folder)).replace("{}", shlex.quote(os.path.join(folder, "model.onnx")))
+    command = template.replace("{dir}", shlex.quote(folder)).replace(
+        "{}", shlex.quote(os.path.join(folder, "model.onnx"))
+    )
     quiet = subprocess.DEVNULL
-    with subprocess.Popen(command, shell=True, stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True) as process:
+    with subprocess.Popen(
+        command, shell=True, stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True
+    ) as process:
         try:
             return process.wait(timeout)
         except subprocess.TimeoutExpired:

@@ -35,7 +35,9 @@ def node_model(op, inputs, *, opset, outputs=1, domain="", constants=(), **attri
     values = {name: np.asarray(value) for name, value in zip(names, inputs, strict=True) if name}
     weights = [onnx.numpy_helper.from_array(values.pop(names[i]), names[i]) for i in constants if names[i]]
     node = helper.make_node(op, names, [f"y{i}" for i in range(outputs)], "node", domain=domain, **attributes)
-    infos = [helper.make_tensor_value_info(k, helper.np_dtype_to_tensor_dtype(v.dtype), v.shape) for k, v in values.items()]
+    infos = [
+        helper.make_tensor_value_info(k, helper.np_dtype_to_tensor_dtype(v.dtype), v.shape) for k, v in values.items()
+    ]
     graph = helper.make_graph([node], "graph", infos, [onnx.ValueInfoProto(name=name) for name in node.output], weights)
     opsets = [helper.make_opsetid(*entry) for entry in {"": 21, domain: opset}.items()]
     ir_version = max(8, helper.find_min_ir_version_for(opsets, ignore_unknown=True))
