@@ -67,6 +67,15 @@ void multiply_add(const T* a, const T* b, const T* c, int64_t count, T* y) {
 }
 
 template <class T>
+void rotate_pairs(const T* cos, const T* sin, int64_t count, T* a, T* b) {
+  row::each<T>(count, [=](auto d, int64_t i) HWY_ATTR {
+    const auto c = hn::LoadU(d, cos + i), s = hn::LoadU(d, sin + i), x = hn::LoadU(d, a + i), y = hn::LoadU(d, b + i);
+    hn::StoreU(hn::NegMulAdd(s, y, c * x), d, a + i);
+    hn::StoreU(hn::MulAdd(s, x, c * y), d, b + i);
+  });
+}
+
+template <class T>
 void divide_by_power(const T* x, int64_t count, T bias, T factor, T power, T* y) {
   // Nearly every model has one of these two powers, which take only square roots.
   if (power != T{0.75} && power != T{0.5}) {
@@ -84,6 +93,7 @@ LOCKSTEP_BOTH_TYPES(rescale);
 LOCKSTEP_BOTH_TYPES(rescale_each);
 LOCKSTEP_BOTH_TYPES(add_scaled);
 LOCKSTEP_BOTH_TYPES(multiply_add);
+LOCKSTEP_BOTH_TYPES(rotate_pairs);
 LOCKSTEP_BOTH_TYPES(divide_by_power);
 
 }  // namespace
@@ -98,6 +108,7 @@ LOCKSTEP_EXPORT_BOTH(rescale);
 LOCKSTEP_EXPORT_BOTH(rescale_each);
 LOCKSTEP_EXPORT_BOTH(add_scaled);
 LOCKSTEP_EXPORT_BOTH(multiply_add);
+LOCKSTEP_EXPORT_BOTH(rotate_pairs);
 LOCKSTEP_EXPORT_BOTH(divide_by_power);
 
 template <class T>
@@ -134,6 +145,13 @@ void multiply_add(const T* a, const T* b, const T* c, int64_t count, T* y) {
 }
 template void multiply_add(const float*, const float*, const float*, int64_t, float*);
 template void multiply_add(const double*, const double*, const double*, int64_t, double*);
+
+template <class T>
+void rotate_pairs(const T* cos, const T* sin, int64_t count, T* a, T* b) {
+  LOCKSTEP_DISPATCH(rotate_pairs, cos, sin, count, a, b)
+}
+template void rotate_pairs(const float*, const float*, int64_t, float*, float*);
+template void rotate_pairs(const double*, const double*, int64_t, double*, double*);
 
 template <class T>
 void divide_by_power(const T* x, int64_t count, T bias, T factor, T power, T* y) {

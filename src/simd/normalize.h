@@ -1,4 +1,4 @@
-// The passes that normalisations are made of, for float and double. None uses threads, and y may be any of the inputs.
+// The passes that norms, gates and rotations are made of, for float and double. None uses threads, and y may be any of the inputs.
 #pragma once
 
 #include <cstdint>
@@ -31,6 +31,10 @@ void add_scaled(const T* x, int64_t count, T factor, const T* base, T* y);
 // y[i] = a[i] * b[i] + c[i]. `c` may be null.
 template <class T>
 void multiply_add(const T* a, const T* b, const T* c, int64_t count, T* y);
+
+// Turns each pair (a[i], b[i]) by an angle, in place.
+template <class T>
+void rotate_pairs(const T* cos, const T* sin, int64_t count, T* a, T* b);
 
 // y[i] = x[i] / (bias + factor * y[i]) ^ power. Here y may not be x.
 template <class T>

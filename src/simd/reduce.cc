@@ -110,6 +110,63 @@ void along_columns(Fold fold, const T* x, int64_t length, int64_t stride, int64_
   with_folder<T>(fold, [=](auto folder) HWY_ATTR { folder.columns(x, length, stride, columns, y); });
 }
 
+template <class V>
+HWY_INLINE auto matches(V x, V extreme) {
+  return hn::Or(x == extreme, hn::IsNaN(x));
+}
+
+template <class T>
+int64_t locate_in_row(bool last, const T* x, int64_t length, T extreme) {
+  const hn::ScalableTag<T> d;
+  const int64_t n = row::lanes(d);
+  int64_t start = 0;
+  // Drops vectors with no match from the favoured end, until the match lies within one vector's worth.
+  while (length > n) {
+    const bool found = !hn::AllFalse(d, matches(hn::LoadU(d, x + start + (last ? length - n : 0)), hn::Set(d, extreme)));
+    start += last == found ? (found ? length - n : n) : 0;
+    length = found ? n : length - n;
+  }
+  int64_t index = 0;
+  for (int64_t step = 0; step < length; ++step) {  // With no branch, since one could not be predicted.
+    const int64_t j = start + (last ? step : length - 1 - step);
+    index += (j - index) & -static_cast<int64_t>((x[j] == extreme) | (x[j] != x[j]));
+  }
+  return index;
+}
+
+template <class T>
+void locate(Fold fold, bool last, const T* x, int64_t length, int64_t stride, int64_t count, int64_t* y) {
+  constexpr int64_t kBlock = 256;
+  constexpr int64_t kRun = 1 << 24;  // The indices within one are exact as floats.
+  T extremes[kBlock], indices[kBlock];
+  // Rows are searched while they are still in the cache.
+  const int64_t block = stride == 1 ? std::clamp<int64_t>(4096 / length, 1, kBlock) : kBlock;
+  for (int64_t first = 0; first < count; first += block) {
+    const int64_t n = std::min(block, count - first);
+    if (stride == 1) {
+      along_rows(fold, x + first * length, n, length, extremes);
+      for (int64_t i = 0; i < n; ++i) y[first + i] = locate_in_row(last, x + (first + i) * length, length, extremes[i]);
+      continue;
+    }
+    along_columns(fold, x + first, length, stride, n, extremes);
+    for (int64_t done = 0; done < length; done += kRun) {
+      std::fill_n(indices, n, T{-1});
+      for (int64_t step = 0; step < std::min(kRun, length - done); ++step) {
+        const T* values = x + first + (last ? done + step : length - 1 - done - step) * stride;
+        row::each<T>(n, [&](auto d, int64_t c) HWY_ATTR {
+          const auto found = matches(hn::LoadU(d, values + c), hn::LoadU(d, extremes + c));
+          hn::StoreU(hn::IfThenElse(found, hn::Set(d, static_cast<T>(step)), hn::LoadU(d, indices + c)), d, indices + c);
+        });
+      }
+      for (int64_t c = 0; c < n; ++c) {
+        const int64_t step = done + static_cast<int64_t>(indices[c]);
+        if (indices[c] >= 0) y[first + c] = last ? step : length - 1 - step;
+      }
+    }
+  }
+}
+
+LOCKSTEP_BOTH_TYPES(locate);
 LOCKSTEP_BOTH_TYPES(along_rows);
 LOCKSTEP_BOTH_TYPES(along_columns);
 
@@ -120,6 +177,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace lockstep::simd {
 
+LOCKSTEP_EXPORT_BOTH(locate);
 LOCKSTEP_EXPORT_BOTH(along_rows);
 LOCKSTEP_EXPORT_BOTH(along_columns);
 
@@ -136,6 +194,13 @@ void fold_columns(Fold fold, const T* x, int64_t length, int64_t stride, int64_t
 }
 template void fold_columns(Fold, const float*, int64_t, int64_t, int64_t, float*);
 template void fold_columns(Fold, const double*, int64_t, int64_t, int64_t, double*);
+
+template <class T>
+void locate_extremes(Fold fold, bool last, const T* x, int64_t length, int64_t stride, int64_t count, int64_t* y) {
+  LOCKSTEP_DISPATCH(locate, fold, last, x, length, stride, count, y)
+}
+template void locate_extremes(Fold, bool, const float*, int64_t, int64_t, int64_t, int64_t*);
+template void locate_extremes(Fold, bool, const double*, int64_t, int64_t, int64_t, int64_t*);
 
 }  // namespace lockstep::simd
 #endif

@@ -16,4 +16,9 @@ void fold_rows(Fold fold, const T* x, int64_t rows, int64_t length, T* y);
 template <class T>
 void fold_columns(Fold fold, const T* x, int64_t length, int64_t stride, int64_t columns, T* y);
 
+// y[i] is where the Max or Min of line i lies: the first such place or the last. A NaN wins. The `count` lines are
+// consecutive rows if `stride` is 1, and otherwise columns. `length` must be positive.
+template <class T>
+void locate_extremes(Fold fold, bool last, const T* x, int64_t length, int64_t stride, int64_t count, int64_t* y);
+
 }  // namespace lockstep::simd

@@ -1,6 +1,7 @@
 #include "ops/attention/heads.h"
 
 #include "core/threads.h"
+#include "simd/normalize.h"
 
 namespace lockstep::attention {
 
@@ -67,15 +68,15 @@ void Rotation::apply(Heads& x) const {
   const int64_t n = half();
   if (n > x.depth() / 2) fail("the caches turn {} pairs, but a head has {} elements", n, x.depth());
   T* data = x.tensor.data<T>();
-  const int64_t step = interleaved ? 2 : 1, apart = interleaved ? 1 : n;
   x.for_each([&](int64_t b, int64_t /*head*/, int64_t token, int64_t offset) {
     const T* c = cos.data<T>() + (b * x.tokens() + token) * n;
     const T* s = sin.data<T>() + (b * x.tokens() + token) * n;
     T* pair = data + offset;
-    for (int64_t i = 0; i < n; ++i) {
-      const T first = pair[i * step], second = pair[i * step + apart];
-      pair[i * step] = c[i] * first - s[i] * second;
-      pair[i * step + apart] = s[i] * first + c[i] * second;
+    if (!interleaved) return simd::rotate_pairs(c, s, n, pair, pair + n);
+    for (int64_t i = 0; i < n; ++i, pair += 2) {
+      const T first = pair[0], second = pair[1];
+      pair[0] = c[i] * first - s[i] * second;
+      pair[1] = s[i] * first + c[i] * second;
     }
   });
 }

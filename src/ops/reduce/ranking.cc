@@ -18,36 +18,31 @@ struct Search {
   bool largest = true;
   bool last = false;  // Which of several equal elements wins.
 
+  // y[line] is the index of the winner in that line.
   template <class T>
-  int64_t in(const T* x, int64_t length, int64_t stride) const {
-    const T best = extreme(x, length, stride);
-    int64_t j = last ? length - 1 : 0;
-    while (x[j * stride] != best && !is_nan(x[j * stride])) j += last ? -1 : 1;
-    return j;
-  }
-
-  template <class T>
-  T extreme(const T* x, int64_t length, int64_t stride) const {
-    T best = x[0];
-    if constexpr (std::is_floating_point_v<T>) {
-      if (stride == 1) {
-        simd::fold_rows(largest ? simd::Fold::Max : simd::Fold::Min, x, 1, length, &best);
-        return best;
+  void run(const T* x, const Lines& lines, int64_t* y) const {
+    const auto search = [&](int64_t line, int64_t count) {
+      if constexpr (std::is_floating_point_v<T>) {
+        simd::locate_extremes(largest ? simd::Fold::Max : simd::Fold::Min, last, x + lines.first(line), lines.length, lines.inner, count, y + line);
+      } else {
+        for (int64_t i = line; i < line + count; ++i) y[i] = among_integers(x + lines.first(i), lines);
       }
-    }
-    for (int64_t j = 1; j < length; ++j) {
-      const T value = x[j * stride];
-      if ((largest ? value > best : value < best) || is_nan(value)) best = value;
-    }
-    return best;
+    };
+    if (lines.inner != 1) return lines.for_each_block(1, search);
+    parallel_for(lines.outer, grain_for(lines.length), [&](int64_t begin, int64_t end) { search(begin, end - begin); });
   }
 
-  // Calls found(line, index) for every line, in parallel.
-  template <class T, class Found>
-  void in_each(const T* x, const Lines& lines, const Found& found) const {
-    parallel_for(lines.count(), grain_for(2 * lines.length), [&](int64_t begin, int64_t end) {
-      for (int64_t line = begin; line < end; ++line) found(line, in(x + lines.first(line), lines.length, lines.inner));
-    });
+  template <class T>
+  int64_t among_integers(const T* x, const Lines& lines) const {
+    int64_t index = 0;
+    T best = x[0];
+    for (int64_t j = 1; j < lines.length; ++j) {
+      const T value = x[j * lines.inner];
+      if (value == best ? !last : (value > best) != largest) continue;
+      best = value;
+      index = j;
+    }
+    return index;
   }
 };
 
@@ -65,7 +60,7 @@ class ArgExtreme {
     if (lines.length == 0 && lines.count() > 0) fail("axis {} of the shape {} is empty", axis_, shape);
     const Dims axes{normalize_axis(axis_, shape.rank())};
     auto* y = call.output<int64_t>(0, reduced_shape(shape, axes, keep_dims_), DType::Int64);
-    search_.in_each(call.data<T>(0), lines, [y](int64_t line, int64_t index) { y[line] = index; });
+    search_.run(call.data<T>(0), lines, y);
   }
 
   Rule error_rule(const Call& call, size_t /*output*/) const {
@@ -88,8 +83,9 @@ class Hardmax {
     T* y = call.output<T>(0, call.shape(0));
     if (call.input(0).size() == 0) return;
     std::fill_n(y, call.input(0).size(), T{0});
-    Search().in_each(call.data<T>(0), lines,
-                     [&](int64_t line, int64_t index) { y[lines.first(line) + index * lines.inner] = 1; });
+    std::vector<int64_t> winners(lines.count());
+    Search().run(call.data<T>(0), lines, winners.data());
+    for (int64_t line = 0; line < lines.count(); ++line) y[lines.first(line) + winners[line] * lines.inner] = 1;
   }
 
   Rule error_rule(const Call& call, size_t /*output*/) const {
@@ -181,6 +177,18 @@ class TopK {
     for (int64_t j = 0; j < room; ++j) best.push_back({x[j * lines.inner], j});
     T bar = thin_out();
     for (int64_t j = room; j < lines.length; ++j) {
+      if constexpr (std::is_floating_point_v<T>) {
+        // Far into a row, even a whole run of elements seldom holds a winner.
+        constexpr int64_t kRun = 64;
+        if (j % kRun == 0 && j / kRun > k && lines.inner == 1 && j + kRun <= lines.length) {
+          T extreme;
+          simd::fold_rows(largest_ ? simd::Fold::Max : simd::Fold::Min, x + j, 1, kRun, &extreme);
+          if (!is_nan(extreme) && !beats(extreme, bar)) {
+            j += kRun - 1;
+            continue;
+          }
+        }
+      }
       if (!beats(x[j * lines.inner], bar)) continue;
       best.push_back({x[j * lines.inner], j});
       if (std::ssize(best) == room) bar = thin_out();

@@ -99,6 +99,30 @@ TEST(SimdReduce, MatchesPlainLoops) {
   });
 }
 
+TEST(SimdReduce, LocatesExtremes) {
+  for_all_lengths([]<class T>(T, int64_t length) {
+    std::vector<T> x = rows_with_edges<T>(length, -9, 9);
+    for (T& value : x) value = std::round(value);  // So that there are ties.
+    const std::vector<T> columns = transpose(x, kRows);
+    for (const Fold fold : {Fold::Max, Fold::Min}) {
+      for (const bool last : {false, true}) {
+        std::vector<int64_t> by_rows(kRows), by_columns(kRows), right(kRows, -1);
+        locate_extremes(fold, last, x.data(), length, 1, kRows, by_rows.data());
+        locate_extremes(fold, last, columns.data(), length, kRows, kRows, by_columns.data());
+        for (int64_t row = 0; row < kRows; ++row) {
+          const T* values = &x[row * length];
+          const Real extreme = fold_plainly(fold, values, length);
+          for (int64_t j = 0; j < length; ++j) {
+            if ((values[j] == extreme || std::isnan(values[j])) && (last || right[row] < 0)) right[row] = j;
+          }
+        }
+        EXPECT_EQ(by_rows, right);
+        EXPECT_EQ(by_columns, right);
+      }
+    }
+  });
+}
+
 TEST(SimdSoftmax, MatchesPlainLoops) {
   for_all_lengths([]<class T>(T, int64_t length) {
     const std::vector<T> x = rows_with_edges<T>(length, 995, 1005);
@@ -189,6 +213,11 @@ TEST(SimdNormalize, PassesMatchPlainLoops) {
     expect_each([](Real x, Real factor, Real base) { return x * factor + base; });
     multiply_add<T>(a.data(), b.data(), nullptr, n, y.data());
     expect_each([](Real x, Real factor, Real) { return x * factor; });
+    std::vector<T> partner = b;
+    rotate_pairs(a.data(), b.data(), n, y.data(), partner.data());
+    expect_each([](Real cos, Real sin, Real first) { return cos * first - sin * sin; });
+    y = partner;
+    expect_each([](Real cos, Real sin, Real first) { return sin * first + cos * sin; });
     for (const T power : {0.5, 0.75, 1.25}) {
       divide_by_power<T>(a.data(), n, 2, 3, power, y.data());
       expect_each([power](Real x, Real, Real sum) { return x / std::pow(2 + 3 * sum, power); });
