@@ -54,6 +54,25 @@ struct Scope {
   }
 };
 
+// Before IR version 4 a subgraph listed its initializers after its inputs. Any earlier input is given by the node, even
+// if an initializer has its name.
+void settle_subgraph_inputs(Node& node) {
+  for (Attribute& attribute : node.attributes) {
+    for (std::shared_ptr<const Graph>& shared : attribute.graphs) {
+      const std::vector<ValueInfo> required = required_inputs(*shared);
+      if (required.size() == shared->inputs.size()) continue;
+      Graph graph = *shared;
+      while (!graph.inputs.empty() && (required.empty() || graph.inputs.back().name != required.back().name)) {
+        graph.inputs.pop_back();
+      }
+      for (const ValueInfo& input : graph.inputs) {
+        std::erase_if(graph.initializers, [&](const Initializer& weight) { return weight.name == input.name; });
+      }
+      shared = std::make_shared<const Graph>(std::move(graph));
+    }
+  }
+}
+
 class Planner {
  public:
   Planner(const Model& model, const EngineOptions& options) : model_(model), options_(options) {}
@@ -105,12 +124,7 @@ class Planner {
     Scope scope{outer};
     const auto first_own = static_cast<Slot>(plan_.slots.size());
     for (Initializer& weight : graph.initializers) scope.slots[weight.name] = new_slot(std::move(weight.tensor));
-    // Before IR version 4 a subgraph listed its initializers among its inputs too.
-    for (const ValueInfo& input : graph.inputs) {
-      const auto known = scope.slots.find(input.name);
-      if (known == scope.slots.end() || !is_constant(known->second))
-        block.inputs.push_back(scope.slots[input.name] = new_slot());
-    }
+    for (const ValueInfo& input : graph.inputs) block.inputs.push_back(scope.slots[input.name] = new_slot());
     block.steps.reserve(graph.nodes.size());
     for (Node& node : graph.nodes) block.steps.push_back(plan_step(std::move(node), opsets, scope, depth));
     for (const ValueInfo& output : graph.outputs)
@@ -153,6 +167,7 @@ class Planner {
     if (options_.custom_kernel) step.kernel = options_.custom_kernel(node, opsets);
     if (step.kernel) return;
     if (const Function* function = model_.find_function(node)) return plan_call(step, *function, opsets, depth);
+    settle_subgraph_inputs(node);
     try {
       if (node.version == 0) resolve(node, opsets);
       step.kernel = Registry::builtin().make(node);
