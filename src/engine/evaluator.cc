@@ -57,6 +57,20 @@ Evaluator::Evaluator(Model model, EngineOptions options)
   std::sort(initializers_.begin(), initializers_.end());
 }
 
+Evaluator::Trust Evaluator::trust_for(const Feeds& feeds) const {
+  Trust trust = Trust::All;
+  for (const auto& [name, type] : model_.graph.inputs) {
+    const auto fed = feeds.find(name);
+    if (fed == feeds.end() || type.kind != Type::Kind::Tensor || fits(fed->second, type)) continue;
+    const Type given = Type::of(fed->second);
+    if (given.dtype != type.dtype || !given.shape || !type.shape || given.shape->size() != type.shape->size()) {
+      return Trust::Nothing;
+    }
+    trust = Trust::Ranks;
+  }
+  return trust;
+}
+
 std::shared_ptr<const Program> Evaluator::program_for(const Request& request) const {
   if (request == Request{}) return usual_;
   if (const std::lock_guard lock(mutex_); others_.contains(request)) return others_.at(request);
@@ -64,6 +78,11 @@ std::shared_ptr<const Program> Evaluator::program_for(const Request& request) co
   Model model = model_;
   if (!request.names.empty()) model.graph.outputs.clear();
   for (const std::string& name : request.names) model.graph.outputs.push_back({name});
+  for (auto& [name, type] : model.graph.inputs) {
+    if (type.kind != Type::Kind::Tensor || request.trust == Trust::All) continue;
+    if (type.shape) type.shape->assign(type.shape->size(), Dim{});
+    if (request.trust == Trust::Nothing) type = {};
+  }
   EngineOptions options = options_;
   options.optimize &= !request.observed;
   auto program = std::make_shared<const Program>(model, options, request.overridden);
@@ -78,7 +97,8 @@ std::vector<Value> Evaluator::run(const Feeds& feeds, const std::vector<std::str
   const std::vector<ValueInfo>& outputs = model_.graph.outputs;
   const bool usual = std::equal(names.begin(), names.end(), outputs.begin(), outputs.end(),
                                 [](const std::string& name, const ValueInfo& output) { return name == output.name; });
-  Request request{.names = usual ? std::vector<std::string>{} : names, .observed = observer != nullptr};
+  Request request{
+      .names = usual ? std::vector<std::string>{} : names, .observed = observer != nullptr, .trust = trust_for(feeds)};
   for (const auto& [name, value] : feeds) {
     if (std::binary_search(initializers_.begin(), initializers_.end(), name)) request.overridden.push_back(name);
   }

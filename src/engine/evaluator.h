@@ -24,12 +24,16 @@ class Evaluator {
                          Observer* observer = nullptr) const;
 
  private:
+  // How much of the declared input types holds for the feeds. Rewrites rely on those types.
+  enum class Trust : uint8_t { All, Ranks, Nothing };
   struct Request {
     std::vector<std::string> names;
     std::vector<std::string> overridden;
     bool observed = false;
+    Trust trust = Trust::All;
     auto operator<=>(const Request&) const = default;
   };
+  Trust trust_for(const Feeds& feeds) const;
   std::shared_ptr<const Program> program_for(const Request& request) const;
 
   Model model_;
