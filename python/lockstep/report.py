@@ -258,7 +258,7 @@ def merge(reports: list[Report]) -> Report:
     for report in reports:
         for finding in report.findings:
             where = [(node.name, node.outputs[0][0] if node.outputs else "") for node in finding.details]
-            scopes = [_without_iterations(node.path) for node in finding.details]
+            scopes = [without_iterations(node.path) for node in finding.details]
             findings.setdefault((finding.verdict, finding.cause, *where, *scopes), finding)
         seen: dict[str, int] = {}
         for node in report.nodes:
@@ -286,5 +286,6 @@ def merge(reports: list[Report]) -> Report:
     )
 
 
-def _without_iterations(path: str) -> str:
+def without_iterations(path: str) -> str:
+    """A node's path as it is in every iteration of the loops around it."""
     return re.sub(r"\[\d+\]/", "/", path)

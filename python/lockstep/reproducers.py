@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 
 from lockstep import _core
+from lockstep._files import write_text
 from lockstep._loading import to_path
 from lockstep._text import file_name
 from lockstep.report import Report
+from lockstep.reports import reproducer
 from lockstep.runtimes import Runtime
 
 
@@ -19,5 +21,8 @@ def write_reproducers(report: Report, runtime: Runtime, folder: str | os.PathLik
             continue
         operators = file_name("_".join(dict.fromkeys(node.op_type for node in finding.details)))
         small.folder = os.path.join(to_path(folder), f"test_{number}_{finding.verdict}_{operators}")
+        files = reproducer.render(finding, small, runtime)
         outputs = dict(zip(small.model.output_names, small.outputs, strict=True))
         _core.save_test_case(small.model, [(small.inputs, outputs)], small.folder)
+        for name, content in files.items():
+            write_text(os.path.join(small.folder, name), content)

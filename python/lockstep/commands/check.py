@@ -11,7 +11,7 @@ from lockstep.checking import check
 from lockstep.commands import _common
 from lockstep.inputs import parse_shapes
 from lockstep.report import Report
-from lockstep.reports import text
+from lockstep.reports import junit, text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,6 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--outputs", metavar="PATH", help="judge outputs that were recorded elsewhere, not a runtime")
     parser.add_argument("--fail-on", choices=["wrong", "imprecise"], default="wrong", help="the least that exits 1")
     parser.add_argument("--json", metavar="FILE", help="write the report as JSON")
+    parser.add_argument("--html", metavar="FILE", help="write the report as one offline page")
+    parser.add_argument("--junit", metavar="FILE", help="write the report as JUnit XML, with a test for each node")
     parser.add_argument("--reproducer", metavar="DIR", help="write a small test case for each wrong finding")
     parser.add_argument("--anonymize", action="store_true", help="strip names and metadata from the reproducers")
     parser.add_argument("--threads", type=_common.whole_number, default=0, metavar="N", help="the oracle's threads")
@@ -48,6 +50,12 @@ def run(args: argparse.Namespace) -> int:
         )
     if args.json:
         write_text(args.json, report.to_json())
+    if args.junit:
+        write_text(args.junit, junit.render(report, args.fail_on))
+    if args.html:
+        from lockstep.reports import html  # Jinja takes longer to import than a small check takes to run.
+
+        write_text(args.html, html.render(report))
     _common.print_verdict(text.render(report, _next_command(args, report)))
     return report.exit_code(args.fail_on)
 

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal, TypeVar
+
+import numpy as np
 
 from lockstep.errors import LockstepError
 
@@ -90,6 +93,14 @@ class Runtime(_Closing, ABC):
     def repro_source(self, *, optimize: bool) -> str:
         """The source of a function `run(model_path, feeds) -> list` that calls this runtime, or nothing."""
         return ""
+
+    def narrow_repro_source(self, *, optimize: bool) -> str:
+        """The same for a model whose inputs or outputs are of types that numpy lacks, if that takes more code."""
+        return self.repro_source(optimize=optimize)
+
+    def environment(self) -> dict[str, str]:
+        """What the runtime runs on, for a bug report. `lockstep runtimes` shows any "providers" and "devices"."""
+        return {"Python": ".".join(map(str, sys.version_info[:3])), "numpy": np.__version__}
 
 
 def reject_variant(runtime: str, variant: str) -> None:

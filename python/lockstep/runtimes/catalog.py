@@ -112,4 +112,4 @@ def load(spelling: str, options: Mapping[str, str]) -> Runtime:
         raise LockstepError(
             f"the runtime '{name}' fails to load in {where}: {one_paragraph(describe(error))}"
         ) from error
-    return GuardedRuntime(adapter, spelling)
+    return GuardedRuntime(adapter, spelling, options)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from lockstep.runtimes.base import Runtime, RuntimeFailure, Session
@@ -51,9 +51,10 @@ class _GuardedSession(Session):
 
 
 class GuardedRuntime(Runtime):
-    """An adapter in this process."""
+    """An adapter in this process. `options` are those that it was loaded with, if it was loaded by name."""
 
-    def __init__(self, adapter: Runtime, name: str) -> None:
+    def __init__(self, adapter: Runtime, name: str, options: Mapping[str, str] | None = None) -> None:
+        self._options = options
         self._adapter = adapter
         self.name = name
         self.can_disable_optimization = adapter.can_disable_optimization
@@ -79,7 +80,21 @@ class GuardedRuntime(Runtime):
         return self._adapter.workaround(level, disabled)
 
     def repro_source(self, *, optimize: bool) -> str:
-        return self._adapter.repro_source(optimize=optimize)
+        source = self._adapter.repro_source(optimize=optimize)
+        if source or self._options is None:
+            return source
+        return (
+            "def run(model_path, feeds):\n"
+            "    from lockstep.runtimes import resolve\n\n"
+            f"    runtime = resolve({self.name!r}, options={dict(self._options)!r}, isolate=False)\n"
+            f"    return runtime.prepare(model_path, optimize={optimize}).run(feeds)\n"
+        )
+
+    def narrow_repro_source(self, *, optimize: bool) -> str:
+        return self._adapter.narrow_repro_source(optimize=optimize) or self.repro_source(optimize=optimize)
+
+    def environment(self) -> dict[str, str]:
+        return dict(self._adapter.environment())
 
     def close(self) -> None:
         self._adapter.close()

@@ -120,6 +120,12 @@ class IsolatedRuntime(Runtime):
     def repro_source(self, *, optimize: bool) -> str:
         return str(self._fact("repro_sources")[optimize])
 
+    def narrow_repro_source(self, *, optimize: bool) -> str:
+        return str(self._fact("narrow_sources")[optimize])
+
+    def environment(self) -> dict[str, str]:
+        return dict(self._fact("environment"))
+
     def prepare(
         self, model: bytes | str, *, optimize: bool = True, level: str | None = None, disabled: Sequence[str] = ()
     ) -> Session:

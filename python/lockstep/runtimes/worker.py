@@ -37,6 +37,8 @@ class _Host:
             "levels": runtime.levels(),
             "rewrites": runtime.rewrites(),
             "repro_sources": {optimize: runtime.repro_source(optimize=optimize) for optimize in (False, True)},
+            "narrow_sources": {optimize: runtime.narrow_repro_source(optimize=optimize) for optimize in (False, True)},
+            "environment": runtime.environment(),
         }
 
     def prepare(self, model: bytes | str, optimize: bool, level: str | None, disabled: list[str]) -> int:

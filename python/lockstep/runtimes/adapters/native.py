@@ -36,11 +36,3 @@ class Native(Runtime):
     ) -> Session:
         loaded = _core.load_model(model) if isinstance(model, str) else _core.parse_model(model)
         return _NativeSession(_core.Engine(loaded, threads=self._threads, optimize=optimize))
-
-    def repro_source(self, *, optimize: bool) -> str:
-        return (
-            "def run(model_path, feeds):\n"
-            "    from lockstep.runtimes import resolve\n\n"
-            f'    runtime = resolve("lockstep", options={{"threads": "{self._threads}"}}, isolate=False)\n'
-            f"    return runtime.prepare(model_path, optimize={optimize}).run(feeds)\n"
-        )

@@ -116,6 +116,9 @@ class OpenVino(Runtime):
     def version(self) -> str:
         return str(openvino.__version__).partition("-")[0]
 
+    def environment(self) -> dict[str, str]:
+        return {**super().environment(), "devices": ", ".join(self._core.available_devices).lower()}
+
     def prepare(
         self, model: bytes | str, *, optimize: bool = True, level: str | None = None, disabled: Sequence[str] = ()
     ) -> Session:

@@ -11,7 +11,7 @@ import onnxruntime
 
 from lockstep.errors import LockstepError
 from lockstep.runtimes.adapters.ort_rewrites import REWRITES
-from lockstep.runtimes.adapters.ort_settings import LEVELS, Settings
+from lockstep.runtimes.adapters.ort_settings import LEVELS, Settings, available_providers
 from lockstep.runtimes.adapters.ort_values import from_output, narrow_type, to_feed
 from lockstep.runtimes.base import Runtime, Session, one_paragraph
 from lockstep.runtimes.values import dtype_named
@@ -22,6 +22,28 @@ _TRIAL_MODEL = (
     b"Z\x0f\n\x01x\x12\n\n\x08\x08\x01\x12\x04\n\x02\x08\x01"
     b"b\x0f\n\x01y\x12\n\n\x08\x08\x01\x12\x04\n\x02\x08\x01B\x02\x10\r"
 )
+
+_NARROW_HELPERS = """\
+import ctypes
+
+import onnx
+import onnxruntime
+
+def wrap(array):  # The Python API does not convert the types that numpy lacks.
+    tensor = onnx.numpy_helper.from_array(array)
+    value = onnxruntime.OrtValue.ortvalue_from_shape_and_type(list(array.shape), tensor.data_type)
+    ctypes.memmove(value.data_ptr(), tensor.raw_data, len(tensor.raw_data))
+    return value
+
+def unwrap(value):
+    data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
+    tensor = onnx.TensorProto(data_type=value.element_type(), dims=value.shape(), raw_data=data)
+    return onnx.numpy_helper.to_array(tensor)
+"""
+_NARROW_RUN = """\
+values = session.run_with_ort_values(None, {name: wrap(array) for name, array in feeds.items()})
+return [unwrap(value) for value in values]
+"""
 
 
 class _OrtSession(Session):
@@ -103,6 +125,9 @@ class OnnxRuntime(Runtime):
     def version(self) -> str:
         return str(onnxruntime.__version__)
 
+    def environment(self) -> dict[str, str]:
+        return {**super().environment(), "providers": ", ".join(available_providers())}
+
     def prepare(
         self, model: bytes | str, *, optimize: bool = True, level: str | None = None, disabled: Sequence[str] = ()
     ) -> Session:
@@ -119,7 +144,11 @@ class OnnxRuntime(Runtime):
         return "\n".join(self._settings.narrowed(level, disabled).source())
 
     def repro_source(self, *, optimize: bool) -> str:
-        session = textwrap.indent(self.workaround(None if optimize else "off", ()), "    ")
-        return (
-            f"def run(model_path, feeds):\n    import onnxruntime\n\n{session}\n    return session.run(None, feeds)\n"
-        )
+        return self._source(optimize, "import onnxruntime\n", "return session.run(None, feeds)\n")
+
+    def narrow_repro_source(self, *, optimize: bool) -> str:
+        return self._source(optimize, _NARROW_HELPERS, _NARROW_RUN)
+
+    def _source(self, optimize: bool, before: str, after: str) -> str:
+        body = "\n".join([before, self.workaround(None if optimize else "off", ()), after])
+        return "def run(model_path, feeds):\n" + textwrap.indent(body, "    ")

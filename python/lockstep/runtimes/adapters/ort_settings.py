@@ -44,10 +44,15 @@ _CONFIG_PREFIXES = ("session.", "optimization.", "mlas.", "ep.")
 _PROVIDER_PREFIX = "provider."
 
 
+def available_providers() -> dict[str, str]:
+    """The full names of this build's providers, by their short ones."""
+    return {name.lower().replace(_SUFFIX, ""): name for name in onnxruntime.get_available_providers()}
+
+
 def _provider_named(variant: str) -> str:
     short = variant.lower().replace(_SUFFIX, "")
     short = _PROVIDER_ALIASES.get(short, short)
-    available = {name.lower().replace(_SUFFIX, ""): str(name) for name in onnxruntime.get_available_providers()}
+    available = available_providers()
     if short in available:
         return available[short]
     problem = f"onnxruntime {onnxruntime.__version__} has no provider '{variant}' here, only {', '.join(available)}"

@@ -1,0 +1,67 @@
+"""The report as one page that needs no network."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+from collections import Counter
+from importlib import resources
+from typing import Any
+
+from markupsafe import Markup
+
+import lockstep
+from lockstep._text import printable
+from lockstep.report import GRAVITY, Finding, Report
+from lockstep.reports import figures, text
+from lockstep.reports._templates import fill
+
+_MOST_FINDINGS = 100
+_MOST_OPEN = 10
+_MOST_DRAWN_NODES = 60
+
+
+def render(report: Report) -> str:
+    script, style = _asset("page.js"), _asset("page.css")
+    plot = figures.plot(report.nodes) if report.nodes else None
+    counts = Counter(node.verdict for node in report.nodes)
+    rows = [
+        [printable(node.path), printable(node.op_type), node.verdict, node.ratio if figures.is_measured(node) else None]
+        for node in report.nodes
+    ]
+    return fill(
+        "page.html.jinja",
+        report=report,
+        headline=text.headline(report),
+        counts=sorted(counts.items(), key=lambda item: -GRAVITY[item[0]]),
+        findings=[_card(finding, place, report) for place, finding in enumerate(report.findings[:_MOST_FINDINGS])],
+        plot=plot,
+        data={"nodes": rows, "points": plot.points if plot else []},
+        script=Markup(script),
+        style=Markup(style),
+        # Should a name ever get past the escaping, the browser still runs and fetches nothing for it.
+        policy=f"default-src 'none'; img-src data:; script-src '{_digest(script)}'; style-src '{_digest(style)}'",
+        version=lockstep.__version__,
+    )
+
+
+def _card(finding: Finding, place: int, report: Report) -> dict[str, Any]:
+    title, *lines = text.finding_lines(finding, several_data_sets=report.data_sets > 1)
+    return {
+        "verdict": finding.verdict,
+        "title": title,
+        "lines": [line.strip() for line in lines],
+        "open": place == 0 or (finding.verdict in ("wrong", "failed") and place < _MOST_OPEN),
+        "drawing": figures.drawing(finding.details[:_MOST_DRAWN_NODES]) if finding.details else None,
+        "undrawn": len(finding.details[_MOST_DRAWN_NODES:]),
+        "map": figures.error_map(finding.evidence),
+        "evidence": finding.evidence,
+    }
+
+
+def _asset(name: str) -> str:
+    return (resources.files("lockstep.reports") / "templates" / name).read_text(encoding="utf-8")
+
+
+def _digest(source: str) -> str:
+    return "sha256-" + base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()
