@@ -4,7 +4,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARI
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB binding_sources CONFIGURE_DEPENDS *.cc)
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${binding_sources})
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOSTRIP ${binding_sources})
 target_link_libraries(_core PRIVATE lockstep Python::NumPy nlohmann_json::nlohmann_json)
 if(CMAKE_SYSTEM_NAME STREQUAL Linux)
   # Export nothing of libonnx, since the onnx package may load another version into the same process.
