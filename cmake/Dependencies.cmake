@@ -6,10 +6,9 @@ find_package(Protobuf REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 pkg_check_modules(lockstep_system REQUIRED IMPORTED_TARGET libhwy libzip re2 libutf8proc)
-find_library(PTHREADPOOL_LIBRARY pthreadpool REQUIRED)
 
 set(LOCKSTEP_PRIVATE_LIBRARIES PkgConfig::lockstep_system nlohmann_json::nlohmann_json protobuf::libprotobuf
-                               ${PTHREADPOOL_LIBRARY} Threads::Threads)
+                               Threads::Threads)
 
 # Highway compiles a file once per target, so keep to those that current machines choose.
 set(LOCKSTEP_HWY_DEFINITIONS "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")

@@ -4,7 +4,7 @@ set -euo pipefail
 
 declare -A groups=(
   [build]="g++ cmake ninja-build ccache pkg-config git python3-dev python3-venv libfmt-dev libhwy-dev
-           libpthreadpool-dev libprotobuf-dev protobuf-compiler nlohmann-json3-dev libzip-dev libre2-dev
+           libprotobuf-dev protobuf-compiler nlohmann-json3-dev libzip-dev libre2-dev
            libutf8proc-dev libgtest-dev libgmock-dev"
   [test]="chromium chromium-driver"
   [lint]="clang-format clang-tidy"
