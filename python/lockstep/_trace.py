@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from lockstep._text import printable
+
 _VALUES, _ELEMENTS, _CALLS = 2, 4, 11  # The level from which each is shown.
 
 
 def _print(depth: int, line: str) -> None:
-    # Names and strings come from the model, and must not drive the terminal.
-    print("  " * depth + "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line))
+    print("  " * depth + printable(line))
 
 
 class Trace:

@@ -17,6 +17,8 @@ from lockstep.errors import LockstepError
 # imported.
 COMMANDS = {
     "check": "judge whether a runtime computes a model correctly, node by node",
+    "run": "run a model, natively or exactly",
+    "replay": "run the test cases under a folder against their stored outputs",
     "probe": "write a model with its intermediates exposed, for recording elsewhere",
     "reduce": "shrink a model while a test of your own still fails",
     "runtimes": "list the runtimes that can be checked, with their versions",

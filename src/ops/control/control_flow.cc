@@ -89,6 +89,8 @@ class Loop : public Lossless {
   void run(Call& call) const {
     const int64_t trips = call.item<int64_t>(0, std::numeric_limits<int64_t>::max());
     const bool conditional = call.has_input(1);
+    // A loose model that counts its trips in int32 compares the counter with int32 too.
+    const DType counter = call.has_input(0) && call.input(0).dtype() == DType::Int32 ? DType::Int32 : DType::Int64;
     std::vector<Value> inputs(carried_ + 2);
     std::vector<Value> outputs;
     std::vector<std::vector<Tensor>> scans(types_.size() - 1 - carried_);
@@ -97,7 +99,7 @@ class Loop : public Lossless {
     for (size_t i = 2; i < inputs.size(); ++i) inputs[i] = call.value(i);
 
     for (int64_t trip = 0; trip < trips && going; ++trip) {
-      inputs[0] = Tensor::of<int64_t>(shapes_[0], {trip});
+      inputs[0] = Tensor::of<int64_t>(shapes_[0], {trip}).cast(counter);
       call.run_graph("body", inputs, outputs);
       // A loop with a trip count and no condition is a for loop, which ignores the body's condition.
       if (conditional || !call.has_input(0)) going = outputs[0].tensor().item<bool>();

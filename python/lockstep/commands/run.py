@@ -1,0 +1,107 @@
+"""`lockstep run`."""
+
+from __future__ import annotations
+
+import argparse
+import zipfile
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from lockstep._files import replacing
+from lockstep._loading import to_model
+from lockstep._text import counted, printable
+from lockstep.commands import _common
+from lockstep.errors import LockstepError
+from lockstep.evaluator import Evaluator
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    _common.add_model(parser)
+    _common.add_inputs(parser)
+    parser.add_argument("--exact", action="store_true", help="compute every float in float64")
+    parser.add_argument("--threads", type=_common.whole_number, default=0, metavar="N", help="default: every core")
+    parser.add_argument("--output", metavar="FILE.npz", help="write the outputs by name")
+    parser.add_argument("--save-intermediate", metavar="DIR", help="save each node as a test case")
+
+
+def run(args: argparse.Namespace) -> int:
+    model = to_model(args.model)
+    try:
+        evaluator = Evaluator(model, save_intermediate=args.save_intermediate, threads=args.threads, exact=args.exact)
+    except LockstepError as error:
+        raise LockstepError(f"{args.model}: {error}") from None
+    data = _common.inputs_from(args, model)
+    generated = [info for info in data.infos if info.generated]
+    for info in generated:
+        print(printable(f"Generated '{info.name}': {info.type}, {info.generated}"))
+    for note in data.notes:
+        print(printable(note))
+    if generated:
+        print("Change the inputs with --inputs PATH, --shape NAME=DIMS or --seed N.\n")
+
+    for number, feeds in enumerate(data.feeds):
+        outputs = dict(zip(evaluator.output_names, evaluator.run(None, feeds), strict=True))
+        if len(data.feeds) > 1:
+            print(f"Data set {number}")
+        for name, value in outputs.items():
+            print(printable(f"{name}: {_summary(value)}"))
+        if args.output and number == 0:
+            _write_npz(args.output, outputs)
+    if args.output:
+        print(printable(f"Wrote {'the outputs of data set 0 to ' if len(data.feeds) > 1 else ''}{args.output}"))
+    if args.save_intermediate:
+        print(printable(f"Saved each node as a test case under {args.save_intermediate}"))
+    return 0
+
+
+def _summary(value: Any) -> str:
+    if value is None:
+        return "nothing"
+    if isinstance(value, dict):
+        return f"a map of {counted(len(value), 'key')}"
+    if isinstance(value, list):
+        return f"a sequence of {len(value):,}" + (f", the first {_summary(value[0])}" if value else "")
+    head = f"{'string' if value.dtype == object else value.dtype.name}[{','.join(map(str, value.shape))}]"
+    plain = _plain(value).ravel()
+    if plain.size <= 8 or plain.dtype.kind not in "fiu":
+        return f"{head} {', '.join(str(item)[:40] for item in plain[:8])}{', ...' if plain.size > 8 else ''}".rstrip()
+    numbers = plain[~np.isnan(plain)]
+    parts = [f"from {numbers.min()!s} to {numbers.max()!s}"] if numbers.size else []
+    parts += [f"{plain.size - numbers.size:,} NaN"] if numbers.size < plain.size else []
+    return f"{head} {', '.join(parts)}"
+
+
+def _plain(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    """The same values in a type that numpy reads back by itself, with no pickle and no ml_dtypes."""
+    if array.dtype == object:
+        return array.astype(str)
+    if array.dtype.type.__module__ == "numpy":
+        return array
+    return array.astype(
+        np.float32 if "float" in array.dtype.name else np.uint8 if "uint" in array.dtype.name else np.int8
+    )
+
+
+def _arrays(name: str, value: Any) -> Iterator[tuple[str, np.ndarray[Any, Any]]]:
+    """A map gives NAME and NAME/keys, as do maps with the same keys, row by row. Other sequences give NAME/0 and on."""
+    maps = value if isinstance(value, list) else [value]
+    if maps and all(isinstance(one, dict) and list(one) == list(maps[0]) for one in maps):
+        rows = np.array([list(one.values()) for one in maps])
+        yield name, rows if maps is value else rows[0]
+        yield f"{name}/keys", np.array(list(maps[0]))
+    elif isinstance(value, list):
+        for i, item in enumerate(value):
+            yield from _arrays(f"{name}/{i}", item)
+    elif value is not None:
+        yield name, _plain(value)
+
+
+def _write_npz(path: str, outputs: Mapping[str, Any]) -> None:
+    # numpy.savez takes the names as keyword arguments, so it cannot write an output that is named "file".
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for output, value in outputs.items():
+            for name, array in _arrays(output, value):
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                    np.lib.format.write_array(entry, array, allow_pickle=False)
