@@ -217,7 +217,7 @@ class Cast {
     if (!in_range(to, std::trunc(value)))
       return Ruling::unspecified("the specification leaves a cast beyond an integer's range open");
     // Truncation is C's rule and numpy's, but neither has integers of under a byte.
-    return info(to).bits < 8 && std::fabs(got - value) <= 0.5
+    return info(to).bits < 8 && (std::fabs(got - value) <= 0.5 || !in_range(to, std::round(value)))
                ? Ruling::unspecified("the specification does not say how a float is rounded to so narrow an integer")
                : Ruling::wrong();
   }

@@ -53,11 +53,11 @@ Rule rule_for(const Call& call, Accuracy accuracy) {
   if (accuracy == Accuracy::Steps) return Rule::equal().stepping();
   if (accuracy == Accuracy::Relative) return Rule::ulps();
   if (accuracy == Accuracy::Absolute) return Rule::activation();
-  // Taking multiples of pi off the argument in working precision moves it by a few u, whatever is left of it. The
-  // tangent's slope is 1 + y^2.
+  // Taking multiples of pi off the argument in working precision moves it by a few u, whatever is left of it: a
+  // rounding for each part that pi is split into. The tangent's slope is 1 + y^2.
   return Rule::ulps().plus([&call, accuracy, u = unit_roundoff(call.type())](int64_t i) {
     const double y = accuracy == Accuracy::Tangent ? element_at(call.result(0), i) : 0;
-    return 4 * u * std::fmin(1, std::fabs(element_at(call.input(0), i))) * (1 + y * y);
+    return 8 * u * std::fmin(1, std::fabs(element_at(call.input(0), i))) * (1 + y * y);
   });
 }
 

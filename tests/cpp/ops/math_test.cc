@@ -170,7 +170,9 @@ TEST(Activations, Cases) {
   expect_cases("Clip", 6, {{"attributes", "min=0.1", {"float16[2] 0 3"}, {"float16[2] 0.1 3"}}});
   expect_cases("Shrink", 9,
                {{"floats", "bias=1.0, lambd=1.5", {"float32[3] -2 1.5 3"}, {"float32[3] -1 0 2"}},
-                {"beyond 2^53", "bias=2.0", {"int64[] 9007199254740995"}, {"int64[] 9007199254740993"}}});
+                {"beyond 2^53", "bias=2.0", {"int64[] 9007199254740995"}, {"int64[] 9007199254740993"}},
+                {"beyond 2^24", "", {"int32[] 2147483647"}, {"int32[] 2147483647"}},
+                {"beyond float32", "", {"float64[] 1e40"}, {"float64[] 1e40"}}});
 }
 
 TEST(Activations, Verdicts) {
@@ -255,6 +257,7 @@ TEST(Cast, Verdicts) {
             "imprecise");
   EXPECT_EQ(verdict("Cast", 25, "to=6", {"float32[] 1.9"}, "int32[] 2"), "wrong");
   EXPECT_EQ(verdict("Cast", 25, "to=2", {"float32[] 300"}, "uint8[] 255"), "unspecified");
+  EXPECT_EQ(verdict("Cast", 25, "to=22", {"float32[2] 1.75 7.75"}, "int4[2] 2 -8"), "unspecified");
   EXPECT_EQ(verdict("Cast", 25, "to=3", {"int16[] 200"}, "int8[] 127"), "wrong");
   EXPECT_EQ(verdict("Cast", 25, "to=8", {"float32[] 0.1"}, "string[] 1.0000000149e-01"), "ok");
   EXPECT_EQ(verdict("Cast", 25, "to=8", {"float64[] 0.123456789012"}, "string[] 0.12345679"), "unspecified");
