@@ -11,6 +11,7 @@ namespace {
 
 // A block of B and the next one share the L2 cache with A and C.
 constexpr int64_t kBlockBytes = 144 << 10;
+constexpr int64_t kFreshBlockBytes = 256 << 10;  // For one that is packed on the way, and has no next one beside it.
 // The rows that pass over a block of packed weights: enough to pay for fetching it, and few enough to keep their part
 // of C in the cache from one block to the next.
 constexpr int64_t kBandRows = 40 * kStripRows;
@@ -38,8 +39,9 @@ class Part {
     narrow_ = p_.packed != nullptr ? p_.packed->narrow() : p_.packer == nullptr && p_.b.narrow;
     const int64_t panel = kernels.panel_width;
     width_ = columns.size();
-    if (width_ * depth_ * element_size() > kBlockBytes) {
-      width_ = even_piece(width_, std::max(kBlockBytes / (depth_ * element_size()) / panel * panel, panel), panel);
+    const int64_t bytes = p_.packed != nullptr ? kBlockBytes : kFreshBlockBytes;
+    if (width_ * depth_ * element_size() > bytes) {
+      width_ = even_piece(width_, std::max(bytes / (depth_ * element_size()) / panel * panel, panel), panel);
     }
   }
 
@@ -116,6 +118,14 @@ class Part {
     strip.ahead_step = std::min(ceil_div(bytes, fetches), kCacheLine);
   }
 
+  // With B packed just now, it is A that comes from memory. Each panel fetches one more row of it.
+  void prefetch_rows(Strip<T>& strip, int64_t row, Range depth) const {
+    const int64_t size = p_.a.element_size();
+    strip.ahead = reinterpret_cast<uintptr_t>(p_.a.data) + (row * p_.a.row_stride + depth.first) * size;
+    strip.ahead_step = size;
+    strip.ahead_gap = (p_.a.row_stride - depth.size()) * size;
+  }
+
   void multiply_strips(Range rows, Range depth, Range columns, const Panels& b) {
     Epilogue<T> epilogue = p_.epilogue;
     if (depth.first > 0) epilogue = {epilogue.alpha, nullptr, nullptr, p_.c, p_.c_stride, 1, epilogue.activation};
@@ -127,6 +137,7 @@ class Part {
       const int64_t left = rows.last - i;
       strip.rows = left <= kStripRows ? left : left == kStripRows + 2 ? left / 2 : kStripRows;
       locate_rows(strip, i, i - rows.first, depth);
+      if (p_.packed == nullptr && p_.a.column_stride == 1) prefetch_rows(strip, i + strip.rows, depth);
       strip.c = p_.c + i * p_.c_stride + columns.first;
       strip.epilogue = epilogue.from(i, columns.first);
       kernels_.multiply(strip);

@@ -29,6 +29,13 @@ HWY_INLINE Vector<T> load(const Stored* from) {
   }
 }
 
+// The element need not exist.
+template <class T>
+HWY_INLINE void prefetch(const T* values, int64_t index) {
+  __builtin_prefetch(
+      reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(values) + index * sizeof(T)));  // NOLINT(*-int-to-ptr)
+}
+
 // The epilogue on the lanes of `d` from C[row, column] on. Of the activations it applies only the clip.
 template <class D, class T>
 HWY_INLINE hn::Vec<D> finished(D d, hn::Vec<D> sum, const Epilogue<T>& e, int64_t row, int64_t column) {
@@ -136,11 +143,13 @@ HWY_NOINLINE void multiply_tiles(Strip<T>& strip, int64_t row, int64_t first, in
     T* c = strip.c + row * strip.c_stride + column;
     Sums tile;
     tile.update([](Vector<T>, int, int64_t) HWY_ATTR { return hn::Zero(Tag<T>()); });
+    // A short sum is over before its part of C could arrive, so fetch that of the next strip.
+    const int64_t later = strip.segments[0].length < 64 ? kRows : 0;
 #pragma GCC unroll 8
-    for (int r = 0; r < kRows; ++r) __builtin_prefetch(c + r * strip.c_stride);
+    for (int r = 0; r < kRows; ++r) prefetch(c, (later + r) * strip.c_stride);
     if (const T* addend = strip.epilogue.addend; addend != nullptr && addend != strip.c) {
 #pragma GCC unroll 8
-      for (int r = 0; r < kRows; ++r) __builtin_prefetch(addend + (row + r) * strip.epilogue.addend_stride + column);
+      for (int r = 0; r < kRows; ++r) prefetch(addend, (row + later + r) * strip.epilogue.addend_stride + column);
     }
     for (const Segment& segment : strip.segments) {
       const T* const* a = strip.a + row;
@@ -153,6 +162,7 @@ HWY_NOINLINE void multiply_tiles(Strip<T>& strip, int64_t row, int64_t first, in
         tile.add_outer_product(a, k, b, panel_stride);
       }
     }
+    ahead += strip.ahead_gap;
     if (column + Sums::kWidth <= last) {
       tile.finish(strip.epilogue, row, column);
       tile.store(c, strip.c_stride);

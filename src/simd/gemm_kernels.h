@@ -37,9 +37,11 @@ struct Strip {
   int64_t c_stride;
   int64_t columns;
   Epilogue<T> epilogue;
-  // Memory to fetch for later strips, `ahead_step` bytes of it with each row of a panel.
+  // Memory to fetch for later strips, `ahead_step` bytes of it with each row of a panel, and with a jump of
+  // `ahead_gap` after each panel.
   uintptr_t ahead = 0;
   int64_t ahead_step = 0;
+  int64_t ahead_gap = 0;
 };
 
 template <class T>
