@@ -75,7 +75,7 @@ TEST(Fusion, Convolutions) {
        "Transpose ChannelsLastConv Transpose Relu Transpose",
        {"y", "a"}},
       {"a norm after an activation", image, "a = Conv(x, W) b = Relu(a) y = BatchNormalization(b, B, B, B, V)",
-       "Transpose ChannelsLastConv Sub Mul Add Transpose"},
+       "Transpose ChannelsLastConv ChannelsLastConv Transpose"},
       {"a residual that is larger", image,
        "a = Conv(x, W) b = GlobalAveragePool(a) c = Conv<pads=[1,1,1,1]>(b, W) d = Add(c, a) y = Relu(d)",
        "Transpose ChannelsLastConv ChannelsLastAveragePool ChannelsLastConv Transpose"},

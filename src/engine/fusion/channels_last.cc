@@ -39,11 +39,13 @@ class Mover {
 
   void visit(Node& node) {
     if (is(node, "Conv", 2) || is(node, "Conv", 3)) return move_conv(node);
-    if (node.version == 0 || node.outputs.size() != 1 || !node.has_output(0)) return;
+    if (node.version == 0 || node.outputs.empty() || std::count(node.outputs.begin(), node.outputs.end(), "") > 0)
+      return;
     const auto computed =
         std::find_if(node.inputs.begin(), node.inputs.end(), [&](const auto& name) { return is_computed_last(name); });
     if (computed == node.inputs.end()) return;
     const int64_t rank = moved_.at(*computed).rank;
+    if (is(node, "Shape", 1)) return move_shape(node, rank);
     Node moved = node;
     if (is_elementwise(node) ? move_elementwise(moved, rank) : node.domain.empty() && move_other(moved, rank)) {
       replace(node, std::move(moved), rank);
@@ -74,12 +76,15 @@ class Mover {
   }
 
   void replace(Node& node, Node moved, int64_t rank) {
-    const std::string name = editor_.new_name(node.outputs[0]);
     moved.name = node.label();
-    moved.outputs = {name};
+    for (size_t i = 0; i < node.outputs.size(); ++i) {
+      moved.outputs[i] = editor_.new_name(node.outputs[i]);
+      moved_[node.outputs[i]] = {moved.outputs[i], rank, true};
+    }
     editor_.insert(std::move(moved));
-    moved_[node.outputs[0]] = {name, rank, true};
-    node = transpose(node, name, node.outputs[0], to_first(rank));
+    for (const std::string& name : node.outputs)
+      editor_.insert(transpose(node, moved_[name].name, name, to_first(rank)));
+    node = {};
   }
 
   void move_conv(Node& node) {
@@ -122,46 +127,85 @@ class Mover {
     return true;
   }
 
-  // A constant vector with `lists` runs of one entry for each axis.
-  template <class T>
-  bool move_list(std::string& name, int64_t rank, int64_t lists) {
-    const Tensor* constant = editor_.constant(name);
-    if (constant == nullptr || constant->dtype() != dtype_of<T>() || constant->size() != rank * lists) return false;
-    Tensor moved = constant->clone();
-    for (T* list = moved.data<T>(); lists-- > 0; list += rank) move_second_last(list, list + rank);
-    name = editor_.add_constant(name, std::move(moved));
+  // Where some axes of the image have gone. With none given, where all of them have.
+  static Dims moved_axes(const Dims& axes, int64_t rank) {
+    const Dims places = to_first(rank);
+    Dims moved = normalize_axes(axes, rank);
+    for (int64_t& axis : moved) axis = places[axis];
+    return axes.empty() ? places : moved;
+  }
+
+  // Replaces input 3, a constant list of axes.
+  bool move_axes_input(Node& node, int64_t rank) {
+    const Tensor* given = node.has_input(3) ? editor_.constant(node.inputs[3]) : nullptr;
+    if (node.has_input(3) && (given == nullptr || given->size() == 0)) return false;
+    const Tensor axes = Tensor::vector(moved_axes(given != nullptr ? given->to_dims() : Dims(), rank));
+    node.inputs.resize(std::max<size_t>(node.inputs.size(), 4));
+    node.inputs[3] = editor_.add_constant(node.outputs[0], given != nullptr ? axes.cast(given->dtype()) : axes);
     return true;
   }
 
   bool move_other(Node& node, int64_t rank) {
     const std::string op = node.op_type;
+    if (op == "Concat" || op == "Split") node.set({"axis", moved_axes({node.attr<int64_t>("axis")}, rank)[0]});
     if (op == "Concat") {
-      node.set({"axis", to_first(rank)[normalize_axis(node.attr<int64_t>("axis"), rank)]});
       return std::all_of(node.inputs.begin(), node.inputs.end(), [&](std::string& name) { return rename(name, rank); });
     }
     const auto affine = batch_norm_affine(editor_, node);
     if (!editor_.is_float32(node.inputs[0]) || !rename(node.inputs[0], rank)) return false;
-    if (affine) return move_batch_norm(node, *affine);
-    if (op == "Pad") return node.has_input(1) && !node.has_input(3) && move_list<int64_t>(node.inputs[1], rank, 2);
-    const bool global = op == "GlobalMaxPool" || op == "GlobalAveragePool";
+    if (affine) return move_batch_norm(node, *affine, rank);
+    if (op == "Split") return true;
+    if (op == "Slice") return node.has_input(3) && move_axes_input(node, rank);
+    if (op == "Pad" && node.version >= 11) {
+      node.version = std::max(node.version, 18);  // The first with `axes`.
+      return move_axes_input(node, rank);
+    }
+    if (op == "Resize" && node.version >= 11) {
+      node.set({"axes", moved_axes(node.attr<Dims>("axes", {}), rank)});
+      return true;
+    }
+    return move_pool(node, rank);
+  }
+
+  bool move_pool(Node& node, int64_t rank) const {
+    const std::string op = node.op_type;
     const bool windowed = (op == "MaxPool" || op == "AveragePool") && !node.attr<Dims>("kernel_shape").empty();
-    if (!windowed && !(global && node.attributes.empty())) return false;
+    if (op == "ReduceMean" && node.attr<bool>("keepdims", true)) {
+      const Dims axes = normalize_axes(editor_.reduced_axes(node), rank);
+      if (axes.rank() != rank - 2 || axes.contains(0) || axes.contains(1)) return false;
+    } else if (!windowed && op != "GlobalMaxPool" && op != "GlobalAveragePool") {
+      return false;
+    }
+    if (node.outputs.size() != 1) return false;
+    if (!windowed) node.attributes.clear();
+    node.inputs.resize(1);
     make_fused(node, op.ends_with("MaxPool") ? "ChannelsLastMaxPool" : "ChannelsLastAveragePool");
     return true;
   }
 
-  // The mean is still subtracted first, so that an offset in the data costs no accuracy.
-  bool move_batch_norm(Node& node, const ChannelAffine& affine) {
-    const auto step = [&](const char* op, const std::string& input, const std::vector<double>& values) {
-      const std::string constant = editor_.add_constant(node.outputs[0], Tensor::vector(values).cast(DType::Float32));
-      return make_node(node, op, 14, {input, constant}, editor_.new_name(node.outputs[0]));
-    };
-    const Node centre = step("Sub", node.inputs[0], affine.mean);
-    const Node scale = step("Mul", centre.outputs[0], affine.scale);
-    editor_.insert(centre);
-    editor_.insert(scale);
-    node = step("Add", scale.outputs[0], affine.shift);
+  // As a depthwise convolution with one tap, it can take over the activation after it.
+  bool move_batch_norm(Node& node, ChannelAffine affine, int64_t rank) {
+    if (affine.scale.empty()) return false;
+    for (size_t c = 0; c < affine.scale.size(); ++c) affine.shift[c] -= affine.mean[c] * affine.scale[c];
+    Shape shape(rank, 1);
+    shape[0] = std::ssize(affine.scale);
+    node.inputs = {
+        node.inputs[0],
+        editor_.add_constant(node.outputs[0], Tensor::vector(affine.scale).cast(DType::Float32).reshaped(shape)),
+        editor_.add_constant(node.outputs[0], Tensor::vector(affine.shift).cast(DType::Float32))};
+    node.attributes = {{"group", shape[0]}};
+    make_fused(node, "ChannelsLastConv");
     return true;
+  }
+
+  // Asking for a shape must not cost a Transpose.
+  void move_shape(Node& node, int64_t rank) {
+    if (node.attr<int64_t>("start", 0) != 0 || node.has("end")) return;
+    const std::string sizes = editor_.new_name(node.outputs[0]);
+    editor_.insert(make_node(node, "Shape", 13, {moved_.at(node.inputs[0]).name}, sizes));
+    node = make_node(node, "Gather", 13, {sizes, editor_.add_constant(sizes, Tensor::vector(to_first(rank)))},
+                     node.outputs[0]);
+    node.set({"axis", 0});
   }
 
   Editor& editor_;

@@ -149,6 +149,11 @@ std::optional<double> Editor::scalar(const std::string& name, const std::string&
   return tensor->item<double>();
 }
 
+Dims Editor::reduced_axes(const Node& node) const {
+  const Tensor* given = node.has_input(1) ? constant(node.inputs[1]) : nullptr;
+  return given != nullptr ? given->to_dims() : node.attr<Dims>("axes", {});
+}
+
 std::optional<simd::Unary> Editor::activation(const Node& node) const {
   if (node.version == 0 || !node.has_input(0) || !node.has_output(0) || !is_float32(node.inputs[0]))
     return std::nullopt;

@@ -61,6 +61,8 @@ class Editor {
   const Tensor* weights(const std::string& name) const;
   // A float32 constant of one element, if broadcasting with it is known to leave the rank of `other` alone.
   std::optional<double> scalar(const std::string& name, const std::string& other) const;
+  // The axes of a reduction; none unless they are given, and constant.
+  Dims reduced_axes(const Node& node) const;
   // The function of a node that applies one to a float32 input 0, and takes nothing else but constants.
   std::optional<simd::Unary> activation(const Node& node) const;
 

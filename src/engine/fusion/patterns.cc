@@ -139,8 +139,7 @@ class Matcher {
   const std::string* mean_of(const std::string& name) const {
     const Node* mean = editor_.producer(name);
     if (mean == nullptr || !(is(*mean, "ReduceMean", 1) || is(*mean, "ReduceMean", 2))) return nullptr;
-    Dims axes = mean->attr<Dims>("axes", {});
-    if (const Tensor* given = mean->has_input(1) ? editor_.constant(mean->inputs[1]) : nullptr) axes = given->to_dims();
+    const Dims axes = editor_.reduced_axes(*mean);
     const int64_t rank = editor_.facts(mean->inputs[0]).rank;
     const bool last = axes == Dims{-1} || (rank > 0 && axes == Dims{rank - 1});
     return last && mean->attr<bool>("keepdims", true) ? mean->inputs.data() : nullptr;

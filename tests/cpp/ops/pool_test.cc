@@ -126,6 +126,10 @@ TEST(Col2Im, Cases) {
                     "pads=[1,0]",
                     {"int64[1,2,2] 1 9007199254740993 10 20", "int64[1] 2", "int64[1] 2"},
                     {"int64[1,1,2] 9007199254741003 20"}},
+                   {"dilated, in two channels",
+                    "dilations=[2]",
+                    {"float32[1,4,1] 1 2 3 4", "int64[1] 3", "int64[1] 2"},
+                    {"float32[1,2,3] 1 0 2 3 0 4"}},
                    {"too few blocks", "", {"float32[1,2,1] 0", "int64[2] 1 3", "int64[2] 1 2"}, {}, "does not hold"},
                });
 }
