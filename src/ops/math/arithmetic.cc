@@ -34,9 +34,8 @@ class Arithmetic {
     return (is_float(call.type()) ? Rule::ulps() : Rule::equal()).unless([&call, this](int64_t i, double /*got*/) {
       const auto [a, b] = alignment_.operands(call, i);
       if (is_float(call.type())) {
-        const bool open = op_ == Binary::PRelu && (std::isnan(a) || !std::isfinite(b));
-        return open ? Ruling::unspecified("the specification does not say what NaN or an infinite slope gives")
-                    : Ruling::wrong();
+        const bool open = op_ == Binary::PRelu && std::isnan(a);
+        return open ? Ruling::unspecified("the specification does not say what NaN gives here") : Ruling::wrong();
       }
       if (op_ == Binary::Div && b == 0) return division_by_zero();
       return in_range(call.type(), unwrapped(a, b)) ? Ruling::wrong() : overflow();

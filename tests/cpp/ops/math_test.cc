@@ -98,6 +98,7 @@ TEST(Arithmetic, Verdicts) {
   EXPECT_EQ(verdict("Add", 14, "", {"int64[] 9007199254740993", "int64[] 0"}, "int64[] 9007199254740992"), "wrong");
   EXPECT_EQ(verdict("Div", 14, "", {"int32[] 1", "int32[] 0"}, "int32[] -1"), "unspecified");
   EXPECT_EQ(verdict("Div", 14, "", {"int32[] -11", "int32[] 3"}, "int32[] -4"), "wrong");
+  EXPECT_EQ(verdict("PRelu", 16, "", {"float32[] 1", "float32[] inf"}, "float32[] nan"), "wrong");
   EXPECT_EQ(verdict("Max", 13, "", {"float32[] nan", "float32[] 2"}, "float32[] 2"), "unspecified");
   EXPECT_EQ(verdict("Mod", 28, "", {"float32[] 1", "float32[] 0.1"}, "float32[] 0"), "ok");
   EXPECT_EQ(verdict("Mod", 28, "", {"float32[] -1", "float32[] 3"}, "float32[] -1"), "wrong");
