@@ -1,6 +1,7 @@
 // DFT and STFT. Both precisions transform in float64.
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <mutex>
 #include <numbers>
@@ -164,20 +165,23 @@ Rule fourier_rule(const Call& call, const Signals& signals) {
     return all;
   };
   // A fast transform mixes every sample into every bin. Each of its log n passes adds an independent error of about u
-  // times the signal's norm, and the last ones cancel values as large as the peak. Narrow types transform in float32.
+  // times the signal's norm. The last ones cancel values as large as the peak, by roots whose angles, of up to 2 pi,
+  // may have been rounded twice: that is 4 pi u, and 16 u with the arithmetic. Narrow types transform in float32.
   const double u = std::min(unit_roundoff(call.type()), unit_roundoff(DType::Float32));
   const auto passes = [sizes, u, depth = std::sqrt(std::log2(2 * static_cast<double>(n)))](int64_t element) {
-    return 4 * u * (depth * (*sizes)[element].norm + (*sizes)[element].peak);
+    return u * (4 * depth * (*sizes)[element].norm + 16 * (*sizes)[element].peak);
   };
   const auto excuse = [&call, sizes, u, n](int64_t element, double got) {
     const Sizes::Of& size = (*sizes)[element];
     if (!std::isfinite(size.norm) && !std::isfinite(got)) {
       return Ruling::unspecified("which bins an infinity turns into NaN depends on the algorithm");
     }
-    // An angle of up to n turns, rounded before it is reduced, is off by some n u, and so is each term.
-    const double allowed = 2 * std::numbers::pi * static_cast<double>(n) * u * size.norm;
+    // A length that is no power of two may go through Bluestein's three chirps. Their angles reach n pi, so with three
+    // roundings before it is reduced each is off by up to 3 n pi u, and so is every term.
+    if (std::has_single_bit(static_cast<uint64_t>(n))) return Ruling::wrong();
+    const double allowed = 9 * std::numbers::pi * static_cast<double>(n) * u * size.norm;
     const double error = std::fabs(got - call.result(0).data<double>()[element]);
-    return error <= allowed ? Ruling::imprecise("the angles are rounded before they are reduced to one turn")
+    return error <= allowed ? Ruling::imprecise("the chirp's angles are rounded before they are reduced to one turn")
                             : Ruling::wrong();
   };
   return Rule::sum(terms).with_magnitudes(magnitudes).plus(passes).unless(excuse);

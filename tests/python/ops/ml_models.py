@@ -1,7 +1,6 @@
 """Seeded data, and real models fitted to it, for the tests of the ai.onnx.ml operators."""
 
 import numpy as np
-import onnx
 
 import lockstep
 
@@ -25,5 +24,3 @@ def target(x, classes=None):
 
 def in_both_precisions(model, feeds):
     return [lockstep.Evaluator(model, exact=exact).run(None, feeds) for exact in (False, True)]
-
-

@@ -9,8 +9,8 @@ from sklearn import compose, feature_extraction, impute, linear_model, preproces
 from sklearn.pipeline import make_pipeline
 
 import lockstep
-from helpers import ONNXRUNTIME, NATIVE, assert_agrees, node_model, seeded
-from ml_models import FEATURES, in_both_precisions, table, target
+from helpers import assert_agrees
+from ml_models import in_both_precisions, table, target
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 
@@ -19,14 +19,15 @@ KERNELS = ["linear", "poly", "rbf", "sigmoid"]
 
 @pytest.mark.parametrize("classes", [2, 4])
 def test_a_pipeline_with_string_labels(classes):
-    x, unseen = table(200, 1, 0.1), table(60, 2, 0.1)
+    x, unseen = table(200, 1), table(60, 2)
+    x[::7, 0] = unseen[::5, 0] = np.nan
     columns = compose.make_column_transformer(
-        (make_pipeline(preprocessing.StandardScaler(), preprocessing.Normalizer("l2")), [0, 1, 2]),
+        (make_pipeline(impute.SimpleImputer(), preprocessing.StandardScaler(), preprocessing.Normalizer()), [0, 1, 2]),
         (preprocessing.Normalizer("l1"), [1, 3]),
         (preprocessing.Binarizer(threshold=0.5), [4]),
         (preprocessing.OneHotEncoder(handle_unknown="ignore", sparse_output=False), [5]),
     )
-    pipeline = make_pipeline(impute.SimpleImputer(strategy="median"), columns, linear_model.LogisticRegression())
+    pipeline = make_pipeline(columns, linear_model.LogisticRegression())
     pipeline.fit(x, np.array(["a", "b", "c", "d"])[target(x, classes)])
     model = skl2onnx.to_onnx(pipeline, x[:1])
     for labels, maps in in_both_precisions(model, {"X": unseen}):

@@ -8,8 +8,7 @@ import pytest
 from PIL import Image
 
 import lockstep
-from helpers import ONNXRUNTIME, NATIVE, assert_agrees, node_model, seeded
-from ml_models import FEATURES, in_both_precisions, table, target
+from helpers import node_model
 
 PIXELS = np.random.default_rng(0).integers(1, 255, size=(9, 12, 3), dtype=np.uint8)
 

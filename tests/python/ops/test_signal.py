@@ -3,13 +3,12 @@
 import numpy as np
 import pytest
 import scipy.fft
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import lockstep
-from helpers import ONNXRUNTIME, NATIVE, assert_agrees, node_model, seeded
-from ml_models import FEATURES, in_both_precisions, table, target
-
+from helpers import assert_agrees, node_model, seeded
+from ml_models import in_both_precisions
 
 
 def as_parts(z):

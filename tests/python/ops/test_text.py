@@ -2,15 +2,14 @@
 
 import numpy as np
 import skl2onnx
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from skl2onnx.common.data_types import StringTensorType
 from sklearn.feature_extraction.text import CountVectorizer
 
 import lockstep
-from helpers import ONNXRUNTIME, NATIVE, assert_agrees, node_model, seeded
-from ml_models import FEATURES, in_both_precisions, table, target
-
+from helpers import assert_agrees, node_model, seeded
+from ml_models import in_both_precisions
 
 
 @seeded(40)
@@ -30,15 +29,16 @@ def test_n_grams_against_onnxruntime(seed, mode, shortest, skips):
     grams = [np.unique(random.integers(0, 3, size=(4, length)), axis=0) for length in (1, 2, 3)]
     count = sum(map(len, grams))
     model, feeds = node_model(
- "TfIdfVectorizer", [random.integers(0, 4, size=(3, random.integers(1, 40)))], opset=20,
+        "TfIdfVectorizer",
+        [random.integers(0, 4, size=(3, random.integers(1, 40)))],
+        opset=20,
         mode=mode,
         min_gram_length=shortest,
         max_gram_length=int(random.integers(shortest, 4)),
         max_skip_count=skips,
         pool_int64s=np.concatenate([gram.ravel() for gram in grams]).tolist(),
         ngram_counts=[0, grams[0].size, grams[0].size + grams[1].size],
-        # In the pool's order, since ONNX Runtime takes the weights in that of the output.
-        ngram_indexes=list(range(count)),
+        ngram_indexes=random.permutation(count).tolist(),
         weights=random.random(count).tolist(),
     )
     assert_agrees(model, feeds)

@@ -1,5 +1,7 @@
 """Tree ensembles against the libraries that trained them, and against ONNX Runtime."""
 
+from functools import partial
+
 import lightgbm
 import numpy as np
 import onnx
@@ -8,10 +10,11 @@ import pytest
 import skl2onnx
 import xgboost
 from onnxmltools.convert.common.data_types import FloatTensorType
+from scipy import special
 from sklearn import ensemble
 
 import lockstep
-from helpers import ONNXRUNTIME, NATIVE, assert_agrees, node_model, seeded
+from helpers import assert_agrees, node_model
 from ml_models import FEATURES, in_both_precisions, table, target
 
 TYPES = [("X", FloatTensorType([None, FEATURES]))]
@@ -122,14 +125,31 @@ def complete_trees(random, dtype, targets, trees=5, depth=3):
     }
 
 
-@pytest.mark.parametrize("transform", range(5))
-@pytest.mark.parametrize("aggregate", range(4))
-def test_every_aggregate_and_transform_against_onnxruntime(aggregate, transform):
-    random = np.random.default_rng([aggregate, transform])
-    dtype = np.float64 if aggregate == 2 and transform == 0 else np.float32
+def random_ensemble(aggregate, transform, dtype=np.float32):
+    random = np.random.default_rng(aggregate)
     x = random.choice([-2, -1, 0, 0.5, 1, 2, np.nan], size=(70, 3)).astype(dtype)
-    trees = complete_trees(random, dtype, targets=3)
     options = {"aggregate_function": aggregate, "post_transform": transform}
-    model, feeds = node_model("TreeEnsemble", [x], opset=5, domain="ai.onnx.ml", **options, **trees)
-    # Its PROBIT is an approximation, and its SOFTMAX_ZERO has no answer for a row of zeros.
-    assert_agrees(model, feeds, allow=["imprecise", "unspecified"] if transform >= 3 else [])
+    return node_model("TreeEnsemble", [x], opset=5, domain="ai.onnx.ml", **options, **complete_trees(random, dtype, 3))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("aggregate", range(4))
+def test_every_aggregate_against_onnxruntime(aggregate, dtype):
+    assert_agrees(*random_ensemble(aggregate, 0, dtype))
+
+
+@pytest.mark.parametrize("transform", [3, 4], ids=["SOFTMAX_ZERO", "PROBIT"])
+def test_transforms_against_onnxruntime(transform):
+    # Its PROBIT is an approximation, and PROBIT of zero is no number.
+    assert_agrees(*random_ensemble(1, transform), allow=["imprecise", "unspecified"] if transform == 4 else [])
+
+
+# ONNX Runtime 1.32 takes 1 for LOGISTIC and 2 for SOFTMAX, so here the specification decides.
+@pytest.mark.parametrize(
+    ("transform", "function"), [(1, partial(special.softmax, axis=1)), (2, special.expit), (4, special.ndtri)]
+)
+def test_transforms_against_scipy(transform, function):
+    model, feeds = random_ensemble(1, 0, np.float64)
+    (raw,) = lockstep.Evaluator(model).run(None, feeds)
+    for (y,) in in_both_precisions(*random_ensemble(1, transform, np.float64)):
+        np.testing.assert_allclose(y, function(raw), rtol=1e-14, atol=1e-15)
