@@ -54,7 +54,7 @@ def _tests(report: Report) -> Iterator[_Test]:
     for finding in report.findings:
         for path in dict.fromkeys(without_iterations(node.path) for node in finding.details):
             by_path[path].append(finding)
-    shown = set()
+    shown: set[int] = set()
     for node in report.nodes:
         findings = [finding for finding in by_path[without_iterations(node.path)] if finding.verdict == node.verdict]
         shown.update(map(id, findings))

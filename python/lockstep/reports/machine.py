@@ -9,7 +9,7 @@ from pathlib import Path
 
 _VECTOR_FEATURES = re.compile(
     r"sse[2-4].*|ssse3|avx.*|amx.*|fma|f16c"  # x86
-    r"|neon|asimd.*|fphp|i8mm|bf16|sve.*|sme.*"  # Arm
+    r"|neon|asimd.*|fphp|i8mm|bf16|sve.*|sme2?"  # Arm
 )
 
 

@@ -33,14 +33,15 @@ def dtype_named(name: str) -> np.dtype[Any]:
     try:
         import ml_dtypes
 
-        return np.dtype(getattr(ml_dtypes, name))
+        scalar: type[np.generic] = getattr(ml_dtypes, name)
+        return np.dtype(scalar)
     except (ImportError, AttributeError):
         return np.dtype("uint16" if name == "bfloat16" else "uint8", metadata={"stands_for": name})
 
 
 def name_of(dtype: np.dtype[Any]) -> str:
     """The inverse of `dtype_named`."""
-    return str((dtype.metadata or {}).get("stands_for") or dtype.name)
+    return str(dtype.metadata.get("stands_for", dtype.name) if dtype.metadata else dtype.name)
 
 
 def bytes_of(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:

@@ -77,7 +77,7 @@ class Channel:
         with contextlib.suppress(OSError):
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BYTES)
         self._socket = connection
-        self._stream = connection.makefile("rb", _GATHERED_BYTES)
+        self._stream = io.BufferedReader(connection.makefile("rb", 0), _GATHERED_BYTES)
 
     def set_timeout(self, seconds: float | None) -> None:
         """Past this much silence, sending and receiving raise `socket.timeout`."""

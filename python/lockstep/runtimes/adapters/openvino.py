@@ -78,10 +78,10 @@ class _OpenVinoSession(Session):
         # A port has the names of all the tensors that were merged into it, and an unused input may have no port.
         inputs = {}
         for index, port in enumerate(self._inputs):
-            name = next((name for name in port.get_names() if name in feeds), None)
-            if name is None:
+            names = port.get_names() & feeds.keys()
+            if not names:
                 raise ValueError(f"there is no value for the input '{port.get_any_name()}'")
-            inputs[index] = _to_tensor(feeds[name], port.get_element_type())
+            inputs[index] = _to_tensor(feeds[min(names)], port.get_element_type())
         self._request.infer(inputs, share_inputs=False, share_outputs=True)
         return [_from_tensor(self._request.get_output_tensor(index)) for index in range(self._output_count)]
 
