@@ -47,7 +47,7 @@ class _Writer(pickle.Pickler):
 
 
 class _Reader(pickle.Unpickler):
-    def __init__(self, stream: io.BufferedReader) -> None:
+    def __init__(self, stream: io.BufferedIOBase) -> None:
         self._stream = stream
         (length,) = _LENGTH.unpack(self._read(_LENGTH.size))
         super().__init__(io.BytesIO(self._read(length)))
