@@ -95,7 +95,9 @@ void for_each_run(const Window& window, int64_t batch, int64_t channels, const f
       for (const Stretch& stretch : stretches) {
         extend(lines, last, stretch.first, stretch.taps, channels, taps);
         const int64_t first = row * width + stretch.first;
-        visit({x, taps, window.strides[last] * channels, stretch.count, channels, y + first * channels}, first);
+        const int64_t neighbours = window.dilations[last] == 1 ? stretch.taps.size() : 1;
+        visit({x, taps, neighbours, window.strides[last] * channels, stretch.count, channels, y + first * channels},
+              first);
       }
     }
   });

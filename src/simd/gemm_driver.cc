@@ -195,6 +195,9 @@ void multiply(const Product<T>& p) {
   const auto threads = static_cast<int64_t>(std::min<double>(thread_count(), work / kWorthAThread));
   if (threads <= 1) return Part<T>(p, kernels, {0, p.m}, {0, p.n}).run();
 
+  // Large products are cut finer, so that a thread that falls behind can be relieved.
+  const int64_t parts =
+      work >= kWorthAThread * 64 * static_cast<double>(threads) && p.packed != nullptr ? 2 * threads : threads;
   // Threads that split the rows each read, and perhaps pack, all of B; those that split the columns each read all of A.
   const int64_t strips = ceil_div(p.m, kStripRows);
   const int64_t panels = ceil_div(p.n, kernels.panel_width);
@@ -202,8 +205,8 @@ void multiply(const Product<T>& p) {
   int64_t down = 1;
   int64_t across = 1;
   double best = 0;
-  for (int64_t rows = 1; rows <= std::min(threads, strips); ++rows) {
-    const int64_t columns = std::min(threads / rows, panels);
+  for (int64_t rows = 1; rows <= std::min(parts, strips); ++rows) {
+    const int64_t columns = std::min(parts / rows, panels);
     const auto height = static_cast<double>(ceil_div(strips, rows) * kStripRows);
     const auto width = static_cast<double>(ceil_div(panels, columns) * kernels.panel_width);
     constexpr double kReadCost = 8;  // In multiply-adds.

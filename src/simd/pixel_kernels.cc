@@ -12,6 +12,8 @@ HWY_BEFORE_NAMESPACE();
 namespace lockstep::simd::HWY_NAMESPACE {
 namespace {
 
+constexpr int kTogether = 6;  // Outputs whose sums hide one another's latency.
+
 // Folds the taps of kPixels outputs from `first` on. Fold has start(d, channel), operand(d, tap, channel),
 // step(d, folded, value, operand) and finish(d, folded, pixel, channel).
 template <int kPixels, class Fold>
@@ -37,7 +39,6 @@ HWY_INLINE void fold_pixels(const PixelRun& run, int64_t first, const Fold& fold
 // The run and the fold are copies, which the stores to y cannot be taken to change.
 template <class Fold>
 HWY_INLINE void fold_run(const PixelRun run, const Fold fold) {
-  constexpr int kTogether = 6;
   if (run.pixels >= kTogether - 1) {
     int64_t first = 0;
     for (; first + kTogether <= run.pixels; first += kTogether) fold_pixels<kTogether>(run, first, fold);
@@ -95,8 +96,57 @@ struct Pooling {
   }
 };
 
+// For rows of kWidth neighbouring taps. A row's weights stay in registers, and each vector that is loaded serves all
+// the outputs that read it. The sums are in the same order as in fold_pixels.
+template <int kWidth, int kStride>
+HWY_INLINE void slide_pixels(const PixelRun& run, int64_t first, int64_t c, const Depthwise& fold) {
+  const Tag<float> d;
+  Vector<float> sums[kTogether];
+#pragma GCC unroll 8
+  for (int p = 0; p < kTogether; ++p) sums[p] = fold.start(d, c);
+  for (size_t row = 0; row < run.taps.size(); row += kWidth) {
+    Vector<float> weights[kWidth];
+#pragma GCC unroll 8
+    for (int t = 0; t < kWidth; ++t) weights[t] = fold.operand(d, run.taps[row], t * run.channels + c);
+    const float* x = run.x + first * run.step + run.taps[row].input + c;
+#pragma GCC unroll 32
+    for (int column = 0; column < (kTogether - 1) * kStride + kWidth; ++column) {
+      const Vector<float> value = hn::LoadU(d, x + column * run.channels);
+#pragma GCC unroll 8
+      for (int t = 0; t < kWidth; ++t) {
+        const int p = (column - t) / kStride;
+        if (column >= t && (column - t) % kStride == 0 && p < kTogether)
+          sums[p] = hn::MulAdd(value, weights[t], sums[p]);
+      }
+    }
+  }
+#pragma GCC unroll 8
+  for (int p = 0; p < kTogether; ++p) {
+    hn::StoreU(fold.finish(d, sums[p], first + p, c), d, run.y + (first + p) * run.channels + c);
+  }
+}
+
+// Returns whether the run is of this kind. The last pixels and channels overlap those before them.
+template <int kWidth, int kStride>
+HWY_NOINLINE bool slide(const PixelRun& given, const Depthwise& given_fold) {
+  if (given.neighbours != kWidth || given.step != kStride * given.channels) return false;
+  const PixelRun run = given;
+  const Depthwise fold = given_fold;
+  for (int64_t p = 0; p < run.pixels; p += kTogether) {
+    for (int64_t c = 0; c < run.channels; c += kLanes<float>) {
+      slide_pixels<kWidth, kStride>(run, HWY_MIN(p, run.pixels - kTogether), HWY_MIN(c, run.channels - kLanes<float>),
+                                    fold);
+    }
+  }
+  return true;
+}
+
 void depthwise(const PixelRun& run, const float* weights, const ConvEpilogue<float>& e) {
-  fold_run(run, Depthwise{weights, e.bias, e.residual, run.channels, Clip<float>(e.activation)});
+  const Depthwise fold = {weights, e.bias, e.residual, run.channels, Clip<float>(e.activation)};
+  const bool slid = kLanes<float> > 1 && run.pixels >= kTogether && run.channels >= kLanes<float> &&
+                    (slide<3, 1>(run, fold) || slide<3, 2>(run, fold) || slide<5, 1>(run, fold) ||
+                     slide<5, 2>(run, fold) || slide<7, 1>(run, fold));
+  if (!slid) fold_run(run, fold);
   finish_curved(e.activation, run.y, run.pixels, run.channels, run.channels);
 }
 

@@ -16,7 +16,8 @@ struct PixelRun {
   };
   const float* x;
   std::span<const Tap> taps;
-  int64_t step;  // In x, from one output to the next.
+  int64_t neighbours;  // The taps come in rows of so many neighbouring pixels.
+  int64_t step;        // In x, from one output to the next.
   int64_t pixels;
   int64_t channels;
   float* y;

@@ -144,7 +144,10 @@ TEST(SimdConv, DepthwiseMatchesAPlainLoop) {
     SCOPED_TRACE(seed);
     Random random(seed);
     const ConvSizes sizes = {1 + random.below(2), 1 + random.below(36), 1, 1};
-    const Problem p(sizes, random_window(random), random);
+    // The usual widths have kernels of their own.
+    const Window usual =
+        with_outputs({{3, 23}, {}, {2, 3 + 2 * (seed % 3)}, {1, 1 + seed % 2}, {1, 1}, {1, 2}, {0, 2}});
+    const Problem p(sizes, seed < 18 ? usual : random_window(random), random);
     expect_on_every_target(p.expected(), [&] { return p.planar<float>(); });
     expect_on_every_target(p.expected_last(),
                            [&] { return p.last(DepthwiseFilters(sizes.groups, p.taps, p.w.data())); });
