@@ -1,4 +1,5 @@
-// The passes that norms, gates and rotations are made of, for float and double. None uses threads, and y may be any of the inputs.
+// The passes that norms, gates and rotations are made of, for float and double. None uses threads, and y may be any of
+// the inputs.
 #pragma once
 
 #include <cstdint>

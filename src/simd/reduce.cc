@@ -122,7 +122,8 @@ int64_t locate_in_row(bool last, const T* x, int64_t length, T extreme) {
   int64_t start = 0;
   // Drops vectors with no match from the favoured end, until the match lies within one vector's worth.
   while (length > n) {
-    const bool found = !hn::AllFalse(d, matches(hn::LoadU(d, x + start + (last ? length - n : 0)), hn::Set(d, extreme)));
+    const bool found =
+        !hn::AllFalse(d, matches(hn::LoadU(d, x + start + (last ? length - n : 0)), hn::Set(d, extreme)));
     start += last == found ? (found ? length - n : n) : 0;
     length = found ? n : length - n;
   }
@@ -155,7 +156,8 @@ void locate(Fold fold, bool last, const T* x, int64_t length, int64_t stride, in
         const T* values = x + first + (last ? done + step : length - 1 - done - step) * stride;
         row::each<T>(n, [&](auto d, int64_t c) HWY_ATTR {
           const auto found = matches(hn::LoadU(d, values + c), hn::LoadU(d, extremes + c));
-          hn::StoreU(hn::IfThenElse(found, hn::Set(d, static_cast<T>(step)), hn::LoadU(d, indices + c)), d, indices + c);
+          hn::StoreU(hn::IfThenElse(found, hn::Set(d, static_cast<T>(step)), hn::LoadU(d, indices + c)), d,
+                     indices + c);
         });
       }
       for (int64_t c = 0; c < n; ++c) {

@@ -140,8 +140,12 @@ Rule error_rule(const Call& call, size_t output, Problem problem) {
     query.scores(Stage::Weights, weights);
     query.weigh_values(weights, out);
   };
-  return Rule::by_rows({length, 1}, witness).unless([p, query_of, length, &result](int64_t element, double got) {
-    return query_excuse(*p, query_of(element / length), got, result.data<double>()[element]);
+  return Rule::by_rows({length, 1}, witness).unless([=, &result](int64_t element, double got) {
+    const double right = result.data<double>()[element];
+    if (output != 0 && right == kMasked && got == lowest(result.declared())) {
+      return Ruling::imprecise("the lowest finite value standing in for minus infinity");
+    }
+    return query_excuse(*p, query_of(element / length), got, right);
   });
 }
 

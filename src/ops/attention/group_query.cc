@@ -159,24 +159,29 @@ class GroupQueryAttention {
     });
   }
 
-  // The past, with each sequence's new tokens written after its old ones.
+  // Each sequence's old tokens, then its new ones, then zeros.
   static Tensor updated(const Call& call, Input input, const Heads& fresh,
                         const std::vector<Problem::Sequence>& sequences, int64_t total) {
     const int64_t held = call.has_input(input) ? call.input(input).dim(2) : 0;
     Shape shape = fresh.shape;
     shape[2] = std::max(held, total);
     Heads cache = Heads::of(Tensor::zeros(fresh.tensor.dtype(), shape).declared_as(call.type()));
+    Heads past;
     if (call.has_input(input)) {
       if (!is_float(call.input(input).declared())) unsupported("a quantised cache is not supported");
       shape[2] = held;
       call.expect_shape(input, shape);
-      copy_strided(call.input(input, fresh.tensor.dtype()), {strides_of(shape)}, cache.tensor, cache.layout, shape);
+      past = Heads::of(call.input(input, fresh.tensor.dtype()));
     }
     for (int64_t b = 0; b < fresh.batch(); ++b) {
       const auto [start, keys] = sequences[b];
       if (start > held) fail("sequence {} has {} earlier tokens, but the past holds {}", b, start, held);
-      copy_strided(fresh.tensor, {fresh.layout.strides, fresh.offset(b, 0, 0)}, cache.tensor,
-                   {cache.layout.strides, cache.offset(b, 0, start)}, {1, fresh.heads(), keys - start, fresh.depth()});
+      const auto append = [&](const Heads& from, int64_t first, int64_t count) {
+        copy_strided(from.tensor, {from.layout.strides, from.offset(b, 0, 0)}, cache.tensor,
+                     {cache.layout.strides, cache.offset(b, 0, first)}, {1, from.heads(), count, from.depth()});
+      };
+      if (start > 0) append(past, 0, start);
+      append(fresh, start, keys - start);
     }
     return cache.tensor;
   }

@@ -110,7 +110,7 @@ class MeanVarianceNormalization {
           const double right = call.result(0).data<double>()[element];
           if (blur >= moments.variance ||
               std::fabs(got - right) <= blur / moments.variance * std::max(1.0, std::fabs(right))) {
-            return Ruling::imprecise("the variance is E[x^2] - E[x]^2, as this version of the operator prescribes");
+            return Ruling::imprecise("a one-pass variance, which this version of the operator prescribes");
           }
           return Ruling::wrong();
         });
@@ -155,7 +155,7 @@ class LocalResponseNormalization {
 
   Rule error_rule(const Call& call, size_t /*output*/) const {
     const Lines channels = Lines::along(call.shape(0), 1);
-    return Rule::by_rows(channels.rows(), [this, &call, channels](int64_t line, Witness& w, std::span<double> out) {
+    const auto witness = [this, &call, channels](int64_t line, Witness& w, std::span<double> out) {
       const double* x = call.data<double>(0) + channels.first(line);
       const int64_t plane = channels.inner;
       for (int64_t c = 0; c < channels.length; ++c) {
@@ -164,10 +164,33 @@ class LocalResponseNormalization {
         const double base = w(bias_ + w(w(alpha_ / size_) * w.dot(first, plane, first, plane, count)));
         out[c] = w(x[c * plane] / w.function(std::pow(base, beta_)));
       }
+    };
+    return Rule::by_rows(channels.rows(), witness).unless([this, &call, channels](int64_t element, double got) {
+      const double right = call.result(0).data<double>()[element];
+      const double error = std::fabs(got - right) / std::fabs(right);
+      return error <= std::min(sliding_error(call, channels, element), 0x1p-10)
+                 ? Ruling::imprecise("a running sum of squares, which slides along the channels")
+                 : Ruling::wrong();
     });
   }
 
  private:
+  // The relative error of an element whose window's sum came from the one before, by adding a square and taking one
+  // away. It then carries two roundings of every earlier sum, however much larger than its own those were.
+  double sliding_error(const Call& call, const Lines& channels, int64_t element) const {
+    const int64_t own = element / channels.inner % channels.length;
+    const double* x = call.data<double>(0) + element - own * channels.inner;
+    double sum = 0, all_sums = 0;
+    for (int64_t c = 0; c <= own; ++c) {
+      const auto [before, count] = window(c, channels.length);
+      sum = 0;
+      for (int64_t i = c - before; i < c - before + count; ++i) sum += x[i * channels.inner] * x[i * channels.inner];
+      all_sums += sum;
+    }
+    const double factor = alpha_ / size_;
+    return unit_roundoff(call.type()) * (8 + 2 * std::fabs(beta_ * factor * all_sums / (bias_ + factor * sum)));
+  }
+
   // How many channels of the window lie before `c`, and how many it has.
   std::pair<int64_t, int64_t> window(int64_t c, int64_t channels) const {
     const int64_t before = std::min(c, (size_ - 1) / 2);

@@ -37,6 +37,24 @@ double witness_inverse_deviation(const Formula& formula, double variance, Witnes
   return w(1 / (formula.epsilon_outside ? w(w(std::sqrt(variance)) + e) : w(std::sqrt(w(variance + e)))));
 }
 
+// Runtimes may fold the mean into x * a + b, where a = scale / deviation. Then x * a, mean * a and b each round at the
+// size of mean * a, also in a constant group, where the witness has nothing to round.
+Rule::PerElement folding_allowance(const Standardized& norm) {
+  constexpr double kRoundings = 4;
+  const DType precision = norm.type == DType::Float64 ? DType::Float64 : DType::Float32;
+  return [norm, unit = unit_roundoff(precision), offsets = std::vector<double>()](int64_t element) mutable {
+    offsets.resize(norm.groups.count(), -1);
+    const int64_t group = norm.groups.group_of(element);
+    if (offsets[group] < 0) {
+      Witness exact({.precision = DType::Float64});
+      const Witness::Moments moments = FirstStage(norm, group, exact).moments;
+      const double offset = std::fabs(moments.mean) * norm.formula.inverse_deviation(moments.variance);
+      offsets[group] = std::isfinite(offset) ? offset : 0;
+    }
+    return kRoundings * unit * offsets[group] * (norm.scale ? std::fabs(norm.scale(element)) : 1);
+  };
+}
+
 }  // namespace
 
 Standardized::Standardized(const Call& call, const Formula& formula, Groups groups)
@@ -47,7 +65,7 @@ Standardized::Standardized(const Call& call, const Formula& formula, Groups grou
 
 Rule Standardized::rule() const {
   const Lines lines = groups.pass(0);
-  return Rule::by_rows(lines.rows(), [norm = *this, lines](int64_t line, Witness& w, std::span<double> out) {
+  Rule rule = Rule::by_rows(lines.rows(), [norm = *this, lines](int64_t line, Witness& w, std::span<double> out) {
     const int64_t first = lines.first(line);
     const FirstStage stage(norm, norm.groups.group_of(first), w);
     const double factor = witness_inverse_deviation(norm.formula, stage.moments.variance, stage.w);
@@ -60,6 +78,8 @@ Rule Standardized::rule() const {
       out[j] = norm.shift ? w(y + norm.shift(element)) : y;
     }
   });
+  if (!formula.centred) return rule;
+  return std::move(rule).plus(folding_allowance(*this));
 }
 
 Rule Standardized::mean_rule() const {

@@ -66,7 +66,7 @@ Rule softmax_rule(const Call& call, size_t output, simd::SoftmaxKind kind, const
         const double error = std::fabs(got - call.result(output).data<double>()[element]);
         if (kind == simd::SoftmaxKind::LogSoftmax && error <= 2 * unit_roundoff(call.type()) * std::fabs(largest) &&
             error < 0x1p-10) {
-          return Ruling::imprecise("the row's largest score is added to the logarithm before it is subtracted");
+          return Ruling::imprecise("a log-sum-exp that is rounded at the size of the row's largest score");
         }
         return Ruling::wrong();
       });

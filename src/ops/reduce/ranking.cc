@@ -23,7 +23,8 @@ struct Search {
   void run(const T* x, const Lines& lines, int64_t* y) const {
     const auto search = [&](int64_t line, int64_t count) {
       if constexpr (std::is_floating_point_v<T>) {
-        simd::locate_extremes(largest ? simd::Fold::Max : simd::Fold::Min, last, x + lines.first(line), lines.length, lines.inner, count, y + line);
+        simd::locate_extremes(largest ? simd::Fold::Max : simd::Fold::Min, last, x + lines.first(line), lines.length,
+                              lines.inner, count, y + line);
       } else {
         for (int64_t i = line; i < line + count; ++i) y[i] = among_integers(x + lines.first(i), lines);
       }

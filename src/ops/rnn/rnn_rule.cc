@@ -1,8 +1,10 @@
 // The error rule of RNN, GRU and LSTM. Its witness follows the specification's equations one element at a time.
 #include <algorithm>
+#include <cmath>
 
 #include "ops/rnn/other_reading.h"
 #include "ops/rnn/recurrence.h"
+#include "simd/normalize.h"
 
 namespace lockstep::rnn {
 namespace {
@@ -10,7 +12,51 @@ namespace {
 // Where the specification can be read in another way than the kernel reads it.
 enum class Reading : uint8_t { Usual, ClipsCellState, ForgetGateLeads, ParametersByPosition };
 
-// One sequence in one direction.
+// Only float32 keeps this number's 2^-16 and loses its 2^-40.
+bool works_in_float32(Witness& w) {
+  constexpr double kProbe = 1 + 0x1p-16 + 0x1p-40;
+  const double error = std::fabs(w(kProbe) - kProbe);
+  return error > 0x1p-44 && error < 0x1p-20;
+}
+
+// W or R of one direction, with its bias. These products are nearly all of a witness's work, so in float32 the machine
+// itself rounds them: each row is still summed in order, but many rows go side by side.
+class Layer {
+ public:
+  Layer(const Call& call, Input input, int64_t d, Witness& w)
+      : w_(w),
+        rows_(call.shape(input)[1]),
+        depth_(call.shape(input)[2]),
+        weights_(call.data<double>(input) + d * rows_ * depth_),
+        bias_(call.has_input(kBias) ? call.data<double>(kBias) + (2 * d + (input == kR ? 1 : 0)) * rows_ : nullptr) {
+    if (!works_in_float32(w)) return;
+    for (int64_t k = 0; k < depth_; ++k) {
+      for (int64_t row = 0; row < rows_; ++row) columns_.push_back(static_cast<float>(weights_[row * depth_ + k]));
+    }
+  }
+
+  // Sets the elements of y from `first` on.
+  void apply(const double* x, std::vector<double>& y, int64_t first = 0) const {
+    y.resize(rows_);
+    std::vector<float> sums(rows_ - first);
+    for (int64_t k = 0; !columns_.empty() && k < depth_; ++k) {
+      simd::add_scaled(&columns_[k * rows_ + first], rows_ - first, static_cast<float>(x[k]), sums.data(), sums.data());
+    }
+    for (int64_t row = first; row < rows_; ++row) {
+      const double sum = columns_.empty() ? w_.dot(x, 1, weights_ + row * depth_, 1, depth_) : sums[row - first];
+      y[row] = bias_ != nullptr ? w_(sum + bias_[row]) : sum;
+    }
+  }
+
+ private:
+  Witness& w_;
+  int64_t rows_, depth_;
+  const double* weights_;
+  const double* bias_;
+  std::vector<float> columns_;
+};
+
+// A sequence in one direction.
 class Sequence {
  public:
   Sequence(const Call& call, const Settings& settings, const Sizes& sizes, Reading reading, int64_t d, Witness& w)
@@ -20,9 +66,8 @@ class Sequence {
         w_(w),
         type_(call.type()),
         f_(settings.functions(d)),
-        input_weights_(call.data<double>(kW) + d * sizes.width * sizes.features),
-        state_weights_(call.data<double>(kR) + d * sizes.width * sizes.hidden),
-        bias_(call.has_input(kBias) ? call.data<double>(kBias) + d * 2 * sizes.width : nullptr),
+        input_layer_(call, kW, d, w),
+        state_layer_(call, kR, d, w),
         peepholes_(call.has_input(kPeepholes) ? call.data<double>(kPeepholes) + d * 3 * sizes.hidden : nullptr) {
     if (reading == Reading::ParametersByPosition) {
       f_ = settings.activations_by_position.data() + (f_ - settings.activations.data());
@@ -30,7 +75,8 @@ class Sequence {
   }
 
   void step(const double* x) {
-    x_ = x;
+    input_layer_.apply(x, from_input_);
+    state_layer_.apply(hidden.data(), from_state_);
     std::vector<double> next(sizes_.hidden);
     if (settings_.cell == Cell::Gru) gru_reset();
     for (int64_t j = 0; j < sizes_.hidden; ++j) {
@@ -46,36 +92,26 @@ class Sequence {
   // A runtime may keep its state in the node's own type.
   double stored(double value) const { return round_to(type_, value); }
 
-  double from_input(int64_t row) {
-    const double sum = w_.dot(x_, 1, input_weights_ + row * sizes_.features, 1, sizes_.features);
-    return bias_ != nullptr ? w_(sum + bias_[row]) : sum;
-  }
-  double from_state(int64_t row, const std::vector<double>& state) {
-    const double sum = w_.dot(state.data(), 1, state_weights_ + row * sizes_.hidden, 1, sizes_.hidden);
-    return bias_ != nullptr ? w_(sum + bias_[sizes_.width + row]) : sum;
-  }
   double gate(int64_t index, int64_t j) {
-    const double first = from_input(index * sizes_.hidden + j);
-    return w_(first + from_state(index * sizes_.hidden + j, hidden));
+    return w_(from_input_[index * sizes_.hidden + j] + from_state_[index * sizes_.hidden + j]);
   }
   double activate(int function, double x) {
     return f_[function].witness(settings_.clip ? std::clamp(x, -*settings_.clip, *settings_.clip) : x, w_);
   }
 
-  // The gates are z, r and h.
+  // The gates are z, r and h. This lets r act on the state's share of h.
   void gru_reset() {
-    reset_.resize(sizes_.hidden);
-    for (int64_t j = 0; j < sizes_.hidden; ++j) {
-      const double r = activate(0, gate(1, j));
-      reset_[j] = settings_.linear_before_reset ? r : w_(r * hidden[j]);
+    const int64_t n = sizes_.hidden;
+    std::vector<double> reset = hidden;
+    for (int64_t j = 0; j < n; ++j) {
+      double& value = settings_.linear_before_reset ? from_state_[2 * n + j] : reset[j];
+      value = w_(activate(0, gate(1, j)) * value);
     }
+    if (!settings_.linear_before_reset) state_layer_.apply(reset.data(), from_state_, 2 * n);
   }
   double gru(int64_t j) {
-    const int64_t row = 2 * sizes_.hidden + j;
     const double z = activate(0, gate(0, j));
-    const double past =
-        settings_.linear_before_reset ? w_(reset_[j] * from_state(row, hidden)) : from_state(row, reset_);
-    const double candidate = activate(1, w_(from_input(row) + past));
+    const double candidate = activate(1, gate(2, j));
     const double fresh = w_(w_(1 - z) * candidate);
     return w_(fresh + w_(z * hidden[j]));
   }
@@ -104,12 +140,9 @@ class Sequence {
   Witness& w_;
   DType type_;
   const Activation* f_;
-  const double* input_weights_;
-  const double* state_weights_;
-  const double* bias_;
+  Layer input_layer_, state_layer_;
   const double* peepholes_;
-  const double* x_ = nullptr;
-  std::vector<double> reset_;
+  std::vector<double> from_input_, from_state_;
 };
 
 Rule::WholeWitness witness_of(const Call& call, const Settings& settings, size_t output, Reading reading) {
@@ -118,6 +151,7 @@ Rule::WholeWitness witness_of(const Call& call, const Settings& settings, size_t
     const int64_t n = sizes.hidden;
     std::fill(out.begin(), out.end(), 0.0);
     for (int64_t d = 0; d < sizes.directions; ++d) {
+      Sequence sequence(call, settings, sizes, reading, d, w);
       for (int64_t b = 0; b < sizes.batch; ++b) {
         const auto initial = [&](Input input) {
           std::vector<double> state(n);
@@ -125,7 +159,6 @@ Rule::WholeWitness witness_of(const Call& call, const Settings& settings, size_t
             std::copy_n(call.data<double>(input) + sizes.state_row(d, b) * n, n, state.begin());
           return state;
         };
-        Sequence sequence(call, settings, sizes, reading, d, w);
         sequence.hidden = initial(kInitialHidden);
         sequence.cell = initial(kInitialCell);
         for (int64_t done = 0; done < sizes.length(b); ++done) {

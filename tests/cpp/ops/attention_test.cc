@@ -19,6 +19,10 @@ TEST(Attention, Masks) {
                     "is_causal=1",
                     {kZeros, kZeros, kValues, "", kPast, kPast},
                     {"float32[1,1,3,1] 4 4 6", "float32[1,1,4,1] 6 0 0 0", "float32[1,1,4,1] 6 2 4 12"}},
+                   {"one query does not see the later of two new keys",
+                    "is_causal=1",
+                    {"float32[1,1,1,1] 0", "float32[1,1,2,1] 0", "float32[1,1,2,1] 2 10", "", kPast, kPast},
+                    {"float32[1,1,1,1] 4"}},
                    {"more queries than keys",
                     "is_causal=1",
                     {kZeros, kZeros, "float32[1,1,3,1] 2 4 nan", "", "", "", "int64[1] 2"},
@@ -87,6 +91,12 @@ TEST(Attention, Rules) {
   EXPECT_EQ(verdict(kValues, "float32[3] -3.4028235e38", "float32[1,1,3,1] 2"), "wrong");
   EXPECT_EQ(verdict(kValues, "bool[1] 1", "float32[1,1,3,1] 6"), "unspecified");
   EXPECT_EQ(verdict("float32[1,1,3,1] 2 4 nan", "bool[3] 1 1 0", "float32[1,1,3,1] 3"), "unspecified");
+  EXPECT_EQ(verdict_on("Attention", 24,
+                       {"",
+                        "qk_matmul_output_mode=2",
+                        {kPast, kPast, kPast, "bool[1] 0"},
+                        {"float32[1,1,1,1] 0", "", "", "float32[1,1,1,1] -3.4028235e38"}}),
+            "imprecise");
 }
 
 TEST(FlexAttention, Cases) {

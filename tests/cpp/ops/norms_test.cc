@@ -104,6 +104,13 @@ TEST(GroupNormalization, Cases) {
                    {"uneven", "num_groups=3", {kX, kOnes, kZeros}, {}, "do not divide"},
                    {"no groups", "num_groups=0", {kX, kOnes, kZeros}, {}, "must be positive"},
                });
+  // Folded into x * a + b, a constant channel cancels only to within a rounding of x * a.
+  const auto verdict = [](const char* y) {
+    return verdict_on("InstanceNormalization", 22,
+                      {"", "", {"float32[1,1,1] 1", "float32[1] 1", "float32[1] 0.2"}, {y}});
+  };
+  EXPECT_EQ(verdict("float32[1,1,1] 0.2000122"), "ok");
+  EXPECT_EQ(verdict("float32[1,1,1] 0.21"), "wrong");
 }
 
 TEST(LayerNormalization, Cases) {
