@@ -192,6 +192,7 @@ class GridSample {
                           .sources = static_cast<size_t>(rank),
                           .picks = sampler.mode == Mode::Nearest,
                           .terms = std::pow(sampler.mode == Mode::Cubic ? 4 : 2, rank),
+                          .filter = {.cubic = sampler.mode == Mode::Cubic},
                           .ruling = std::move(ruling)});
     };
     const DType grid_type = call.input(1).declared();

@@ -33,6 +33,7 @@ struct Choices {
   bool exact_sizes = false;        // Sizes are computed without rounding to float32.
   bool crop_scales_size = false;   // The size is multiplied by the share of the input that is cropped.
   bool scale_from_sizes = false;   // Coordinates use the ratio of the sizes, even where a scale is given.
+  bool keeps_same_size = false;    // They do so only on an axis whose size does not change.
   bool shifts_every_axis = false;  // tf_half_pixel_for_nn also applies to the axes that are not resized.
 };
 
@@ -86,8 +87,10 @@ class Resize {
     add(choices_, Ruling::ok());
     if (!has_sizes(call) || aspect_ != Aspect::Stretch) {
       add_with(&Choices::exact_sizes, Ruling::ok());
-      add_with(&Choices::scale_from_sizes,
-               Ruling::unspecified("the specification's scale is both the one given and the ratio of the sizes"));
+      const Ruling two_scales =
+          Ruling::unspecified("the specification's scale is both the one given and the ratio of the sizes");
+      add_with(&Choices::scale_from_sizes, two_scales);
+      add_with(&Choices::keeps_same_size, two_scales);
     }
     if (!has_sizes(call) && settings_.extrapolates) {
       add_with(&Choices::crop_scales_size,
@@ -191,8 +194,9 @@ class Resize {
     const double output = request.output;
     AxisMap map{.axis = request.axis, .size = static_cast<int64_t>(output)};
     if (output == 0) return map;
-    map.numerator = choices.scale_from_sizes ? input : request.scale_below;
-    map.denominator = choices.scale_from_sizes ? output : request.scale_above;
+    const bool from_sizes = choices.scale_from_sizes || (choices.keeps_same_size && output == input);
+    map.numerator = from_sizes ? input : request.scale_below;
+    map.denominator = from_sizes ? output : request.scale_above;
     const double step = map.numerator / map.denominator;
     if (antialias_ && settings_.mode != ResizeMode::Nearest) map.stretch = std::max(step, 1.0);
 

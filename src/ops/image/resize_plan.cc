@@ -164,6 +164,7 @@ Reading ResizePlan::reading(Ruling ruling) const {
           .sources = axes.size(),
           .picks = picks(),
           .terms = terms,
+          .filter = {mode == ResizeMode::Cubic, cubic_a},
           .ruling = std::move(ruling)};
 }
 

@@ -126,7 +126,8 @@ class RoiAlign {
   // For the mode "max", ONNX's test case and most runtimes take the largest of the terms of the interpolations.
   enum class Pooling : uint8_t { Mean, LargestTerm, LargestSample };
 
-  // The sources of error are the two coordinates, and then the two counts of samples: moving together, and apart.
+  // A sample jumps to 0 where it leaves the image along either axis, so the axes cannot be moved one at a time. The
+  // sources of error are the two coordinates moving together and apart, and then the two counts of samples likewise.
   RegionAxis region_axis(const Call& call, int64_t region, size_t axis, const Perturbation& change) const {
     const double* corners = call.data<double>(1) + 4 * region + (1 - axis);
     const double low = scaled_corner(corners[0], scale_);
@@ -135,14 +136,16 @@ class RoiAlign {
     const double bin = (half_pixel_ ? high - low : std::max(high - low, 1.0)) / bins;
     // A coordinate takes about eight roundings, of values no larger than this.
     const double error = 8 * unit_roundoff(DType::Float32) * (std::fabs(low) + std::fabs(high) + 1);
+    const auto shift = [&](size_t source) {
+      return change.shift(source) + (axis == 0 ? 1 : -1) * change.shift(source + 1);
+    };
     int64_t samples = samples_;
     if (samples == 0) {
-      const double shift = change.shift(2) + (axis == 0 ? change.shift(3) : -change.shift(3));
-      const double moved = is_short_binary(low) && is_short_binary(high) ? bin : bin + shift * error / bins;
+      const double moved = is_short_binary(low) && is_short_binary(high) ? bin : bin + shift(2) * error / bins;
       // The count is a step, which must not hang on digits that only the oracle has.
       samples = static_cast<int64_t>(std::max(std::ceil(round_to(DType::Float32, moved)), 0.0));
     }
-    return {call.shape(0)[2 + axis], low - (half_pixel_ ? 0.5 : 0) + change.shift(axis) * error, bin, samples};
+    return {call.shape(0)[2 + axis], low - (half_pixel_ ? 0.5 : 0) + shift(0) * error, bin, samples};
   }
 
   template <class T>

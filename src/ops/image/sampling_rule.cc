@@ -32,7 +32,7 @@ class Expectation {
     const double value = values_.data<double>()[i];
     // A runtime may or may not multiply a neighbour that has the weight 0.
     if (!std::isfinite(slack)) return Ruling::unspecified("an infinity or a NaN is among the neighbours");
-    if (!is_float(x_.declared())) return judge_integer(value, slack, got);
+    if (!is_float(x_.declared())) return judge_integer(value, slack, neighbours_.data<double>()[i], got);
     const bool overflows = std::isinf(got) && round_to(x_.declared(), value + std::copysign(slack, got)) == got;
     return std::fabs(got - value) <= slack || overflows ? reading_.ruling : Ruling::wrong();
   }
@@ -61,7 +61,7 @@ class Expectation {
     return std::any_of(corners_.begin(), corners_.end(), matches) ? reading_.ruling : Ruling::wrong();
   }
 
-  Ruling judge_integer(double value, double slack, double got) const {
+  Ruling judge_integer(double value, double slack, double neighbours, double got) const {
     const DType type = x_.declared();
     if (type == DType::Bool) return Ruling::unspecified("the specification does not say how booleans are interpolated");
     if (value - slack <= lowest(type) - 0.5 || value + slack >= highest(type) + 0.5) {
@@ -71,6 +71,10 @@ class Expectation {
     if (got >= whole(value - slack) && got <= whole(value + slack)) return reading_.ruling;
     if (rounding_ == ToInteger::Nearest && std::fabs(got - value) < 1 + slack) {
       return Ruling::unspecified("the specification does not say how an interpolated integer is rounded");
+    }
+    const double coarse = 0x1p-10 * neighbours;  // Weights of 10 bits.
+    if (rounding_ == ToInteger::Nearest && size_of(type) == 1 && std::fabs(got - value) < 1 + coarse + slack) {
+      return Ruling::imprecise("8-bit pixels are interpolated with fixed-point weights");
     }
     return Ruling::wrong();
   }
@@ -84,8 +88,8 @@ class Expectation {
 
     Tensor magnitudes = x.clone();
     for (double& value : magnitudes.span<double>()) value = std::fabs(value);
-    const auto allow = [&](Weights weights, double factor) {
-      const Tensor sums = reading_.sample(magnitudes, {.weights = weights});
+    neighbours_ = reading_.sample(magnitudes, {.weights = Weights::Flat});
+    const auto allow = [&](const Tensor& sums, double factor) {
       const double* sum = sums.data<double>();
       for (size_t i = 0; i < bounds.size(); ++i) bounds[i] += factor * std::fabs(sum[i]);
     };
@@ -93,8 +97,9 @@ class Expectation {
     // least float32, and each term may round it once. Beyond that, a term meets a few roundings in the node's own type:
     // its weight, the product and a partial sum, for each of two or three axes.
     const double single = unit_roundoff(DType::Float32);
-    allow(Weights::Rounding, 2 * single);
-    allow(Weights::Absolute, reading_.terms * single + 8 * unit_roundoff(x_.declared()));
+    allow(neighbours_, reading_.filter.weight_error() * single);
+    allow(reading_.sample(magnitudes, {.weights = Weights::Absolute}),
+          reading_.terms * single + 8 * unit_roundoff(x_.declared()));
 
     for (size_t source = 0; source < reading_.sources; ++source) {
       Perturbation moved{.shifts = Dims(reading_.sources)};
@@ -120,6 +125,7 @@ class Expectation {
   Reading reading_;
   ToInteger rounding_;
   Tensor values_, bounds_;
+  Tensor neighbours_;  // The magnitudes of the inputs in reach, added up.
   std::vector<Tensor> corners_;
 };
 

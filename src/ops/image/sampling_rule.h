@@ -31,6 +31,7 @@ struct Reading {
   size_t sources = 0;  // Of error.
   bool picks = false;  // Whether each output is one of the inputs, rather than a weighted sum.
   double terms = 1;    // The most that one sum may have.
+  Filter filter;
   Ruling ruling = Ruling::ok();
 };
 

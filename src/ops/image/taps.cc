@@ -16,8 +16,7 @@ void Filter::taps_at(double coordinate, Weights weights, Taps& taps) const {
     double weight = 1 - t;
     // Keys, "Cubic convolution interpolation for digital image processing", equation 4, factored at its roots.
     if (cubic) weight = t <= 1 ? (t - 1) * ((a + 2) * t * t - t - 1) : a * (t - 1) * (t - 2) * (t - 2);
-    // A linear weight is one subtraction from 1. Horner's rule for a cubic one passes through values of up to 8|a|.
-    if (weights == Weights::Rounding) weight = cubic ? std::max(2.0, 4 * std::fabs(a)) : 1;
+    if (weights == Weights::Flat) weight = 1;
     if (weight != 0) taps.push_back({i, weights == Weights::Absolute ? std::fabs(weight) : weight});
   }
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <span>
 #include <vector>
 
@@ -20,9 +21,8 @@ using Taps = std::vector<Tap>;
 enum class Weights : uint8_t {
   Signed,
   Absolute,
-  // About how many u each weight may be off when it is computed. This does not shrink with the weight, and is not zero
-  // even at the rim of the filter.
-  Rounding,
+  // 1 for every tap in reach, even at the rim of the filter: the error of a computed weight does not shrink with it.
+  Flat,
 };
 
 // An interpolation kernel.
@@ -34,6 +34,9 @@ struct Filter {
   // Replaces `taps` by those around a finite coordinate, in ascending order. They may lie outside the image, and those
   // of a stretched filter do not add up to 1.
   void taps_at(double coordinate, Weights weights, Taps& taps) const;
+  // How many u a computed weight may be off. A linear one is a subtraction from 1. Horner's rule for a cubic one rounds
+  // values of up to 6|a|, and then multiplies their errors by a distance of up to 2.
+  double weight_error() const { return cubic ? std::max(8.0, 32 * std::fabs(a)) : 2; }
 };
 
 // Replaces `taps` by those of one more axis, of `size` elements: every pair of an old tap and one along that axis.

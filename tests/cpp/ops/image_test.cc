@@ -86,6 +86,12 @@ TEST(AffineGrid, Cases) {
 }
 
 TEST(RoiAlign, Cases) {
+  EXPECT_EQ(verdict_on("RoiAlign", 22,
+                       {"a sample within rounding of leaving along both axes",
+                        "sampling_ratio=1",
+                        {"float32[1,1,1,1] 7", "float32[1,4] 1 1 2.0000002 2.0000002", "int64[1] 0"},
+                        {"float32[1,1,1,1] 7"}}),
+            "ok");
   expect_cases(
       "RoiAlign", 22,
       {

@@ -48,6 +48,12 @@ TEST(Resize, Nearest) {
 }
 
 TEST(Resize, Interpolates) {
+  EXPECT_EQ(verdict_on("Resize", 19,
+                       {"fixed point loses more than 1",
+                        R"(mode="linear", coordinate_transformation_mode="align_corners")",
+                        {"uint8[2] 0 253", "", "", "int64[1] 8"},
+                        {"uint8[8] 0 35 72 108 144 180 216 253"}}),
+            "imprecise");
   expect_cases(
       "Resize", 19,
       {
@@ -110,6 +116,12 @@ TEST(Resize, Interpolates) {
 }
 
 TEST(Resize, Crops) {
+  EXPECT_EQ(verdict_on("Resize", 19,
+                       {"the region is ignored on the axis that keeps its size",
+                        R"(coordinate_transformation_mode="tf_crop_and_resize")",
+                        {"float32[2,1] 1 2", "float32[4] 1 0 0 1", "", "int64[2] 2 2"},
+                        {"float32[2,2] 1 1 2 2"}}),
+            "wrong");
   expect_cases("Resize", 19,
                {
                    {"to the same size",

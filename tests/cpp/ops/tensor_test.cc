@@ -183,6 +183,12 @@ TEST(Split, Cases) {
 }
 
 TEST(Slice, Cases) {
+  EXPECT_EQ(verdict_on("Slice", 13,
+                       {"the largest end taken as the start",
+                        "",
+                        {"float32[2] 1 2", "int64[1] 1", "int64[1] 9223372036854775807", "", "int64[1] -1"},
+                        {"float32[2] 2 1"}}),
+            "wrong");
   expect_cases(
       "Slice", 13,
       {
