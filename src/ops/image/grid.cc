@@ -209,7 +209,7 @@ class GridSample {
     if (unit_roundoff(grid_type) > sampler.unit) {
       GridSampler coarse = sampler;
       coarse.unit = unit_roundoff(grid_type);
-      add(coarse, Ruling::imprecise(fmt::format("the coordinates are computed in {}", grid_type)));
+      add(coarse, Ruling::imprecise(fmt::format("coordinates computed in {}", grid_type)));
     }
     return sampling_rule(call, std::move(readings), ToInteger::Truncate).unless([=, &call](int64_t i, double /*got*/) {
       const int64_t positions = shape.product(2);

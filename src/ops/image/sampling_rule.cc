@@ -74,7 +74,7 @@ class Expectation {
     }
     const double coarse = 0x1p-10 * neighbours;  // Weights of 10 bits.
     if (rounding_ == ToInteger::Nearest && size_of(type) == 1 && std::fabs(got - value) < 1 + coarse + slack) {
-      return Ruling::imprecise("8-bit pixels are interpolated with fixed-point weights");
+      return Ruling::imprecise("fixed-point weights for 8-bit pixels");
     }
     return Ruling::wrong();
   }
