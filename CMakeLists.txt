@@ -34,9 +34,13 @@ target_link_libraries(lockstep PUBLIC fmt::fmt PRIVATE ${LOCKSTEP_ONNX} ${LOCKST
 lockstep_warnings(lockstep)
 include(cmake/Codebooks.cmake)
 
-# Only loops that the compiler can vectorise gain from -O3; elsewhere it costs build time alone.
+# Only loops that the compiler can vectorise gain from -O3, and code that runs once per node or file gains nothing from
+# -O2. Either would only cost build time.
 if(NOT LOCKSTEP_SANITIZE)
-  file(GLOB_RECURSE hot_sources CONFIGURE_DEPENDS src/simd/*.cc src/core/convert.cc)
+  file(GLOB_RECURSE cold_sources CONFIGURE_DEPENDS src/convert/*.cc src/verify/*.cc)
+  file(GLOB_RECURSE hot_sources CONFIGURE_DEPENDS src/simd/*.cc src/core/convert.cc src/ops/rule.cc src/verify/bounds.cc
+       src/verify/noise.cc)
+  set_source_files_properties(${cold_sources} PROPERTIES COMPILE_OPTIONS -O1)
   set_source_files_properties(${hot_sources} PROPERTIES COMPILE_OPTIONS -O3)
 endif()
 

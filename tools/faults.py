@@ -132,13 +132,17 @@ class Planted:
     __name__ = "planted"
 
     def __call__(self, model: onnx.ModelProto, feeds: Feeds, optimize: bool) -> list[Any]:
+        return honest(self.planted(model, optimize), feeds, optimize)
+
+    def planted(self, model: onnx.ModelProto, optimize: bool) -> onnx.ModelProto:
+        """A copy of the model that computes what the faulty runtime would."""
         faulty = onnx.ModelProto()
         faulty.CopyFrom(model)
         for graph in list(graphs(faulty.graph)):
             self._plant(graph.node, {output.name for output in graph.output}, optimize)
         for function in faulty.functions:
             self._plant(function.node, set(function.output), optimize)
-        return honest(faulty, feeds, optimize)
+        return faulty
 
     def _plant(self, nodes: Any, exposed: set[str], optimize: bool) -> None:
         places = {label(node): index for index, node in enumerate(nodes)}

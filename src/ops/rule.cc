@@ -1,6 +1,7 @@
 #include "ops/rule.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "core/threads.h"
@@ -12,9 +13,11 @@ namespace {
 // Whether float32 can hold the products of these values' squares and their sums, with room to spare.
 bool squares_fit_float32(const Tensor& tensor) {
   if (tensor.declared() == DType::Float64) return false;
-  float largest = 0;
+  // The bits of magnitudes order as integers do, and that loop vectorises. NaN and infinity come out on top.
+  uint32_t bits = 0;
   const Tensor values = tensor.as<float>();
-  for (const float x : values.span<float>()) largest = std::max(largest, std::fabs(x));
+  for (const float x : values.span<float>()) bits = std::max(bits, std::bit_cast<uint32_t>(x) & 0x7fffffff);
+  const auto largest = std::bit_cast<float>(bits);
   return largest == 0 || (largest > 0x1p-14F && largest < 0x1p24F);
 }
 

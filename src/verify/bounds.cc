@@ -1,6 +1,5 @@
 #include "verify/bounds.h"
 
-#include <mutex>
 #include <numeric>
 
 #include "core/threads.h"
@@ -10,6 +9,7 @@ namespace {
 
 constexpr int64_t kWorstSamples = 8;
 constexpr int64_t kEvenSamples = 56;
+constexpr int64_t kBlock = 2048;
 constexpr int kDithered = 4;
 constexpr double kActivationFloor = 8;  // In units of u. ONNX Runtime's Sigmoid, Gelu and Elu reach 3.
 
@@ -96,34 +96,84 @@ Bounds::Bounds(const Rule& rule, const Comparison& values, const Arithmetic& ari
   const bool by_rows = rule.kind == Rule::Kind::Rows || rule.kind == Rule::Kind::Whole;
   if (by_rows) row_scales_ = row_scales(rule.rows, values.rights());
 
-  // The first pass knows only a floor for each bound: no witness, and for a sum the element's own size.
-  std::mutex mutex;
-  parallel_for(values.size(), grain_for(4), [&](int64_t begin, int64_t end) {
-    std::vector<int64_t> found;
-    double ratio = 0;
-    for (int64_t i = begin; i < end; ++i) {
-      const double error = values.error(i);
-      if (error == 0) continue;
-      const double bound = own_bound(i);
-      if (!(error <= bound)) {
-        found.push_back(i);
-      } else if (error > ratio * bound) {
-        ratio = error / bound;
-      }
-    }
-    const std::lock_guard lock(mutex);
-    out_.insert(out_.end(), found.begin(), found.end());
-    ratio_ = std::max(ratio_, ratio);
-  });
+  if (rule.kind == Rule::Kind::Sum && needs_all_magnitudes()) squares_ = rule.magnitudes(2).as<double>();
+  first_pass();
   if (out_.empty()) return;
-  if (!std::is_sorted(out_.begin(), out_.end())) std::sort(out_.begin(), out_.end());
-
-  if (rule.kind == Rule::Kind::Sum) measure_sums();
+  if (rule.kind == Rule::Kind::Sum && !squares_) measure_sums();
   keep_those_out();
   if (out_.empty()) return;
   if (rule.kind == Rule::Kind::Sum) witness_sums();
   if (by_rows) witness_rows();
   keep_those_out();
+}
+
+// Whether so many elements are off by more than their own size explains that listing their terms would be slow.
+bool Bounds::needs_all_magnitudes() const {
+  if (!rule_.magnitudes || values_.size() < kBlock) return false;
+  const std::vector<int64_t> samples = evenly_spaced(values_.size(), kEvenSamples);
+  return std::any_of(samples.begin(), samples.end(), [&](int64_t i) { return values_.error(i) > own_bound(i); });
+}
+
+// The squares of the bounds of a block, or less; the roots would cost more than all the rest.
+void Bounds::squared_floors(int64_t begin, int64_t count, double* out) const {
+  const double* right = values_.rights().data() + begin;
+  const double margin = arithmetic_.margin * unit_;
+  if (rule_.kind == Rule::Kind::Sum && squares_ && !rule_.after_slope) {
+    const double* squares = squares_.data<double>() + begin;
+    for (int64_t k = 0; k < count; ++k) out[k] = margin * margin * (squares[k] + right[k] * right[k]);
+  } else if (rule_.kind == Rule::Kind::Ulps || rule_.kind == Rule::Kind::Activation) {
+    const double floor = rule_.kind == Rule::Kind::Activation ? unit_ * kActivationFloor : 0;
+    for (int64_t k = 0; k < count; ++k) {
+      const double bound = 2 * rule_.ulp_count * unit_ * std::fabs(right[k]) + floor;
+      out[k] = bound * bound;
+    }
+  } else if (!row_scales_.empty() && rule_.rows.inner == 1) {
+    for (int64_t k = 0; k < count;) {
+      const int64_t row = (begin + k) / rule_.rows.length;
+      const int64_t end = std::min(count, (row + 1) * rule_.rows.length - begin);
+      std::fill(out + k, out + end, margin * margin * row_scales_[row] * row_scales_[row]);
+      k = end;
+    }
+  } else {
+    for (int64_t k = 0; k < count; ++k) out[k] = own_bound(begin + k) * own_bound(begin + k);
+  }
+}
+
+// It knows only a floor for each bound: no witness and, until sums are measured, an element's own size.
+void Bounds::first_pass() {
+  struct Part {
+    std::vector<int64_t> out;
+    double squared_ratio = 0;
+  };
+  std::vector<Part> parts(ceil_div(values_.size(), kBlock));
+  const double* right = values_.rights().data();
+  parallel_for(std::ssize(parts), grain_for(2 * kBlock), [&](int64_t first, int64_t last) {
+    double floors[kBlock];
+    for (int64_t block = first; block < last; ++block) {
+      const int64_t begin = block * kBlock;
+      const int64_t count = std::min(kBlock, values_.size() - begin);
+      squared_floors(begin, count, floors);
+      double largest = 0;
+      for (int64_t k = 0, i = begin; k < count; ++k, ++i) {
+        const double difference = values_.got(i) - right[i];
+        const double square = difference * difference;
+        // Whatever is not plainly inside, by overflow, underflow or NaN too, gets the careful test.
+        if (difference == 0 || (square <= largest * floors[k] && square > 0 && floors[k] < kInfinity)) continue;
+        const double error = values_.error(i);
+        const double bound = own_bound(i);
+        if (!(error <= bound)) {
+          parts[block].out.push_back(i);
+        } else if (error > 0) {
+          largest = std::max(largest, (error / bound) * (error / bound));
+        }
+      }
+      parts[block].squared_ratio = largest;
+    }
+  });
+  for (const Part& part : parts) {
+    out_.insert(out_.end(), part.out.begin(), part.out.end());
+    ratio_ = std::max(ratio_, std::sqrt(part.squared_ratio));
+  }
 }
 
 double Bounds::scale(int64_t element) const {

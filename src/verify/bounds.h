@@ -34,6 +34,9 @@ class Bounds {
 
  private:
   double own_bound(int64_t element) const;
+  bool needs_all_magnitudes() const;
+  void squared_floors(int64_t begin, int64_t count, double* out) const;
+  void first_pass();
   void keep_those_out();
   void measure_sums();
   void witness_sums();

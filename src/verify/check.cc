@@ -241,17 +241,18 @@ class Checker {
       rewrites.insert(finding.rewrites.begin(), finding.rewrites.end());
     }
     if (!needed && rewrites.empty()) return;
-    std::vector<SessionOptions> tries;
-    if (!rewrites.empty()) tries.push_back({.disabled = {rewrites.begin(), rewrites.end()}});
-    const std::vector<std::string> levels = runtime_.levels();
-    for (auto level = levels.rbegin(); level != levels.rend(); ++level) tries.push_back({.level = *level});
-    if (runtime_.can_disable_optimization()) tries.push_back({.optimize = false});
-    for (const SessionOptions& options : tries) {
+    const auto adopt = [&](const SessionOptions& options) {
       stage("workaround");
-      if (!works(options, first_finding, twice)) continue;
+      if (!works(options, first_finding, twice)) return false;
       report.workaround = {options.optimize ? options.level : "off", options.disabled};
-      return;
-    }
+      return true;
+    };
+    if (!rewrites.empty() && adopt({.disabled = {rewrites.begin(), rewrites.end()}})) return;
+    // Among more nodes another rewrite may make the same mistake.
+    fewest_rewrites(runtime_, [&](const std::vector<std::string>& disabled) { return adopt({.disabled = disabled}); });
+    const std::vector<std::string> levels = runtime_.levels();
+    for (auto level = levels.rbegin(); level != levels.rend() && !report.workaround; ++level) adopt({.level = *level});
+    if (!report.workaround && runtime_.can_disable_optimization()) adopt({.optimize = false});
   }
 
   bool works(const SessionOptions& options, size_t first_finding, bool twice) try {

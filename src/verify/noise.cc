@@ -9,16 +9,13 @@ namespace lockstep {
 namespace {
 
 // Drawing from a table is several times faster than computing each number, and noise needs no finer tails.
-constexpr size_t kTableSize = 4096;
+constexpr size_t kTableSize = 8192;
 
 const std::array<float, kTableSize>& normal_table() {
   static const auto table = [] {
     std::array<float, kTableSize> numbers{};
     Random random(0);
-    for (size_t i = 0; i < kTableSize; i += 2) {
-      numbers[i] = static_cast<float>(random.normal());
-      numbers[i + 1] = -numbers[i];
-    }
+    for (float& number : numbers) number = static_cast<float>(random.normal());
     return numbers;
   }();
   return table;
@@ -104,7 +101,7 @@ Noise::Noise(const Rule& rule, const Tensor& exact, double measured) : Noise(of_
   }
 }
 
-double Noise::sigma(int64_t element, double value) const {
+inline double Noise::sigma(int64_t element, double value) const {
   const double own = relative_ * std::max(std::fabs(value), floor_);
   if (!sigmas_) return own;
   const bool single = sigmas_.dtype() == DType::Float32;
@@ -124,14 +121,18 @@ Tensor Noise::added_to(Tensor exact, uint64_t run, uint64_t place) const {
   const auto& table = normal_table();
   parallel_for(ceil_div(noisy.size(), kBlock), 4, [&](int64_t first, int64_t last) {
     for (int64_t block = first; block < last; ++block) {
+      // A random start and a random odd stride make the table a fresh stream.
       Random random(run << 48 ^ place, block);
-      for (int64_t i = block * kBlock; i < std::min(noisy.size(), (block + 1) * kBlock); ++i) {
+      const uint64_t start = random.bits();
+      const uint64_t stride = random.bits() | 1;
+      const bool spares = spares_exact_results_ && type == DType::Float32;
+      for (int64_t i = block * kBlock, end = std::min(noisy.size(), (block + 1) * kBlock); i < end; ++i) {
         const double value = values[i];
-        const double moved = value + boost * sigma(i, value) * table[random.bits() % kTableSize];
+        const double moved = value + boost * sigma(i, value) * table[(start + i * stride) % kTableSize];
         // One IEEE operation whose result the type can hold does not round.
-        const bool spared = spares_exact_results_ && type == DType::Float32 && static_cast<float>(value) == value;
+        const bool spared = spares && static_cast<float>(value) == value;
         if (spared || !std::isfinite(moved) || (keeps_sign_ && value == 0)) continue;
-        values[i] = keeps_sign_ && (moved < 0) != (value < 0) ? 0 : moved;
+        values[i] = keeps_sign_ && moved * value < 0 ? 0 : moved;
       }
     }
   });

@@ -1,6 +1,7 @@
 #include "verify/optimizer.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "verify/bodies.h"
 #include "verify/minimize.h"
@@ -207,17 +208,8 @@ class Search {
     for (const std::string& level : context_.runtime->levels()) {
       if (finding.level.empty() && fails({.level = level})) finding.level = level;
     }
-    // Two rewrites can break one pattern, so this looks for the fewest that must go, not for one.
-    const std::vector<std::string> all = context_.runtime->rewrites();
-    const auto names = [&](const NodeSet& chosen) {
-      std::vector<std::string> picked;
-      for (const size_t i : chosen) picked.push_back(all[i]);
-      return picked;
-    };
-    const auto cures = [&](const NodeSet& chosen) { return !fails({.disabled = names(chosen)}); };
-    NodeSet every(all.size());
-    for (size_t i = 0; i < every.size(); ++i) every[i] = i;
-    if (!all.empty() && cures(every)) finding.rewrites = names(minimize(every, cures));
+    finding.rewrites = fewest_rewrites(
+        *context_.runtime, [&](const std::vector<std::string>& disabled) { return !fails({.disabled = disabled}); });
   }
 
   Context& context_;
@@ -252,6 +244,20 @@ Outcome Trial::run(const SessionOptions& options) {
     failure_ = failure.kind();
     return {finding_of(failure).judgement};
   }
+}
+
+std::vector<std::string> fewest_rewrites(const Runtime& runtime,
+                                         FunctionRef<bool(const std::vector<std::string>&)> cures) {
+  const std::vector<std::string> all = runtime.rewrites();
+  if (all.empty() || !cures(all)) return {};
+  const auto names = [&](const NodeSet& chosen) {
+    std::vector<std::string> picked;
+    for (const size_t i : chosen) picked.push_back(all[i]);
+    return picked;
+  };
+  NodeSet every(all.size());
+  std::iota(every.begin(), every.end(), 0);
+  return names(minimize(every, [&](const NodeSet& chosen) { return cures(names(chosen)); }));
 }
 
 NodeSet search_optimizer(Context& context, const Slicer& slicer, const NodeSet& cleared, const Feeds& values,

@@ -29,6 +29,10 @@ class Trial {
   std::string failure_;
 };
 
+// The fewest of the runtime's rewrites to switch off, since two can break one pattern. Empty if even all do not help.
+std::vector<std::string> fewest_rewrites(const Runtime& runtime,
+                                         FunctionRef<bool(const std::vector<std::string>&)> cures);
+
 // Searches the nodes that are right on their own, adds each fault to the report, and returns the nodes that it blamed.
 // `values` holds every tensor of the main graph.
 NodeSet search_optimizer(Context& context, const Slicer& slicer, const NodeSet& cleared, const Feeds& values,

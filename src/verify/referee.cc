@@ -47,19 +47,21 @@ class NoiseBounds {
   double typical_ = 0, largest_ = 0;
 };
 
-// The named causes that can be told from an output alone.
-std::string cause_of(const Node* producer, const Comparison& values, const std::vector<int64_t>& out,
-                     FunctionRef<double(int64_t)> bound) {
+// Gives the verdict on elements that are out of bounds, with what can be told of the cause from an output alone.
+void explain(const Node* producer, const Comparison& values, const std::vector<int64_t>& out,
+             FunctionRef<double(int64_t)> bound, Judgement& judgement) {
   const auto all = [&](const auto& test) { return std::all_of(out.begin(), out.end(), test); };
+  judgement.verdict = Verdict::Wrong;
   if (producer != nullptr && is_quantizer(*producer) && is_integer(values.type()) &&
       all([&](int64_t i) { return std::fabs(values.got(i) - values.right(i)) <= 1; })) {
-    return "a rewrite of quantised nodes, within one step";
+    judgement.verdict = Verdict::Imprecise;
+    judgement.reason = "a rewrite of quantised nodes, within one step";
   }
+  // Kernels that work in float32 are in the noise already, so this is a constant that a rewrite has cut short.
   const double coarser = unit_roundoff(DType::Float32) / unit_roundoff(DType::Float64);
   if (values.type() == DType::Float64 && all([&](int64_t i) { return values.error(i) <= coarser * bound(i); })) {
-    return "float32 inside float64 nodes";
+    judgement.reason = "this float64 result is only as accurate as float32";
   }
-  return "";
 }
 
 const Node* producer_of(const Graph& graph, const std::string& name) {
@@ -135,8 +137,7 @@ Judgement Referee::judge_output(size_t output, const Value& got, bool jumps, Out
     }
     if (out.empty()) return Judgement{.shape = exact.shape(), .ratio = ratio};
     Judgement evidence = values.evidence(out, bound);
-    evidence.reason = cause_of(producer_of(oracle_.given().model.graph, result.name), values, out, bound);
-    evidence.verdict = evidence.reason.empty() ? Verdict::Wrong : Verdict::Imprecise;
+    explain(producer_of(oracle_.given().model.graph, result.name), values, out, bound, evidence);
     return evidence;
   });
   judgement.tensor = result.name;
