@@ -103,7 +103,7 @@ void optimize(Graph& graph, const Opsets& opsets, const Model& model, bool exact
   }
   fold_constants(graph, exact);
   drop_unused(graph);
-  if (!exact) fuse(graph);
+  exact ? stabilize_float64(graph) : fuse(graph);
 }
 
 }  // namespace lockstep

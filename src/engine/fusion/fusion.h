@@ -8,6 +8,9 @@ namespace lockstep {
 
 // The graph must be as `optimize` has it: sorted, resolved, folded, and with each name assigned once.
 void fuse(Graph& graph);
+// The one rewrite of the exact path. It has no precision to spare for a float64 value, where a LogSoftmax that is spelt
+// out would lose each log-probability below 2^-53 to the logarithm of a sum that has rounded to 1.
+void stabilize_float64(Graph& graph);
 
 namespace fusion {
 
@@ -19,6 +22,8 @@ class Editor;
 void simplify(Editor& editor);
 // Finds LayerNormalization, GELU, Swish and HardSwish where an exporter has spelt them out.
 void recognize_patterns(Editor& editor);
+// The same for Softmax and LogSoftmax, in every float type.
+void recognize_softmax(Editor& editor);
 // Folds BatchNormalization, and constant scales and shifts per channel, into the weights of the Conv before them.
 void fold_into_weights(Editor& editor);
 // Moves convolutions, and what lies between them, to the channels-last layout.
