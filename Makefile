@@ -42,6 +42,7 @@ $(OLD_PEERS)/.done: .venv/.tools
 	touch $@
 
 build/backend-cases/.done: .venv/.package
+	$(BIN)/python tools/fetch_pytorch_cases.py
 	$(BIN)/python tools/dump_cases.py $(@D)
 	touch $@
 
@@ -54,7 +55,7 @@ test-cpp: setup build/backend-cases/.done
 	cmake --build build/release --target lockstep_tests
 	build/release/tests/cpp/lockstep_tests --gtest_brief=1
 
-test-python: setup $(OLD_PEERS)/.done
+test-python: setup $(OLD_PEERS)/.done build/backend-cases/.done
 	tools/debian-packages.sh test
 	$(BIN)/python -m pytest -q -n $(JOBS) tests/python
 

@@ -9,7 +9,6 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "python"))
 
 import backend_cases
-
 from lockstep.cases import export_as_test_case
 
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lockstep import _core
+from lockstep._text import counted
 from lockstep.errors import LockstepError
 
 
@@ -18,7 +19,7 @@ def by_name(values: Any, role: str, *orders: Sequence[str]) -> dict[str, Any]:
         if len(names) == len(listed):
             return {name: value for name, value in zip(names, listed, strict=True) if name}
     expected = ", ".join(f"'{name}'" for name in orders[0])
-    raise LockstepError(f"expected {len(orders[0])} {role}s ({expected or 'none'}), but got {len(listed)}")
+    raise LockstepError(f"expected {counted(len(orders[0]), role)} ({expected or 'none'}), but got {len(listed)}")
 
 
 def explain(error: LockstepError, model: _core.Model, feeds: dict[str, Any]) -> LockstepError:

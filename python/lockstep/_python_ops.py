@@ -99,8 +99,9 @@ class _Expansion:
         self._node = node
         self._opsets = opsets
         self._evaluate = evaluate
-        self._schema: Any = onnx.defs.get_schema(node.op_type, opsets[node.domain], node.domain)
-        self._versions = self._schema.function_opset_versions or self._schema.context_dependent_function_opset_versions
+        schema: Any = onnx.defs.get_schema(node.op_type, opsets[node.domain], node.domain)
+        self._schema = schema
+        self._versions = schema.function_opset_versions or schema.context_dependent_function_opset_versions
         if not self._versions:
             raise UnsupportedError(f"{node.op_type} has no function body to be expanded into")
 

@@ -136,4 +136,6 @@ def attach_functions(model: _Model, functions: Iterable[Any], *, kernel_domains:
 
     proto = to_proto(model)
     attach(proto, functions, kernel_domains)
-    return proto.SerializeToString() if isinstance(model, bytes) else proto
+    if isinstance(model, bytes):
+        return bytes(proto.SerializeToString())
+    return proto

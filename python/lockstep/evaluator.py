@@ -24,7 +24,7 @@ class _Plan(NamedTuple):
     recorder: _core.Recorder | None
 
 
-def _make_plan(model: _core.Model, folder: str | None, **options: Any) -> _Plan:
+def _make_plan(folder: str | None, options: dict[str, Any], model: _core.Model) -> _Plan:
     engine = _core.Engine(model, loose=True, **options)
     return _Plan(model, engine, None if folder is None else _core.Recorder(model, folder))
 
@@ -104,7 +104,7 @@ class Evaluator:
             ops = PythonOps(new_ops or (), evaluators, partial(_functions_of, self._model), type(self), verbose)
             self.new_ops_ = ops.classes
             options |= {"operators": ops.operators, "make_kernel": ops}
-        plan = partial(_make_plan, folder=None if save_intermediate is None else to_path(save_intermediate), **options)
+        plan = partial(_make_plan, None if save_intermediate is None else to_path(save_intermediate), options)
         self._plan = None if self._links else plan(self._model)
         if self._links:
             self._bound_plan = lru_cache(maxsize=8)(lambda bound: plan(_core.parse_model(bound)))
@@ -149,15 +149,11 @@ class Evaluator:
     @cached_property
     def proto_(self) -> Any:
         """What this evaluates."""
-        import onnx
-
-        return onnx.ModelProto.FromString(self._model.serialize())
+        return _parse(self._model.serialize())
 
     @cached_property
     def _declared(self) -> onnx.GraphProto:
-        import onnx
-
-        return onnx.ModelProto.FromString(_core.serialize_types(self._model)).graph
+        return _parse(_core.serialize_types(self._model)).graph
 
     @cached_property
     def all_types_(self) -> dict[str, onnx.TypeProto]:
@@ -289,7 +285,11 @@ class Evaluator:
             check_value_against_type(self.all_types_.get(name), value, bindings, name)
 
 
-def _functions_of(model: _core.Model) -> Sequence[onnx.FunctionProto]:
+def _parse(message: bytes) -> onnx.ModelProto:
     import onnx
 
-    return onnx.ModelProto.FromString(model.serialize()).functions
+    return onnx.load_model_from_string(message)
+
+
+def _functions_of(model: _core.Model) -> Sequence[onnx.FunctionProto]:
+    return list(_parse(model.serialize()).functions)

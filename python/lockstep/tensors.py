@@ -31,7 +31,7 @@ def from_array_extended(tensor: Any, name: str | None = None) -> onnx.TensorProt
     array = np.asarray(tensor)
     if array.dtype.names and array.dtype.names[0] in _MARKED_TYPES:
         array = array.view(getattr(ml_dtypes, _MARKED_TYPES[array.dtype.names[0]]))
-    proto = onnx.TensorProto.FromString(_core.serialize_value(array, name or ""))
+    proto: onnx.TensorProto = onnx.TensorProto.FromString(_core.serialize_value(array, name or ""))
     if not name:
         proto.ClearField("name")
     return proto

@@ -125,6 +125,12 @@ def all_cases():
     return [case for kind in KINDS for case in cases(kind)]
 
 
+def exceptions():
+    """The cases that Lockstep does not pass, by name: the precisions in which they fail, and why."""
+    groups = json.loads(Path(__file__).with_name("backend_exceptions.json").read_text())
+    return {name: (group["precisions"], group["reason"]) for group in groups for name in group["cases"]}
+
+
 def assert_matches(got, expected, case):
     """Compares types, shapes and values, with the case's tolerances."""
     if isinstance(expected, (list, tuple)):
@@ -149,9 +155,9 @@ def assert_matches(got, expected, case):
 
 def run_lockstep(model, feeds, *, exact):
     """The outputs in their declared types, to which an exact run is rounded."""
-    from lockstep import _core
+    from lockstep import backend
 
-    return _core.Engine(_core.parse_model(model.SerializeToString()), exact=exact).run(feeds, narrow=True)
+    return backend.run_model(model, feeds, exact=exact)
 
 
 def failure(case, run):

@@ -12,7 +12,7 @@ from lockstep._text import counted, printable
 from lockstep.cases import find_test_cases
 from lockstep.commands import _common
 from lockstep.errors import LockstepError
-from lockstep.replaying import Tolerance, replay_case
+from lockstep.replaying import Result, Tolerance, replay_case
 
 
 def _tolerance(text: str) -> float:
@@ -38,14 +38,13 @@ def run(args: argparse.Namespace) -> int:
         raise LockstepError(f"{args.folder}: it holds no test case, which is a model.onnx beside test_data_set_0")
     fixed = None if args.rtol is None and args.atol is None else Tolerance(args.rtol or 0.0, args.atol or 0.0)
 
-    results = []
-    options = _common.parse_options(args.option)
-    with runtimes.resolve(args.runtime, options=options, timeout=args.timeout) as runtime:
-        with _common.progress_bar() as progress:
-            for folder in folders:
-                if progress:
-                    progress("Replaying", len(results), len(folders))
-                results.append(replay_case(folder, runtime, fixed))
+    results: list[Result] = []
+    runtime = runtimes.resolve(args.runtime, options=_common.parse_options(args.option), timeout=args.timeout)
+    with runtime, _common.progress_bar() as progress:
+        for folder in folders:
+            if progress:
+                progress("Replaying", len(results), len(folders))
+            results.append(replay_case(folder, runtime, fixed))
 
     counts: Counter[str] = Counter(result.outcome for result in results)
     ladder = {

@@ -1,0 +1,132 @@
+"""The engine. Tensors are numpy arrays, sequences lists, maps dicts, and an empty optional is None."""
+
+import enum
+from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Set as AbstractSet
+from typing import Any, Protocol, TypeAlias, type_check_only
+
+_Values: TypeAlias = dict[str, Any]
+_Progress: TypeAlias = Callable[[str, int, int], None]
+
+# Models.
+
+class Model:
+    """A model in the engine's own form."""
+
+    @property
+    def input_names(self) -> list[str]: ...
+    @property
+    def required_input_names(self) -> list[str]: ...
+    @property
+    def output_names(self) -> list[str]: ...
+    @property
+    def opsets(self) -> dict[str, int]: ...
+    @property
+    def node_count(self) -> int: ...
+    def serialize(self) -> bytes: ...
+    def save(self, path: str) -> None: ...
+    def check_feeds(self, feeds: _Values) -> None: ...
+
+def load_model(path: str) -> Model: ...
+def parse_model(data: bytes, folder: str = "") -> Model: ...
+def operators() -> list[tuple[str, str, int, int]]: ...
+def newest_opset(domain: str = "") -> int: ...
+def value_names(model: Model) -> tuple[list[str], list[str]]: ...
+def serialize_types(model: Model) -> bytes: ...
+def serialize_value(value: Any, name: str) -> bytes: ...
+
+# Running.
+
+@type_check_only
+class Kernel(Protocol):
+    takes_wide: bool
+    """Whether an exact run hands it float64, rather than the model's own types."""
+
+    def __call__(self, values: list[Any], /) -> Sequence[Any]:
+        """Takes the node's inputs, and then the outer values that its subgraphs read."""
+
+@type_check_only
+class KernelMaker(Protocol):
+    def __call__(self, node: bytes, opsets: dict[str, int], outer: list[str], /) -> Kernel | None:
+        """Takes a serialised NodeProto. None leaves the node to the engine."""
+
+@type_check_only
+class Trace(Protocol):
+    wants_values: bool
+    """Whether `after` is called."""
+
+    def before(self, depth: int, op_type: str, inputs: list[str], outputs: list[str], /) -> None: ...
+    def after(self, depth: int, op_type: str, outputs: _Values, /) -> None: ...
+
+class Recorder:
+    """Saves each node of the model's runs as a test case under a folder."""
+
+    def __init__(self, model: Model, folder: str) -> None: ...
+
+class Engine:
+    """Runs a model, natively or exactly."""
+
+    def __init__(
+        self,
+        model: Model,
+        *,
+        exact: bool = False,
+        threads: int = 0,
+        optimize: bool = True,
+        loose: bool = False,
+        operators: AbstractSet[tuple[str, str]] = ...,
+        make_kernel: KernelMaker | None = None,
+    ) -> None:
+        """With `loose`, names that the graph never defines can be fed, and unread inputs left out."""
+
+    def run(
+        self,
+        feeds: _Values,
+        names: Sequence[str] = ...,
+        *,
+        narrow: bool = False,
+        trace: Trace | None = None,
+        recorder: Recorder | None = None,
+    ) -> list[Any]: ...
+
+# Archives and test cases.
+
+class Packing(enum.Enum):
+    protobuf = 0
+    zip = 1
+    compressed_zip = 2
+    folder = 3
+
+def load_message(path: str) -> bytes: ...
+def parse_message(data: bytes, folder: str = "") -> bytes: ...
+def save_message(data: bytes, path: str, packing: Packing) -> None: ...
+def save_packed(model: Model, path: str, packing: Packing) -> None: ...
+def data_set_folders(folder: str) -> list[str]: ...
+def load_data_set(folder: str, model: Model) -> tuple[_Values, _Values]: ...
+def save_test_case(
+    model: Model, data_sets: Sequence[tuple[_Values, _Values]], folder: str, model_bytes: bytes | None = None
+) -> None: ...
+
+# Judging.
+
+def check(
+    model: Model,
+    feeds: _Values,
+    runtime: Any,
+    *,
+    source: str | bytes | None = None,
+    reduce: bool = False,
+    anonymize: bool = False,
+    threads: int = 0,
+    progress: _Progress | None = None,
+) -> dict[str, Any]: ...
+def check_recorded(
+    model: Model, feeds: _Values, recorded: _Values, *, threads: int = 0, progress: _Progress | None = None
+) -> dict[str, Any]: ...
+def expose_all(model: Model) -> Model: ...
+def generate_inputs(
+    model: Model, given: _Values, shapes: Mapping[str, Sequence[int]], seed: int
+) -> tuple[_Values, dict[str, str], list[str]]: ...
+def reduce(
+    model: Model, feeds: _Values, fails: Callable[[Model, _Values], bool], *, anonymize: bool = False
+) -> tuple[Model, _Values, list[str]]: ...
