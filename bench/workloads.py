@@ -1,4 +1,4 @@
-"""The models that bench/engine.py times. Each is a file with inputs.npz beside it, or is made into one."""
+"""The models that bench/engine.py times. bench/trees.py has the tree ensembles."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
@@ -25,7 +24,7 @@ PUBLISHED = ROOT.parent / "shared" / "published" / "onnx"
 @dataclass(frozen=True)
 class Workload:
     name: str
-    group: str  # "models", "trees" or "small steps".
+    group: str  # "models" or "small steps".
     prepare: Callable[[Path], tuple[Path, models.Feeds]]  # Is given a scratch folder.
 
 
@@ -45,44 +44,11 @@ def _published(folder: Path, _scratch: Path) -> tuple[Path, models.Feeds]:
     return folder / "model.onnx", feeds
 
 
-def _saved(model: onnx.ModelProto, path: Path) -> Path:
-    onnx.save(model, path)
-    return path
-
-
-def _train(kind: str, x: Any, y: Any) -> Any:
-    if kind == "random-forest":
-        from skl2onnx import to_onnx
-        from sklearn.ensemble import RandomForestRegressor
-
-        forest = RandomForestRegressor(100, max_depth=12, max_features="sqrt", random_state=0)
-        return to_onnx(forest.fit(x, y), x[:1])
-    import onnxmltools
-    from onnxmltools.convert.common.data_types import FloatTensorType
-
-    types = [("X", FloatTensorType([None, x.shape[1]]))]
-    if kind == "lightgbm":
-        from lightgbm import LGBMRegressor
-
-        return onnxmltools.convert_lightgbm(LGBMRegressor(verbose=-1, n_jobs=1).fit(x, y), initial_types=types)
-    from xgboost import XGBRegressor
-
-    return onnxmltools.convert_xgboost(XGBRegressor(n_jobs=1).fit(x, y), initial_types=types)
-
-
-def _trees(kind: str, rows: int, scratch: Path) -> tuple[Path, models.Feeds]:
-    random = np.random.default_rng(0)
-    x = random.standard_normal((15_000, 30), dtype=np.float32)
-    path = scratch / f"{kind}.onnx"
-    if not path.exists():
-        train = x[10_000:]
-        _saved(_train(kind, train, np.sin(train[:, :15] * train[:, 15:]).sum(axis=1) + train.sum(axis=1)), path)
-    return path, {"X": x[:rows]}
-
-
 def _parsed(name: str, body: str, scratch: Path) -> tuple[Path, models.Feeds]:
     text = f'<ir_version: 8, opset_import: ["": 17]> main (float[16] x) => (float[16] y) {{ {body} }}'
-    return _saved(onnx.parser.parse_model(text), scratch / f"{name}.onnx"), {"x": np.ones(16, np.float32)}
+    path = scratch / f"{name}.onnx"
+    onnx.save(onnx.parser.parse_model(text), path)
+    return path, {"x": np.ones(16, np.float32)}
 
 
 _LOOP = """
@@ -107,8 +73,5 @@ def workloads() -> Iterator[Workload]:
         yield Workload(name, "models", partial(_large, name))
     for spec in sorted(PUBLISHED.glob("*/inputs.json")):
         yield Workload(spec.parent.name, "models", partial(_published, spec.parent))
-    for kind in ("random-forest", "lightgbm", "xgboost"):
-        yield Workload(f"{kind}-10000-rows", "trees", partial(_trees, kind, 10_000))
-        yield Workload(f"{kind}-1-row", "trees", partial(_trees, kind, 1))
     yield Workload("loop-10000", "small steps", partial(_parsed, "loop", _LOOP))
     yield Workload("chain-1000", "small steps", partial(_parsed, "chain", _chain()))

@@ -30,12 +30,20 @@ int64_t even_piece(int64_t total, int64_t largest, int64_t unit) {
   return ceil_div(ceil_div(total, ceil_div(total, largest)), unit) * unit;
 }
 
+// A thin product reads B where it lies. If that is large, a few rows at a time make streams that the hardware follows,
+// where going down the columns would touch a new page with every step.
+template <class T>
+int64_t depth_of(const Product<T>& p) {
+  const bool in_place = p.packed == nullptr && p.packer == nullptr && p.b.column_stride == 1 && p.m <= kStripRows;
+  return in_place && p.n >= 256 && p.n * p.k > (1 << 16) ? 8 : block_depth(p.k);
+}
+
 // One thread's part of a product.
 template <class T>
 class Part {
  public:
   Part(const Product<T>& product, const GemmKernels<T>& kernels, Range rows, Range columns)
-      : p_(product), kernels_(kernels), rows_(rows), columns_(columns), depth_(block_depth(product.k)) {
+      : p_(product), kernels_(kernels), rows_(rows), columns_(columns), depth_(depth_of(product)) {
     narrow_ = p_.packed != nullptr ? p_.packed->narrow() : p_.packer == nullptr && p_.b.narrow;
     const int64_t panel = kernels.panel_width;
     width_ = columns.size();

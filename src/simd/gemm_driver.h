@@ -45,7 +45,7 @@ void multiply(const Product<T>& product);
 
 // The most rows of B in a block. With a strip of A that long, storing C takes a few percent of the time.
 inline constexpr int64_t kLargestDepth = 384;
-// The rows in each block of B but the last. It depends on k alone, and so does the order of every sum.
+// The rows in each block of a packed B but the last.
 int64_t block_depth(int64_t k);
 
 }  // namespace lockstep::simd

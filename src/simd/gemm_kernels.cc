@@ -74,6 +74,15 @@ struct Tile {
   static constexpr int64_t kWidth = kVectors * kLanes<T>;
   Vector<T> sums[kRows][kVectors];
 
+  // GCC does not give an implicit constructor the target's attributes.
+  HWY_INLINE Tile() {
+#pragma GCC unroll 8
+    for (int r = 0; r < kRows; ++r) {
+#pragma GCC unroll 16
+      for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::Zero(Tag<T>());
+    }
+  }
+
   // sum = f(sum, row, column) for each vector.
   template <class F>
   HWY_INLINE void update(const F& f) {
@@ -142,7 +151,6 @@ HWY_NOINLINE void multiply_tiles(Strip<T>& strip, int64_t row, int64_t first, in
     const Stored* b = static_cast<const Stored*>(strip.b.data) + column / kPanelWidth<T> * panel_stride;
     T* c = strip.c + row * strip.c_stride + column;
     Sums tile;
-    tile.update([](Vector<T>, int, int64_t) HWY_ATTR { return hn::Zero(Tag<T>()); });
     // A short sum is over before its part of C could arrive, so fetch that of the next strip.
     const int64_t later = strip.segments[0].length < 64 ? kRows : 0;
 #pragma GCC unroll 8
@@ -221,7 +229,6 @@ template <class T, class Stored, int kRows>
 HWY_INLINE void dot_rows(const Stored* rows, int64_t stride, const T* x, int64_t length, T* out) {
   const Tag<T> d;
   Tile<T, kRows, 2> tile;
-  tile.update([&](Vector<T>, int, int64_t) HWY_ATTR { return hn::Zero(d); });
   int64_t k = 0;
   for (; k + 2 * kLanes<T> <= length; k += 2 * kLanes<T>) {
     tile.update([&](Vector<T> sum, int r, int64_t j)

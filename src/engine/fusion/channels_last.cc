@@ -97,6 +97,7 @@ class Mover {
     const bool pointwise = group == 1 && weights->shape().product(2) == 1;
     const std::string& x = node.inputs[0];
     if ((depthwise ? group : filters) < kFewestChannels && !(pointwise && is_computed_last(x))) return;
+    if (depthwise && !is_computed_last(x)) return;  // It is too cheap to pay for a Transpose.
     if (const int64_t given = editor_.facts(x).rank; given >= 0 && given != rank) return;
 
     if (!moved_.contains(x)) {

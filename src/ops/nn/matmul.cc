@@ -199,8 +199,7 @@ class MatMul {
         sums.assign(layout.n, 0);
         for (int64_t p = 0; p < layout.k; ++p) {
           const auto factor = static_cast<uint64_t>(a[a_start + p * layout.a.column]);
-          const T* b_row = b + b_start + p * layout.b.row;
-          for (int64_t j = 0; j < layout.n; ++j) sums[j] += factor * static_cast<uint64_t>(b_row[j * layout.b.column]);
+          add_multiple(factor, b + b_start + p * layout.b.row, layout.b.column, sums);
         }
         T* out = y + row * layout.n;
         for (int64_t j = 0; j < layout.n; ++j) {
@@ -208,6 +207,11 @@ class MatMul {
         }
       }
     });
+  }
+
+  template <class T>
+  static void add_multiple(uint64_t factor, const T* row, int64_t step, std::span<uint64_t> sums) {
+    for (size_t j = 0; j < sums.size(); ++j) sums[j] += factor * static_cast<uint64_t>(row[j * step]);
   }
 
   template <class T>

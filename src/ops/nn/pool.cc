@@ -31,6 +31,8 @@ void for_each_source(const Window& window, int64_t output, FunctionRef<void(int6
   } while (advance(tap, counts));
 }
 
+using Sources = std::span<const int64_t>;
+
 // One run of a pool.
 struct Planes {
   Window window;
@@ -58,10 +60,27 @@ struct Planes {
     const int64_t start = element / outputs * inputs;
     for_each_source(window, element % outputs, [&](int64_t i) { visit(start + i); });
   }
+  // Calls compute(element, start of its plane in the input, its window's indices in that plane) for the whole result.
+  // The windows are listed a few at a time, and then serve every plane.
   template <class Compute>
   void for_each_element(const Compute& compute) const {
-    parallel_for(count * outputs, grain_for(64), [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) compute(i);
+    parallel_for(outputs, grain_for(16 * count), [&](int64_t begin, int64_t end) {
+      std::vector<int64_t> sources;
+      std::vector<size_t> starts;
+      for (int64_t first = begin, last = begin; first < end; first = last) {
+        sources.clear();
+        starts.assign(1, 0);
+        for (; last < end && sources.size() < 2048; ++last) {
+          for_each_source(window, last, [&](int64_t i) { sources.push_back(i); });
+          starts.push_back(sources.size());
+        }
+        for (int64_t plane = 0; plane < count; ++plane) {
+          for (int64_t i = 0; i < last - first; ++i) {
+            compute(plane * outputs + first + i, plane * inputs,
+                    Sources(sources.data() + starts[i], starts[i + 1] - starts[i]));
+          }
+        }
+      }
     });
   }
   template <class T>
@@ -79,9 +98,9 @@ struct Planes {
     } else if (suits_vectors()) {
       simd::sum_pool(window, count, x, scales, y);
     } else {
-      for_each_element([&](int64_t element) {
+      for_each_element([&](int64_t element, int64_t start, Sources sources) {
         T total = 0;
-        visit(element, [&](int64_t i) { total += x[i]; });
+        for (const int64_t i : sources) total += x[start + i];
         y[element] = scales != nullptr ? total * scales[element % outputs] : total;
       });
     }
@@ -134,12 +153,19 @@ class MaxPool : public Pool {
     T* y = call.output<T>(0, planes.result, type);
     if (call.wants(1) || !planes.suits_vectors()) {
       int64_t* indices = call.wants(1) ? call.output<int64_t>(1, planes.result, DType::Int64) : nullptr;
-      planes.for_each_element([&](int64_t element) {
-        int64_t best = -1;
-        planes.visit(element, [&](int64_t i) {
-          if (best < 0 || (!std::isnan(x[best]) && !(x[i] <= x[best]))) best = i;
-        });
-        y[element] = best < 0 ? -std::numeric_limits<T>::infinity() : x[best];
+      planes.for_each_element([&](int64_t element, int64_t start, Sources sources) {
+        int64_t best = sources.empty() ? -1 : start + sources[0];
+        T largest = -std::numeric_limits<T>::infinity();
+        for (const int64_t i : sources) {
+          const T value = x[start + i];
+          best = value > largest ? start + i : best;
+          largest = std::max(largest, value);
+          if (!std::isnan(value)) continue;
+          best = start + i;
+          largest = value;
+          break;
+        }
+        y[element] = largest;
         if (indices != nullptr) indices[element] = best < 0 ? -1 : index_of(planes, best);
       });
     } else if (planes.whole()) {

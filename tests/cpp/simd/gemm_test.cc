@@ -17,7 +17,7 @@ struct Sizes {
 // Every strip height, ragged and whole panels, thin products, several blocks each way, and empty ones.
 const Sizes kSizes[] = {{1, 1, 1},     {1, 200, 37}, {2, 70, 16}, {3, 33, 50}, {4, 5, 400},  {5, 16, 9},
                         {6, 24, 8},    {7, 1, 45},   {8, 2, 100}, {13, 39, 3}, {20, 3, 800}, {250, 17, 5},
-                        {7, 230, 390}, {9, 64, 0},   {0, 4, 4},   {4, 0, 4}};
+                        {7, 230, 390}, {9, 64, 0},   {0, 4, 4},   {4, 0, 4},   {2, 275, 243}};
 
 template <class T, class Stored>
 Matrix<T> view(const std::vector<Stored>& values, int64_t rows, int64_t columns, bool transposed) {
