@@ -23,7 +23,13 @@ def main() -> None:
 
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9})
     figure, panels = plt.subplots(
-        1, len(counts), sharex=True, sharey=True, squeeze=False, figsize=(9, 1.2 + 0.22 * len(models)), layout="constrained"
+        1,
+        len(counts),
+        sharex=True,
+        sharey=True,
+        squeeze=False,
+        figsize=(9, 1.2 + 0.22 * len(models)),
+        layout="constrained",
     )
     for panel, threads in zip(panels[0], counts, strict=True):
         measured = [(i, latest[model, threads]) for i, model in enumerate(models) if (model, threads) in latest]
@@ -34,7 +40,9 @@ def main() -> None:
         panel.set_xscale("log", base=2)
         panel.xaxis.set_major_formatter("{x:g}")
         panel.grid(color="#e4e4e4")
-        panel.set(title=f"{threads} thread{'s' * (threads > 1)}", xlabel="time relative to ONNX Runtime (left is faster)")
+        panel.set(
+            title=f"{threads} thread{'s' * (threads > 1)}", xlabel="time relative to ONNX Runtime (left is faster)"
+        )
     panels[0, 0].set_yticks(range(len(models)), models)
     panels[0, 0].invert_yaxis()
     panels[0, -1].legend(loc="lower right")

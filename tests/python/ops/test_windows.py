@@ -98,12 +98,12 @@ def test_global_pools(kind, image):
 @given(windows(automatic=False))
 def test_col2im(window):
     image, attributes = window
+    if len(image) != 2:  # There ONNX Runtime misplaces the elements of dilated blocks.
+        attributes["dilations"] = [1] * len(image)
     block = np.array(attributes.pop("kernel_shape"))
     padded = np.array(image) + np.reshape(attributes["pads"], (2, -1)).sum(axis=0)
     blocks = (padded - (block - 1) * attributes["dilations"] - 1) // attributes["strides"] + 1
-    # Unless the image has two axes, ONNX Runtime misplaces the channels after the first when blocks are dilated.
-    channels = 2 if len(image) == 2 or max(attributes["dilations"]) == 1 else 1
-    columns = random_array([1, channels * int(block.prod()), int(blocks.prod())])
+    columns = random_array([1, 2 * int(block.prod()), int(blocks.prod())])
     assert_agrees(*node_model("Col2Im", [columns, np.array(image), block], opset=18, **attributes))
 
 
