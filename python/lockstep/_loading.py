@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping, Sequence
 from typing import IO, TYPE_CHECKING, TypeAlias
 
 from lockstep import _core
@@ -10,6 +11,8 @@ from lockstep.errors import LockstepError
 
 if TYPE_CHECKING:
     import onnx
+
+    from lockstep.inputs import InputSource
 
 # A path is that of a protobuf file, an archive, a file in ONNX's text syntax or a test case's folder.
 ModelSource: TypeAlias = "str | os.PathLike[str] | bytes | IO[bytes] | onnx.ModelProto | _core.Model"
@@ -36,12 +39,23 @@ def _contents(source: object) -> tuple[bytes, str]:
     raise TypeError(f"expected a model as a path, bytes, an open file or a ModelProto, not {type(source).__name__}")
 
 
-def to_model(source: ModelSource) -> _core.Model:
-    """The model in the engine's own form. This does not import onnx."""
+def to_model(
+    source: ModelSource, *, inputs: InputSource = None, shapes: Mapping[str, Sequence[int]] | None = None
+) -> _core.Model:
+    """The model in the engine's own form. This does not import onnx.
+
+    A model in another format is converted. It needs `inputs` or `shapes`, unless its folder holds inputs.
+    """
     if isinstance(source, _core.Model):
         return source
     if isinstance(source, (str, os.PathLike)):
-        return _core.load_model(to_path(source))
+        path = to_path(source)
+        format_name, files = _core.identify([path])
+        if format_name == "onnx":
+            return _core.load_model(path)
+        from lockstep._foreign import load
+
+        return load(path, format_name, files, inputs, shapes)
     return _core.parse_model(*_contents(source))
 
 

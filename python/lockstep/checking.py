@@ -61,7 +61,7 @@ def check(
         adapter = None if outputs is not None else runtimes.resolve(runtime, options=options, timeout=timeout)
         if adapter is not None and isinstance(runtime, str):
             stack.enter_context(adapter)
-        source, loaded = _load(model)
+        source, loaded = _load(model, inputs, shapes)
         if adapter is None and inputs is None and isinstance(outputs, (str, os.PathLike)) and os.path.isdir(outputs):
             inputs = outputs
         data = gather(loaded, inputs, source=model, shapes=shapes, samples=samples, seed=seed)
@@ -96,11 +96,13 @@ def check(
     return report
 
 
-def _load(model: ModelSource) -> tuple[str | bytes | None, _core.Model]:
+def _load(
+    model: ModelSource, inputs: InputSource, shapes: Mapping[str, Sequence[int]] | None
+) -> tuple[str | bytes | None, _core.Model]:
     """The model as the user would hand it to a runtime, if it is in such a form, and as the engine takes it."""
     if hasattr(model, "SerializeToString") and hasattr(model, "graph"):
         model = model.SerializeToString()
-    loaded = to_model(model)
+    loaded = to_model(model, inputs=inputs, shapes=shapes)
     if isinstance(model, bytes):
         return (model if model.startswith(b"\x08") else None), loaded
     if not isinstance(model, (str, os.PathLike)):

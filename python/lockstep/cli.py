@@ -19,6 +19,7 @@ COMMANDS = {
     "check": "judge whether a runtime computes a model correctly, node by node",
     "run": "run a model, natively or exactly",
     "replay": "run the test cases under a folder against their stored outputs",
+    "convert": "convert a model to ONNX or from it, and check the result",
     "probe": "write a model with its intermediates exposed, for recording elsewhere",
     "reduce": "shrink a model while a test of your own still fails",
     "runtimes": "list the runtimes that can be checked, with their versions",

@@ -78,6 +78,14 @@ def read_values(path: str | os.PathLike[str], model: _core.Model, *, outputs: bo
     return sets
 
 
+def inputs_beside(source: object) -> str | None:
+    """The file of inputs in a model's folder, if the source is one."""
+    if not isinstance(source, (str, os.PathLike)):
+        return None
+    path = os.path.join(source, "inputs.npz")
+    return path if os.path.isfile(path) else None
+
+
 def gather(
     model: _core.Model,
     inputs: InputSource = None,
@@ -93,6 +101,8 @@ def gather(
     is_case = isinstance(source, (str, os.PathLike)) and _core.data_set_folders(to_path(source))
     if inputs is None and is_case and not shapes and samples == 1:
         inputs = source  # type: ignore[assignment]
+    if inputs is None and not shapes and samples == 1:
+        inputs = inputs_beside(source)
     if inputs is None:
         return _generate(model, {name: list(sizes) for name, sizes in (shapes or {}).items()}, samples, seed)
     if shapes or samples != 1:

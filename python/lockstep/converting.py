@@ -1,0 +1,202 @@
+"""`lockstep.convert`."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+from lockstep import _core
+from lockstep._conversion_checks import Checker, Checks
+from lockstep._foreign import stated_inputs
+from lockstep._loading import ModelSource, to_model, to_path, to_proto
+from lockstep._text import printable
+from lockstep.errors import LockstepError
+from lockstep.inputs import InputSource, inputs_beside
+
+if TYPE_CHECKING:
+    import onnx
+
+
+@dataclass
+class Conversion:
+    """The result of a conversion. `str(conversion)` is what the command line prints."""
+
+    source_format: str
+    target_format: str
+    files: list[str]
+    """The files that were written."""
+    model: _core.Model
+    """The ONNX side of the conversion, which `Evaluator` and `check` take."""
+    checks: Checks
+
+    @property
+    def verdict(self) -> Literal["ok", "wrong", "unchecked"]:
+        """`unchecked` if there was nothing to compare with."""
+        return self.checks.verdict
+
+    def to_proto(self) -> onnx.ModelProto:
+        """The ONNX side of the conversion as a ModelProto."""
+        return to_proto(self.model)
+
+    def __str__(self) -> str:
+        written = f": wrote {' and '.join(map(printable, self.files))}" if self.files else ""
+        head = f"{self.verdict.upper()}  {self.source_format} to {self.target_format}{written}"
+        return "\n".join([head, "", *(f"  {line}" for text in self.checks.lines() for line in text.splitlines())])
+
+
+def convert(
+    source: ModelSource | Sequence[str | os.PathLike[str]],
+    output: str | os.PathLike[str] | None = None,
+    *,
+    to: str | None = None,
+    opset: int | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    types: Mapping[str, Any] | None = None,
+    inputs: InputSource = None,
+    expected: Mapping[str, Any] | str | os.PathLike[str] | None = None,
+    dynamic_batch: bool = True,
+    check: bool = True,
+    seed: int = 0,
+) -> Conversion:
+    """Converts a model to ONNX or from it, and checks the result.
+
+    Args:
+        source: An ONNX model, or the files of another format in any order, or their folder.
+        output: Where to write. A conversion to ONNX can do without.
+        to: "onnx", the default for a source that is not ONNX, or the name of another format.
+        opset: The opset of the ONNX that is written, from 13 up.
+        shapes: The shapes of the inputs, with -1 for any size. Other formats do not record them.
+        types: The element types of the inputs, where they are not what their first reader usually takes.
+        inputs: Values by name, or an .npz file, which give shapes and types and are used in the checks.
+        expected: The right outputs for those inputs.
+        dynamic_batch: Makes the first axis of the inputs dynamic where the model allows.
+        check: Whether to run and compare the result.
+        seed: The seed of the inputs that are generated for the checks where none are given.
+
+    Raises:
+        LockstepError: The source or an argument is invalid, or cannot be converted. Nothing has been written.
+    """
+    source_format, files = _identify(source)
+    if to is None and source_format == "onnx" and opset is None:
+        raise LockstepError(f"the source is ONNX already, or nothing known; choose from {_choices()} with --to")
+    target = to or "onnx"
+    if target not in _core.format_names():
+        raise LockstepError(f"there is no format '{target}'; choose from {_choices()}")
+    if opset is not None and not 13 <= opset <= _core.newest_opset():
+        raise LockstepError(f"the opset must be from 13 to {_core.newest_opset()}, not {opset}")
+    if output is None and target != "onnx":
+        raise LockstepError(f"a conversion to {target} needs an output path")
+    if inputs is None and not shapes:
+        inputs = inputs_beside(source[0] if isinstance(source, (list, tuple)) and len(source) == 1 else source)
+    if expected is not None and (inputs is None or not check):
+        raise LockstepError("expected outputs need the inputs that gave them, and the check: pass --inputs")
+
+    if source_format == "onnx":
+        model = to_model(files[0] if files else source)  # type: ignore[arg-type]
+    else:
+        stated = stated_inputs(inputs, shapes, types)
+        model = _core.import_model(
+            source_format, files, opset=opset or _core.DEFAULT_OPSET, inputs=stated, dynamic_batch=dynamic_batch
+        )
+    result = _core.convert_opset(model, opset) if opset and source_format == target == "onnx" else model
+
+    paths = []
+    if output is not None:
+        paths = [to_path(output)] if target == "onnx" else _core.output_paths(target, to_path(output))
+    plan = Plan(source_format, files, target, paths, inputs=inputs, shapes=shapes, expected=expected, seed=seed)
+    return plan.carry_out(model, result, check=check)
+
+
+@dataclass
+class Plan:
+    """Where a model came from, where it goes, and what to check it with."""
+
+    source_format: str
+    source_files: list[str]
+    target_format: str
+    paths: list[str]
+    inputs: InputSource = None
+    shapes: Mapping[str, Sequence[int]] | None = None
+    expected: Mapping[str, Any] | str | os.PathLike[str] | None = None
+    seed: int = 0
+
+    def carry_out(self, model: _core.Model, result: _core.Model, *, check: bool = True) -> Conversion:
+        """Writes `result`, which is `model` unless its opset was changed. An error leaves nothing written."""
+        with _staged(self.paths) as staged:
+            if self.target_format != "onnx":
+                _core.export_model(result, self.target_format, staged)
+            elif staged:
+                result.save(staged[0])
+            checks = self._check(model, result, staged) if check else Checks(notes=["Not checked, as was asked."])
+        return Conversion(self.source_format, self.target_format, self.paths, result, checks)
+
+    def _check(self, model: _core.Model, result: _core.Model, written: list[str]) -> Checks:
+        required = model.required_input_names
+        shapes = {
+            name: [1 if size < 0 else size for size in sizes]
+            for name, sizes in (self.shapes or {}).items()
+            if name in required or self.source_format == "onnx"
+        }
+        checker = Checker(model, self.inputs, shapes, self.seed)
+        if self.expected is not None:
+            checker.with_expected(self.expected)
+        if self.source_format != "onnx":
+            checker.with_framework(self.source_format, self.source_files)
+        if self.target_format != "onnx":
+            checker.with_round_trip(self.target_format, written)
+            checker.with_framework(self.target_format, written)
+        elif result is not model:
+            checker.with_model("the model at its new opset", result)
+        return checker.finish()
+
+
+def _choices() -> str:
+    return ", ".join(_core.format_names())
+
+
+def _identify(source: Any) -> tuple[str, list[str]]:
+    if isinstance(source, (str, os.PathLike)):
+        source = [source]
+    if not isinstance(source, (list, tuple)):
+        return "onnx", []
+    format_name, files = _core.identify([to_path(path) for path in source])
+    if format_name == "onnx" and not _opens_like_onnx(files[0]):
+        to_model(files[0])  # Says what is wrong with a file that is no model, before any complaint about the flags.
+    return format_name, files
+
+
+def _opens_like_onnx(path: str) -> bool:
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        return file.read(1) == b"\x08"
+
+
+@contextlib.contextmanager
+def _staged(paths: list[str]) -> Iterator[list[str]]:
+    """Yields a stand-in for each path. They move into place, with any file written beside them, if all goes well."""
+    if len(set(map(os.path.realpath, paths))) != len(paths):
+        raise LockstepError(f"{paths[0]} cannot be both outputs")
+    with contextlib.ExitStack() as stack:
+        folders = []
+        for path in paths:
+            if os.path.exists(path) and not os.path.isfile(path):
+                raise LockstepError(f"cannot write {path}: it is not a regular file")
+            # The nearest folder that exists is on the same file system, and stays as it is if the conversion fails.
+            parent = os.path.dirname(os.path.realpath(path))
+            while not os.path.exists(parent):
+                parent = os.path.dirname(parent)
+            try:
+                folders.append(stack.enter_context(tempfile.TemporaryDirectory(prefix=".lockstep-", dir=parent)))
+            except OSError as error:
+                raise LockstepError(f"cannot write {path}: {error.strerror}") from None
+        targets = [os.path.split(os.path.realpath(path)) for path in paths]
+        yield [os.path.join(folder, name) for folder, (_, name) in zip(folders, targets, strict=True)]
+        for folder, (parent, _) in zip(folders, targets, strict=True):
+            os.makedirs(parent, exist_ok=True)
+            for name in os.listdir(folder):
+                os.replace(os.path.join(folder, name), os.path.join(parent, name))
