@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import TextIO
 
 from lockstep import _core
+from lockstep._loading import to_model
 from lockstep.checking import Progress
 from lockstep.errors import LockstepError
 from lockstep.inputs import DataSets, gather, parse_shapes
@@ -33,7 +34,7 @@ def whole_number(text: str) -> int:
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="an ONNX file, an archive or a test case's folder")
+    parser.add_argument("model", metavar="MODEL", help="an ONNX file, an archive, a test case, or a model to convert")
 
 
 def add_inputs(parser: argparse.ArgumentParser) -> None:
@@ -42,6 +43,11 @@ def add_inputs(parser: argparse.ArgumentParser) -> None:
         "--shape", action="append", default=[], metavar="NAME=1x3x224x224", help="the shape of a generated input"
     )
     parser.add_argument("--seed", type=whole_number, default=0, metavar="N", help="the seed of generated inputs")
+
+
+def model_from(args: argparse.Namespace) -> _core.Model:
+    """The model of `add_model`. One that is not ONNX takes its shapes from the flags of `add_inputs`."""
+    return to_model(args.model, inputs=args.inputs, shapes=parse_shapes(args.shape))
 
 
 def inputs_from(args: argparse.Namespace, model: _core.Model) -> DataSets:

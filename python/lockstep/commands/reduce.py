@@ -12,7 +12,7 @@ import tempfile
 from typing import Any
 
 from lockstep import _core
-from lockstep._loading import to_model, to_path
+from lockstep._loading import to_path
 from lockstep._text import counted, printable
 from lockstep.commands import _common
 from lockstep.errors import LockstepError
@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if not 0 < args.timeout < 1e6:
         raise LockstepError(f"the timeout must be a positive number of seconds, not {args.timeout}")
-    model = to_model(args.model)
+    model = _common.model_from(args)
     feeds = _common.inputs_from(args, model).feeds[0]
     with tempfile.TemporaryDirectory(prefix="lockstep-") as folder:
 

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from lockstep._files import replacing
-from lockstep._loading import to_model
 from lockstep._text import counted, printable
 from lockstep.commands import _common
 from lockstep.errors import LockstepError
@@ -27,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    model = to_model(args.model)
+    model = _common.model_from(args)
     try:
         evaluator = Evaluator(model, save_intermediate=args.save_intermediate, threads=args.threads, exact=args.exact)
     except LockstepError as error:
