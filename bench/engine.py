@@ -20,7 +20,7 @@ import numpy as np
 
 import contestants
 from timing import medians, milliseconds
-from workloads import Workload, models, workloads
+from workloads import UnavailableError, Workload, workloads
 
 BASELINE = "onnxruntime"
 SLOWEST_REFERENCE = 20  # Seconds for its first result, past which onnx.reference is left out.
@@ -139,10 +139,10 @@ def main() -> int:
                 print(f"{workload.name}...", file=sys.stderr)
             try:
                 path, feeds = workload.prepare(Path(folder))
-            except (models.UnavailableError, ImportError) as error:
+            except (UnavailableError, ImportError) as error:
                 print(f"skipped {workload.name}: {error}", file=sys.stderr)
                 continue
-            np.savez(inputs, **feeds)
+            np.savez(inputs, allow_pickle=False, **feeds)
             rows += measure(Subject(workload, path, feeds, inputs), arguments)
     print_tables(rows)
     if arguments.json is not None:

@@ -18,6 +18,7 @@ sys.path.insert(0, str(ROOT / "tools"))
 
 import models  # noqa: E402
 
+UnavailableError = models.UnavailableError
 PUBLISHED = ROOT.parent / "shared" / "published" / "onnx"
 
 

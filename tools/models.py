@@ -159,7 +159,7 @@ def model_path(name: str) -> Path:
         return path
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        np.savez(path.with_name("inputs.npz"), **MODELS[name].feeds())
+        np.savez(path.with_name("inputs.npz"), allow_pickle=False, **MODELS[name].feeds())
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:  # So that no half-written model is ever found.
             _obtain(name, Path(folder) / path.name)
             (Path(folder) / path.name).replace(path)

@@ -147,12 +147,15 @@ class MatMul {
   static void multiply_batch(const Call& call, const ProductLayout& layout, const simd::Epilogue<T>& epilogue,
                              const MatrixStrides& added, T* y, const MatrixStrides& y_strides) {
     const simd::Matrix<T> a = operand<T>(call, 0, layout.a.row, layout.a.column);
-    const simd::Matrix<T> b = operand<T>(call, 1, layout.b.row, layout.b.column);
+    // Float16 weights are converted by this, which a run that finds them packed can skip.
+    const auto right = [&] { return operand<T>(call, 1, layout.b.row, layout.b.column); };
     std::shared_ptr<const simd::PackedMatrix<T>> packed;
     if (call.caches(1) && layout.n > 2 && call.input(1).size() == layout.k * layout.n &&
         (!call.exact() || call.input(1).size() <= kLargestPackedForOracle)) {
-      packed = call.cached<simd::PackedMatrix<T>>(1, [&] { return simd::PackedMatrix<T>(layout.k, layout.n, b); });
+      packed =
+          call.cached<simd::PackedMatrix<T>>(1, [&] { return simd::PackedMatrix<T>(layout.k, layout.n, right()); });
     }
+    const simd::Matrix<T> b = packed ? simd::Matrix<T>() : right();
     const auto multiply = [&](int64_t begin, int64_t end) {
       Dims position = unravel(begin, layout.batch);
       for (int64_t i = begin; i < end; ++i, advance(position, layout.batch)) {
