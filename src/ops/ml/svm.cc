@@ -431,7 +431,11 @@ void register_svm(Registry& ops) {
     if (!ml::integers(node, "vectors_per_class").empty()) {
       return std::make_unique<detail::KernelOf<ml::SvmClassifier, Untyped>>(node);
     }
-    return std::make_unique<detail::KernelOf<ml::LinearClassifier, Untyped>>(node, std::string("rho"));
+    // The specification gives rho no meaning here. ONNX Runtime and onnx.reference add its first value to every class.
+    Node linear = node;
+    if (const auto rho = node.attr<std::vector<float>>("rho", {}); rho.size() > 1)
+      linear.set({"rho", std::vector{rho[0]}});
+    return std::make_unique<detail::KernelOf<ml::LinearClassifier, Untyped>>(linear, std::string("rho"));
   });
 }
 

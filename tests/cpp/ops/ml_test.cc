@@ -152,6 +152,10 @@ TEST(Svm, Cases) {
                  THREE_CLASSES "rho=[0.0,0.0,2.0], prob_a=[0.0,0.0,0.0], prob_b=[0.0,0.0,0.0]",
                  {"float32[1,1] 1"},
                  {"int64[1] 8", "float32[1,3] 0.33333334"}},
+                {"with no vectors the first offset serves every class",
+                 "classlabels_ints=[7,8], coefficients=[1.0,2.0], rho=[0.5,-9.0]",
+                 {"float32[1,1] 1"},
+                 {"int64[1] 8", "float32[1,2] 1.5 2.5"}},
                 {"too few offsets", THREE_CLASSES "rho=[0.0]", {"float32[1,1] 1"}, {}, "rho must have 3 entries"}});
 }
 
