@@ -16,7 +16,8 @@ from lockstep import LockstepError, backend
 
 X = np.array([1, -2], np.float32)
 MODEL = parse_model("""<ir_version: 3, opset_import: ["" : 9]>
-    g (float[2] W, float[2] X) => (float[2] Y, float[2] "0") <float[2] W = {10, 20}> {Y = Add(X, W)  "0" = Neg(X)}""")
+    g (float[2] W, float[2] X) => (float[2] Y, float[2] Z) <float[2] W = {10, 20}> {Y = Add(X, W)  Z = Neg(X)}""")
+MODEL.graph.node[1].output[0] = MODEL.graph.output[1].name = "0"  # No identifier, as early exporters named them.
 
 
 @pytest.mark.parametrize("inputs", [X, [X], (X,), {"X": X}, [np.float32([10, 20]), X]])
