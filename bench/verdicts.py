@@ -86,7 +86,7 @@ def known_bugs(_: argparse.Namespace) -> Iterator[Row]:
 
 
 def plantings(
-    model: onnx.ModelProto, feeds: faults.Feeds, dtype: Any, least: float, rng: np.random.Generator, *, pairs: bool
+    model: onnx.ModelProto, feeds: faults.Feeds, dtype: Any, least: float, rng: np.random.Generator, *, pairs: bool, spared: set[str]
 ) -> Iterator[tuple[str, faults.Planted]]:
     """Endless faults that move a node's output of this type by more than `least` of its largest value."""
     nodes = [node for node in model.graph.node if node.op_type not in ("Constant", "If", "Loop", "Scan")]
@@ -100,6 +100,7 @@ def plantings(
         for node in nodes
         if values[node.output[0]].dtype == dtype and np.any(values[node.output[0]]) and (not pairs or node.input[0] in producers)
     ]
+    sites = [site for site in sites if not spared.intersection(site)]
     by_label = {faults.label(node): node for node in nodes}
     while sites:
         site = sites[rng.integers(len(sites))]
@@ -130,12 +131,13 @@ def planted_faults(args: argparse.Namespace) -> Iterator[Row]:
                 faults.honest(model, feeds, True)
             except Exception:  # The converter leaves some models invalid.
                 continue
+            # ONNX Runtime's own bugs are left out, and so are their nodes.
             real = {tuple(f.nodes) for f in lockstep.check(model, feeds, faults.honest).findings}
             reference = None if args.quick else outputs_of("reference", model, feeds)
             for row, pairs in zip(rows, (False, True), strict=True):
                 rng = np.random.default_rng([args.seed, pairs, *name.encode()])
                 count = round(args.faults * share * (0.3 if pairs else 0.7) / 12)
-                for _, (kind, planted) in zip(range(count), plantings(model, feeds, dtype, least, rng, pairs=pairs), strict=False):
+                for _, (kind, planted) in zip(range(count), plantings(model, feeds, dtype, least, rng, pairs=pairs, spared={name for nodes in real for name in nodes}), strict=False):
                     report = lockstep.check(model, feeds, planted)
                     blamed = [f.nodes for f in report.findings if f.verdict == "wrong" and tuple(f.nodes) not in real]
                     if blamed != [planted.nodes]:

@@ -112,11 +112,12 @@ CheckOptions options_with(nb::handle progress, int threads) {
           }};
 }
 
-nb::dict check_runtime(const Model& model, const nb::dict& feeds, nb::handle runtime, nb::handle source, bool reduce,
-                       bool anonymize, int threads, nb::handle progress) {
+nb::dict check_runtime(const Model& model, const nb::dict& feeds, nb::handle runtime, nb::handle source, bool thorough,
+                       bool reduce, bool anonymize, int threads, nb::handle progress) {
   const Case given{model, to_feeds(feeds, model.graph)};
   PythonRuntime adapter(runtime, source);
   CheckOptions options = options_with(progress, threads);
+  options.thorough = thorough;
   options.reduce = reduce;
   options.anonymize = anonymize;
   return to_python(without_gil([&] { return check(given, adapter, options); }));
@@ -158,7 +159,8 @@ nb::tuple reduce_while(const Model& model, const nb::dict& feeds, nb::handle fai
 
 void bind_verify(nb::module_& m) {
   m.def("check", check_runtime, "model"_a, "feeds"_a, "runtime"_a, nb::kw_only(), "source"_a.none() = nb::none(),
-        "reduce"_a = false, "anonymize"_a = false, "threads"_a = 0, "progress"_a.none() = nb::none(),
+        "thorough"_a = false, "reduce"_a = false, "anonymize"_a = false, "threads"_a = 0,
+        "progress"_a.none() = nb::none(),
         "Judges a runtime. `source` is the path or the bytes of the untouched model.");
   m.def("check_recorded", check_recording, "model"_a, "feeds"_a, "recorded"_a, nb::kw_only(), "threads"_a = 0,
         "progress"_a.none() = nb::none());

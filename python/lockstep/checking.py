@@ -31,6 +31,7 @@ def check(
     seed: int = 0,
     options: Mapping[str, str] | None = None,
     timeout: float | None = None,
+    thorough: bool = False,
     reproducer: str | os.PathLike[str] | None = None,
     anonymize: bool = False,
     threads: int = 0,
@@ -47,6 +48,7 @@ def check(
         outputs: Values that were recorded elsewhere for these inputs, to be judged in place of a runtime.
         options: Options for the runtime.
         timeout: Seconds for each load and each run of a named runtime.
+        thorough: Looks for bad fusions that the outputs hide on a large model too; small ones always get that.
         reproducer: A folder, which gets one small test case for each wrong or failed finding.
         anonymize: Strips names and metadata from the reproducers.
         threads: The oracle's threads; 0 means every core.
@@ -79,6 +81,7 @@ def check(
                     feeds,
                     adapter,
                     source=source,
+                    thorough=thorough,
                     reduce=reduce,
                     anonymize=anonymize,
                     threads=threads,

@@ -45,6 +45,13 @@ uint16_t to_half(float value) {
   return static_cast<uint16_t>((size >= (143U << 23) ? special : finite) | ((bits >> 16) & 0x8000));
 }
 
+// Cutting to float32 with the last bit set where anything was lost lets a second rounding come out right.
+uint16_t double_to_half(double value) {
+  constexpr uint64_t kLost = (uint64_t{1} << 29) - 1;
+  const auto bits = std::bit_cast<uint64_t>(value);
+  return to_half(static_cast<float>(std::bit_cast<double>((bits | ((bits & kLost) + kLost)) & ~kLost)));
+}
+
 float from_bfloat(uint16_t bits) { return std::bit_cast<float>(static_cast<uint32_t>(bits) << 16); }
 
 // The two's complement bits of the truncated value.
@@ -111,6 +118,9 @@ void store(const Wide* from, DType type, void* to, int64_t count) {
   store_integers(bits, type, to, count);
 }
 
+#if defined(__x86_64__) && !defined(__clang__) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+[[gnu::target_clones("avx2", "default"), gnu::flatten]]
+#endif
 void convert_block(DType from_type, const void* from, DType to_type, void* to, int64_t count) {
   if (to_type == DType::Float64 && is_float(from_type)) {
     return floats_to_double(from_type, from, static_cast<double*>(to), count);
@@ -127,6 +137,8 @@ void convert_block(DType from_type, const void* from, DType to_type, void* to, i
     }
   }
   if (from_type == DType::Float32 && to_type == DType::Float16) return map<float, uint16_t>(from, to, count, to_half);
+  if (from_type == DType::Float64 && to_type == DType::Float16)
+    return map<double, uint16_t>(from, to, count, double_to_half);
 
   if (is_float(from_type)) {
     double wide[kBlock];

@@ -71,6 +71,9 @@ constexpr Narrowing kNarrowings[] = {
 
 Cause narrow_format(const Suspect& s) {
   if (s.values.type() != DType::Float32) return std::nullopt;
+  // Zeros and infinities fit every format, and so are no sign of any.
+  if (all_out(s.bounds, [&](int64_t i) { return s.values.got(i) == 0 || !std::isfinite(s.values.got(i)); }))
+    return std::nullopt;
   const auto got = s.got.span<float>();
   for (const Narrowing& format : kNarrowings) {
     // The outputs count as narrowed only if every one of them fits the format.
@@ -146,7 +149,10 @@ Cause single_inside_double(const Suspect& s) {
   const double unit = unit_roundoff(DType::Float32);
   const Bounds bounds(s.rule, s.values, Arithmetic::for_type(DType::Float32));
   const auto rounded_once = [&](int64_t i) { return s.values.error(i) <= unit * std::fabs(s.values.right(i)); };
-  return all_out(bounds, rounded_once) ? Cause("float32 inside a float64 node") : std::nullopt;
+  if (!all_out(bounds, rounded_once)) return std::nullopt;
+  constexpr double kPastFloat32 = 32;
+  return s.evidence.bits.value_or(0) < kPastFloat32 ? "float32 inside a float64 node"
+                                                    : "an approximation short of float64";
 }
 
 }  // namespace

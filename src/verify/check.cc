@@ -6,6 +6,7 @@
 #include "model/schema.h"
 #include "verify/optimizer.h"
 #include "verify/reproduce.h"
+#include "verify/sweep.h"
 
 namespace lockstep {
 namespace {
@@ -111,6 +112,7 @@ class Checker {
       report.findings.push_back(finding_of(*failure_));
       return std::move(report);
     }
+    context_.keep_values = !failure_ && (options_.thorough || is_small());
     checked_ = check_nodes(context_, subject_.slicer, subject_.given.feeds, subject_.sizes);
     stage("outputs");
     check_whole();
@@ -127,6 +129,16 @@ class Checker {
  private:
   void stage(std::string_view name) const {
     if (options_.progress) options_.progress(name, 0, 0);
+  }
+
+  bool is_small() const {
+    constexpr size_t kMostWeights = size_t{8} << 20;
+    constexpr size_t kMostTensors = size_t{256} << 20;
+    size_t weights = 0;
+    size_t tensors = 0;
+    for (const Initializer& weight : original_.model.graph.initializers) weights += weight.tensor.bytes();
+    for (const auto& [name, bytes] : subject_.sizes) tensors += bytes;
+    return weights <= kMostWeights && tensors <= kMostTensors;
   }
 
   void run_untouched() {
@@ -189,10 +201,13 @@ class Checker {
         failure_ || outcome.gravest.verdict != Verdict::Ok || outcome.needed_jumps || !checked_.opaque.empty();
     const size_t known = report.findings.size();
     if (in_doubt && !same_as_node_by_node()) search(twice);
+    if (context_.keep_values) search_hidden();
+    for (size_t k = known; k < report.findings.size(); ++k) mark_nodes(report.findings[k]);
     if (report.findings.size() > known) return find_workaround(known, twice);
 
     if (outcome.needed_jumps) subject_.note_edges(report);
-    if (failure_ && !any_finding(report, Verdict::Failed)) report.findings.push_back(finding_of(*failure_));
+    if (failure_ && !any_finding(report, Verdict::Failed) && !any_finding(report, Verdict::Wrong))
+      report.findings.push_back(finding_of(*failure_));
     if (outcome.gravest.verdict == Verdict::Ok) return;
     if (same_as_node_by_node()) {
       report.notes.push_back(
@@ -204,20 +219,41 @@ class Checker {
     }
   }
 
-  void search(bool twice) {
-    const Feeds values = trace(subject_.given, &checked_.stand_ins);
+  // The nodes that are right on their own, have not been blamed, and can be fed from `values`.
+  NodeSet cleared(const Feeds& values) const {
     const Slicer& slicer = subject_.slicer;
     const auto known = [&](const std::string& name) {
       return values.contains(name) || slicer.initializer(name) != nullptr;
     };
-    NodeSet cleared;
+    NodeSet nodes;
     for (const size_t i : slicer.all()) {
-      if (std::binary_search(checked_.opaque.begin(), checked_.opaque.end(), i)) continue;
-      if (std::all_of(slicer.reads(i).begin(), slicer.reads(i).end(), known)) cleared.push_back(i);
+      if (std::binary_search(checked_.opaque.begin(), checked_.opaque.end(), i) || blamed_.contains(i)) continue;
+      if (std::all_of(slicer.reads(i).begin(), slicer.reads(i).end(), known)) nodes.push_back(i);
     }
-    const size_t first = context_.report.findings.size();
-    search_optimizer(context_, slicer, cleared, values, twice);
-    for (size_t k = first; k < context_.report.findings.size(); ++k) mark_nodes(context_.report.findings[k]);
+    return nodes;
+  }
+
+  void search(bool twice) {
+    const Feeds values = trace(subject_.given, &checked_.stand_ins);
+    const NodeSet found = search_optimizer(context_, subject_.slicer, cleared(values), values, twice);
+    blamed_.insert(found.begin(), found.end());
+  }
+
+  void search_hidden() {
+    Feeds& values = checked_.values;
+    values.insert(subject_.given.feeds.begin(), subject_.given.feeds.end());
+    const NodeSet nodes = cleared(values);
+    if (nodes.size() < 2) return;
+    std::vector<Finding>& findings = context_.report.findings;
+    const auto known = std::ssize(findings);
+    for (NodeSet suspects : sweep_for_fusions(runtime_, subject_.slicer, nodes, values)) {
+      std::erase_if(suspects, [&](size_t node) { return blamed_.contains(node); });
+      const NodeSet found = search_optimizer(context_, subject_.slicer, suspects, values, false);
+      blamed_.insert(found.begin(), found.end());
+    }
+    // What leaves no trace in the outputs is worth a word only if it is wrong.
+    const auto lesser = [](const Finding& finding) { return finding.judgement.verdict != Verdict::Wrong; };
+    findings.erase(std::remove_if(findings.begin() + known, findings.end(), lesser), findings.end());
   }
 
   void mark_nodes(const Finding& finding) {
@@ -277,6 +313,7 @@ class Checker {
   std::optional<std::vector<Value>> second_;  // The second run's outputs, if they differ.
   std::optional<RuntimeFailure> failure_;
   NodesChecked checked_;
+  std::set<size_t> blamed_;
 };
 
 // With the outputs alone there is no telling which node is at fault, nor going on past one that we cannot follow.

@@ -11,6 +11,9 @@ struct CheckOptions {
   int threads = 0;  // Of the oracle; 0 means every core.
   // About how many bytes of weights and exposed tensors the runtime is asked to hold at once.
   size_t window_bytes = size_t{256} << 20;
+  // Also look for bad fusions that the outputs hide. That takes two more sessions and keeps every tensor, so it is
+  // done unasked only on small models.
+  bool thorough = false;
   bool reduce = false;  // Make a reproducer for each wrong or failed finding.
   bool anonymize = false;
   // `total` is 0 where it is not known.

@@ -224,6 +224,8 @@ class NodeChecker {
       } else if (verdict != Verdict::Wrong) {
         opaque |= note_rounding(node, name, got[i], right[i], finding.judgement);
       }
+      if (context_.keep_values && place_.path.empty())
+        checked_.values[name] = verdict == Verdict::Wrong ? right[i].narrowed() : got[i];
       if (slicer_.is_output(name)) checked_.outputs[name] = got[i];
     }
     conclude(index, std::move(finding), opaque);

@@ -17,6 +17,7 @@ struct Context {
   const Feeds* recorded = nullptr;
   bool whole_model_ran = true;
   size_t window_bytes = 0;
+  bool keep_values = false;
   std::function<void(std::string_view stage, size_t done, size_t total)> progress;
 
   Report report;
@@ -29,6 +30,7 @@ struct NodesChecked {
   // The nodes after which the oracle cannot follow the runtime: wrong, failed, unchecked, unspecified and random ones.
   NodeSet opaque;
   Feeds stand_ins;  // The runtime's values for what the oracle cannot compute.
+  Feeds values;     // With `keep_values`: the runtime's own for every tensor, or the right one where that was wrong.
   Feeds outputs;    // The runtime's values for the graph's outputs.
 };
 

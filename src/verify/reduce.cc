@@ -25,6 +25,15 @@ bool is_structure(const Tensor& tensor) {
   return tensor.dtype() == DType::Int64 && tensor.rank() <= 1 && tensor.size() <= 8;
 }
 
+// A lone weight with one significant digit, such as an exponent or an epsilon, belongs to the formula. With another
+// value the case might still fail, but for another reason.
+bool is_formula(const Tensor& weight) {
+  if (weight.size() != 1 || !(is_float(weight.dtype()) || is_integer(weight.dtype()))) return false;
+  const auto value = weight.item<double>();
+  const double digit = std::strtod(fmt::format("{:.0e}", value).c_str(), nullptr);
+  return value == (is_float(weight.dtype()) ? round_to(weight.dtype(), digit) : digit);
+}
+
 Tensor cropped(const Tensor& tensor, size_t axis, int64_t size, bool from_end) {
   Shape shape = tensor.shape();
   const int64_t inner = shape.product(axis + 1);
@@ -73,6 +82,9 @@ class Reducer {
     for_each_tensor(best_, [&](const std::string& name, Tensor& tensor) {
       if (!is_structure(tensor)) original_.insert(name);
     });
+    for (const Initializer& weight : best_.model.graph.initializers) {
+      if (is_formula(weight.tensor)) original_.erase(weight.name);
+    }
     replace_values();
     shrink_shapes();
     replace_values();
@@ -222,7 +234,7 @@ class Reducer {
   void simplify_values() {
     std::vector<std::string> names;
     for_each_tensor(best_, [&](const std::string& name, Tensor& tensor) {
-      if (is_float(tensor.dtype())) names.push_back(name);
+      if (is_float(tensor.dtype()) && tensor.size() > 1) names.push_back(name);
     });
     for (const std::string& chosen : names) {
       Case candidate = best_;

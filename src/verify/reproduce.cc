@@ -1,5 +1,7 @@
 #include "verify/reproduce.h"
 
+#include <cmath>
+
 #include "model/anonymize.h"
 #include "verify/bodies.h"
 #include "verify/optimizer.h"
@@ -46,6 +48,10 @@ Reproducer make_reproducer(const Finding& finding, const Context& context, bool 
   const auto fails = [&](const Case& candidate) {
     if (finding.failure == "hung") return false;  // Each try would cost the whole timeout.
     const Judgement judgement = retry(candidate, finding, context);
+    // A NaN that the original did not have is another fault.
+    if (judgement.worst && original.worst &&
+        std::isfinite(judgement.worst->error) != std::isfinite(original.worst->error))
+      return false;
     return judgement.verdict == original.verdict && judgement.worst.has_value() == original.worst.has_value() &&
            judgement.bits.value_or(0) <= std::max(original.bits.value_or(0) + 1, 4.0);
   };

@@ -46,6 +46,12 @@ TEST(Convert, FastFloat16AgreesWithTheGeneralFormat) {
   for (int64_t i = 0; i < x.size(); ++i) ASSERT_EQ(back.data<float>()[i], round_to(DType::Float16, x.data<float>()[i]));
 }
 
+TEST(Convert, Float64RoundsToFloat16Once) {
+  const Tensor x = Tensor::of<double>({4}, {2049 + 1e-9, 2049, 2051 - 1e-9, -1e300});
+  EXPECT_TRUE(
+      identical(x.stored_as(DType::Float16).as<double>(), Tensor::of<double>({4}, {2050, 2048, 2050, -INFINITY})));
+}
+
 TEST(Convert, IntegersWrapAndNeverPassThroughFloats) {
   const int64_t large = (int64_t{1} << 53) + 1;
   EXPECT_EQ(Tensor::scalar(large).item<uint64_t>(), large);

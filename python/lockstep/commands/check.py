@@ -26,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", metavar="FILE", help="write the report as JSON")
     parser.add_argument("--html", metavar="FILE", help="write the report as one offline page")
     parser.add_argument("--junit", metavar="FILE", help="write the report as JUnit XML, with a test for each node")
+    parser.add_argument("--thorough", action="store_true", help="look for hidden bad fusions in a large model too")
     parser.add_argument("--reproducer", metavar="DIR", help="write a small test case for each wrong finding")
     parser.add_argument("--anonymize", action="store_true", help="strip names and metadata from the reproducers")
     parser.add_argument("--threads", type=_common.whole_number, default=0, metavar="N", help="the oracle's threads")
@@ -43,6 +44,7 @@ def run(args: argparse.Namespace) -> int:
             seed=args.seed,
             options=_common.parse_options(args.option),
             timeout=args.timeout,
+            thorough=args.thorough,
             reproducer=args.reproducer,
             anonymize=args.anonymize,
             threads=args.threads,

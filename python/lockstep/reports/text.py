@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import shlex
 from collections import Counter
 from collections.abc import Iterator
@@ -104,9 +105,9 @@ def evidence_lines(evidence: Evidence) -> Iterator[str]:
     yield f"worst at [{','.join(map(str, worst.index))}] of '{evidence.tensor}': got {worst.got}, right {worst.right}"
     if evidence.bits is None:
         yield "the two must be equal"
-    else:
-        bound = f"rounding explains up to {worst.bound:.1e}" if worst.bound else "the bound is 0: nothing is rounded"
-        yield f"error {worst.error:.1e}; {bound}; {evidence.bits:.0f} bits kept"
+    elif math.isfinite(worst.error):
+        bound = f"rounding explains up to {worst.bound:.1e}" if worst.bound else "nothing is rounded here"
+        yield f"error {worst.error:.1e}; {bound}; {counted(round(evidence.bits), 'bit')} kept"
 
 
 def _title(node: NodeInfo) -> str:

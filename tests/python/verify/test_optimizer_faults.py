@@ -24,6 +24,12 @@ def test_a_bad_fusion_is_blamed_on_its_nodes(first):
     assert report.workaround.level == "off"
 
 
+def test_a_bad_fusion_is_found_where_the_outputs_hide_it():
+    model = parse("(float[4,9] x) => (int64[4,1] y) { [exp] e = Exp (x)  [root] r = Sqrt (e)  y = ArgMax <axis = 1> (r) }")
+    pair = ["exp", "root"]
+    assert summary(lockstep.check(model, None, Planted(pair, scaled(1.001)))) == [("wrong", "optimizer", pair)]
+
+
 def test_several_faults_of_both_kinds_are_all_found():
     planted = [Planted(nodes, scaled(1.05)) for nodes in (["n2", "n3"], ["n9"], ["n14", "n15"])]
 
