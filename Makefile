@@ -2,6 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
+REQUIREMENTS := $(BIN)/python tools/requirements.py
 JOBS ?= $(shell nproc)
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 
@@ -24,8 +25,8 @@ setup: .venv/.package .venv/.peers
 .venv/.tools: pyproject.toml
 	tools/debian-packages.sh build
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(PIP) --upgrade 'pip>=25.1'
-	$(PIP) --group build
+	$(PIP) --upgrade pip
+	$(REQUIREMENTS) build | $(PIP) -r /dev/stdin
 	touch $@
 
 .venv/.package: .venv/.tools $(SOURCES)
@@ -33,7 +34,8 @@ setup: .venv/.package .venv/.peers
 	touch $@
 
 .venv/.peers: .venv/.tools
-	$(PIP) --group test --group lint
+	$(REQUIREMENTS) build test lint | $(PIP) -r /dev/stdin
+	$(BIN)/python tools/fetch_pytorch_cases.py
 	touch $@
 
 $(OLD_PEERS)/.done: .venv/.tools
@@ -41,7 +43,8 @@ $(OLD_PEERS)/.done: .venv/.tools
 	$(OLD_PEERS)/bin/python -m pip install --quiet onnxruntime==1.26.0 onnx==1.22.0
 	touch $@
 
-build/backend-cases/.done: .venv/.package
+build/backend-cases/.done: | setup
+	rm -rf $(@D)
 	$(BIN)/python tools/fetch_pytorch_cases.py
 	$(BIN)/python tools/dump_cases.py $(@D)
 	touch $@

@@ -38,10 +38,11 @@ def _optimized(source: Path, target: Path, _: faults.Feeds) -> None:
 
 
 def _fused_for_bert(source: Path, target: Path, _: faults.Feeds) -> None:
+    from onnxruntime.transformers.fusion_options import FusionOptions
     from onnxruntime.transformers.onnx_model_bert import BertOnnxModel
 
     fused = BertOnnxModel(onnx.load(source))
-    fused.optimize()
+    fused.optimize(FusionOptions("bert"))
     fused.save_model_to_file(str(target))
 
 

@@ -7,7 +7,7 @@ declare -A groups=(
            libprotobuf-dev protobuf-compiler nlohmann-json3-dev libzip-dev libre2-dev
            libutf8proc-dev libgtest-dev libgmock-dev"
   [test]="chromium chromium-driver"
-  [lint]="clang-format clang-tidy"
+  [lint]="clang-format"
   [wheel]="patchelf"
 )
 

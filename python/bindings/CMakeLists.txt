@@ -13,7 +13,7 @@ endif()
 lockstep_warnings(_core)
 
 if(SKBUILD)
-  install(TARGETS _core LIBRARY DESTINATION lockstep)
+  install(TARGETS _core LIBRARY DESTINATION lockstep COMPONENT python)
 else()
   set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_SOURCE_DIR}/python/lockstep)
 endif()

@@ -63,7 +63,8 @@ struct Subject {
     referee.estimate_noise(1);
     Outcome outcome = referee.judge(got, skipped);
     if (std::any_of(outcome.outputs.begin(), outcome.outputs.end(),
-                    [](const OutputResult& output) { return output.drifts; })) {
+                    [](const OutputResult& output) { return output.drifts; }) &&
+        !outcome.needed_jumps) {
       referee.estimate_noise(4);
       outcome = referee.judge(got, skipped);
     }

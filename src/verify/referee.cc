@@ -156,21 +156,9 @@ Outcome Referee::judge_with(const std::vector<Value>& got, const std::vector<boo
   return outcome;
 }
 
-Outcome Referee::judge(const std::vector<Value>& got, const std::vector<bool>& skipped) {
-  Outcome outcome;
-  for (const int runs : {0, 1, 4, 16}) {
-    if (runs < smooth_.count) continue;
-    estimate_noise(runs);
-    outcome = judge_with(got, skipped, false);
-    const Judgement& gravest = outcome.gravest;
-    if (gravest.verdict == Verdict::Ok) return outcome;
-    // More runs cannot widen a bound by much once there are many samples of the noise. They may yet show a NaN.
-    const bool finite = !gravest.worst || gravest.worst->error < kInfinity;
-    const bool far = gravest.ratio > 100 && (runs >= 4 || (runs == 1 && gravest.out >= 32));
-    if (far && finite) break;
-  }
-  if (!oracle_.has_steps() && oracle_.edges().empty()) return outcome;
-
+// Returns whether any step is at its edge.
+bool Referee::prepare_jumps() {
+  if (!oracle_.has_steps() && oracle_.edges().empty()) return false;
   if (after_edge_.empty()) {
     for (int run = 0; run < kEdgeRuns; ++run) oracle_.noisy_run(Oracle::Pass::Edges, run);
     const Slicer slicer(oracle_.given().model);
@@ -184,10 +172,28 @@ Outcome Referee::judge(const std::vector<Value>& got, const std::vector<bool>& s
       after_edge_.push_back(producer && (reached[*producer] || holds_edge));
     }
   }
-  if (oracle_.edges().empty()) return outcome;
-  run_until(Oracle::Pass::Jumps, jumps_, kEdgeRuns);
-  outcome = judge_with(got, skipped, true);
-  outcome.needed_jumps = outcome.gravest.verdict == Verdict::Ok;
+  if (!oracle_.edges().empty()) run_until(Oracle::Pass::Jumps, jumps_, kEdgeRuns);
+  return !oracle_.edges().empty();
+}
+
+Outcome Referee::judge(const std::vector<Value>& got, const std::vector<bool>& skipped) {
+  Outcome outcome;
+  for (const int runs : {0, 1, 4, 16}) {
+    if (runs < smooth_.count) continue;
+    estimate_noise(runs);
+    outcome = judge_with(got, skipped, false);
+    if (outcome.gravest.verdict == Verdict::Ok) break;
+    // More runs cannot widen a bound by much once there are many samples of the noise.
+    const auto settled = [runs](const Judgement& gravest) {
+      const bool may_yet_be_nan = gravest.bits && gravest.worst->error == kInfinity;
+      return gravest.ratio > 100 && !may_yet_be_nan && (runs >= 4 || (runs == 1 && gravest.out >= 32));
+    };
+    if ((runs >= 4 || settled(outcome.gravest)) && prepare_jumps()) {
+      outcome = judge_with(got, skipped, true);
+      outcome.needed_jumps = outcome.gravest.verdict == Verdict::Ok;
+    }
+    if (outcome.needed_jumps || settled(outcome.gravest)) break;
+  }
   return outcome;
 }
 

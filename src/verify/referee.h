@@ -35,6 +35,7 @@ class Referee {
   };
 
   void run_until(Oracle::Pass pass, Runs& runs, int count);
+  bool prepare_jumps();
   Outcome judge_with(const std::vector<Value>& got, const std::vector<bool>& skipped, bool jumps) const;
   Judgement judge_output(size_t output, const Value& got, bool jumps, OutputResult& result) const;
 
