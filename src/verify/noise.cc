@@ -37,7 +37,8 @@ Tensor sizes_of_sums(const Rule& rule, int64_t count) {
   return sizes;
 }
 
-// The row's largest value for each element, times what a few rows show of the operator's conditioning.
+// Each element's own size, or its row's root mean square if that is more, times what a few rows show of the operator's
+// conditioning. The row's largest value would put far too much noise on the many small shares of a softmax.
 Tensor sizes_of_rows(const Rule& rule, const Tensor& exact, DType precision) {
   constexpr int64_t kSampledRows = 8;
   const auto values = exact.span<double>();
@@ -53,8 +54,17 @@ Tensor sizes_of_rows(const Rule& rule, const Tensor& exact, DType precision) {
   Tensor sizes(DType::Float64, exact.shape());
   auto* out = sizes.data<double>();
   for (int64_t row = 0; row < std::ssize(scales); ++row) {
-    double* first = out + rule.rows.element(row, 0);
-    for (int64_t j = 0; j < rule.rows.length; ++j) first[j * rule.rows.inner] = scales[row] * conditioning;
+    const int64_t first = rule.rows.element(row, 0);
+    const int64_t end = first + rule.rows.length * rule.rows.inner;
+    const double inverse = scales[row] > 0 ? 1 / scales[row] : 0;
+    double squares = 0;
+    for (int64_t i = first; i < end; i += rule.rows.inner) {
+      const double share = values[i] * inverse;
+      squares += std::fabs(share) <= 2 ? share * share : 0;
+    }
+    const double floor = scales[row] * std::sqrt(squares / static_cast<double>(rule.rows.length));
+    for (int64_t i = first; i < end; i += rule.rows.inner)
+      out[i] = std::max(floor, std::fabs(values[i])) * conditioning;
   }
   return sizes;
 }

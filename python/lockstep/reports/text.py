@@ -142,7 +142,7 @@ def _summary(report: Report) -> Iterator[str]:
         yield f"  The outputs drift past allclose at 1e-5, but {'no node is wrong' if report.nodes else 'no further'}:"
         for output in drifting[:_MOST_LISTED]:
             yield f"    '{output.name}' is off by up to {output.error:.1e}; it needs atol={output.tolerance:.1e}"
-        if report.amplifier:
+        if report.amplifier and report.amplification >= 1:
             yield f"    {report.amplifier} amplifies rounding the most, {report.amplification:,.0f} times"
 
 
