@@ -123,6 +123,8 @@ def plantings(
 def planted_faults(args: argparse.Namespace) -> Iterator[Row]:
     names = sorted(path.name for path in faults.PUBLISHED.iterdir() if not args.models or path.name in args.models)
     for dtype, least, share in ((np.float32, 1e-3, 1), (np.float16, 5e-2, 0.4)):
+        if np.dtype(dtype).name not in args.types:
+            continue
         rows = [Row(f"Planted in {np.dtype(dtype).name} {where}, found") for where in ("kernels", "pairs of nodes")]
         for name in names:
             model, feeds = onnx.load(faults.PUBLISHED / name / "model.onnx"), faults.published_inputs(name)
@@ -176,6 +178,7 @@ def main() -> None:
     parser.add_argument("tables", nargs="*", metavar="TABLE", help=", ".join(TABLES))
     parser.add_argument("--faults", type=int, default=540, help="about how many to plant in float32")
     parser.add_argument("--models", nargs="+", metavar="NAME")
+    parser.add_argument("--types", nargs="+", default=["float32", "float16"], help="of the planted faults")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--quick", action="store_true", help="leave out the usual method")
     args = parser.parse_args()
