@@ -1,7 +1,7 @@
 """An engine and a referee for ONNX models."""
 
 import importlib
-from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 from lockstep.checking import check
 from lockstep.converting import Conversion, convert
@@ -9,6 +9,9 @@ from lockstep.errors import LockstepError, UnsupportedError
 from lockstep.evaluator import Evaluator
 from lockstep.report import Finding, Report
 from lockstep.tensors import from_array_extended
+
+if TYPE_CHECKING:
+    from lockstep.export import check_export as check_export
 
 __version__ = "0.1.0"
 __all__ = [
@@ -24,8 +27,10 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> ModuleType:
+def __getattr__(name: str) -> Any:
     # These load when first used, since importing onnx takes longer than most commands do.
-    if name in ("backend", "cases"):
+    if name in ("backend", "cases", "export", "testing"):
         return importlib.import_module(f"lockstep.{name}")
+    if name == "check_export":
+        return importlib.import_module("lockstep.export").check_export
     raise AttributeError(f"module 'lockstep' has no attribute '{name}'")

@@ -63,6 +63,10 @@ class Framework(abc.ABC):
     """The top-level packages whose classes, functions and tensors belong to this framework."""
     exporters: ClassVar[tuple[str, ...]] = ()
     """The exporters or program formats to choose from. The first is the default."""
+    traces: ClassVar[bool] = True
+    """Whether the exporter runs the model on the inputs. If not, it cannot freeze them, and no others are made up."""
+    dynamic_shapes: ClassVar[Any] = None
+    """What is dynamic unless the user says otherwise."""
 
     exporter: str = ""
     options: Mapping[str, Any] = field(default_factory=dict)
@@ -95,7 +99,9 @@ class Framework(abc.ABC):
         if isinstance(subject, type):
             return subject(**params)
         if params and not (inspect.isroutine(subject) or isinstance(subject, functools.partial)):
-            raise LockstepError(f"an instance is built already, so it cannot take the arguments {', '.join(params)}")
+            raise LockstepError(
+                f"an instance is built already, so it cannot take {', '.join(params)}; the exporter's go in options="
+            )
         return functools.partial(subject, **params) if params else subject
 
     def entry(self, model: Any) -> Callable[..., Any] | None:
@@ -126,6 +132,14 @@ class Framework(abc.ABC):
         """Exports at that opset, or at the exporter's default. The graph's outputs are the leaves of what `run`
         returns, in order, less those that are None.
         """
+
+    def operators(self, model: Any, inputs: Inputs) -> Iterable[str]:
+        """More of `Exported.operators`, where finding them takes work. It is asked only if `ops=` needs them."""
+        return ()
+
+    def conform(self, model: Any, outputs: list[Any], graph: onnx.GraphProto) -> list[Any]:
+        """The flat outputs in the form that the exporter documents for them, where that is not the framework's."""
+        return outputs
 
     def in_training(self, model: Any) -> Sequence[str]:
         """The paths of the layers that are in training mode. The model itself has the path ""."""

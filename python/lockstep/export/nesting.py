@@ -67,9 +67,14 @@ class Inputs:
     parameters: tuple[str, ...] = ()
     """The names of the positional arguments, as far as they are known."""
 
+    @property
+    def arguments(self) -> list[str]:
+        """The name of each argument."""
+        known = self.parameters[: len(self.args)]
+        return [*known, *(f"input_{i}" for i in range(len(known), len(self.args))), *self.kwargs]
+
     def _placed(self) -> Iterator[tuple[Path, np.ndarray[Any, Any]]]:
-        names = [self.parameters[i] if i < len(self.parameters) else f"input_{i}" for i in range(len(self.args))]
-        for name, value in (*zip(names, self.args, strict=True), *self.kwargs.items()):
+        for name, value in zip(self.arguments, (*self.args, *self.kwargs.values()), strict=True):
             yield from ((path, leaf) for path, leaf in leaves(value, (name,)) if isinstance(leaf, np.ndarray))
 
     @property

@@ -46,7 +46,7 @@ def named(name: str) -> type[Framework]:
 
 def recognise(subject: Any, inputs: Any) -> type[Framework]:
     """The framework of the subject, or else of its inputs, or else of what its code refers to."""
-    for clue in (subject, *(leaf for _, leaf in leaves(inputs)), *_referred_to(subject, depth=3)):
+    for clue in (subject, *(value for _, value in (*leaves(inputs), *referred_to(subject)))):
         # A user's adapter goes first. A built-in one is imported only for something of its own package.
         for adapter in reversed([adapter for name, adapter in _registered.items() if name not in _BUILT_IN]):
             if adapter.recognises(clue):
@@ -65,16 +65,20 @@ def _probe(package: str) -> type[Framework]:
     return type("Probe", (Framework,), {"packages": (package,)})
 
 
-def _referred_to(function: Any, depth: int) -> Iterator[Any]:
+def referred_to(function: Any, depth: int = 3) -> Iterator[tuple[str, Any]]:
+    """What a function takes from outside, by name, and what the functions among that take in turn."""
     if isinstance(function, functools.partial):
-        found = [function.func, *function.args, *function.keywords.values()]
+        found = {"func": function.func, **{f"arg_{i}": arg for i, arg in enumerate(function.args)}, **function.keywords}
     elif inspect.ismethod(function):
-        found = [function.__self__, function.__func__]
+        found = {"self": function.__self__, "func": function.__func__}
     elif inspect.isfunction(function):
-        variables = inspect.getclosurevars(function)
-        found = [*variables.nonlocals.values(), *variables.globals.values()]
+        try:
+            variables = inspect.getclosurevars(function)
+        except ValueError:  # One of its variables is not set yet.
+            return
+        found = {**variables.nonlocals, **variables.globals}
     else:
         return
-    yield from found
-    for item in found if depth else ():
-        yield from _referred_to(item, depth - 1)
+    yield from found.items()
+    for item in found.values() if depth else ():
+        yield from referred_to(item, depth - 1)

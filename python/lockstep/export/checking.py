@@ -1,0 +1,283 @@
+"""`lockstep.check_export`."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import difflib
+import math
+import numbers
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lockstep import runtimes
+from lockstep.checking import check
+from lockstep.errors import LockstepError
+from lockstep.export import arguments, graphs, registry, variations
+from lockstep.export.framework import DynamicAxes, Framework
+from lockstep.export.judging import Tolerance
+from lockstep.export.localising import localise, name_of
+from lockstep.export.nesting import Inputs
+from lockstep.export.report import ExportFinding, ExportReport, OpsetResult
+from lockstep.export.subject import Attempt, Subject, Trial, describe, quietly, seed_all
+from lockstep.report import GRAVITY, Finding
+
+
+class TrainingModeWarning(UserWarning):
+    """A model was checked with layers in training mode."""
+
+
+def check_export(
+    subject: Any,
+    inputs: Any = None,
+    opsets: int | Iterable[int] | None = None,
+    *,
+    dynamic_shapes: Any = None,
+    ops: str | Iterable[str] = (),
+    runtime: str | runtimes.Runtime | Callable[..., Any] = "onnxruntime",
+    exporter: str | Iterable[str] | None = None,
+    options: Mapping[str, Any] | None = None,
+    functions: Iterable[Any] = (),
+    framework: str | type[Framework] | None = None,
+    gpu: bool = False,
+    rtol: float | None = None,
+    atol: float | None = None,
+    seed: int = 0,
+    vary: bool = True,
+    kwargs: Mapping[str, Any] | None = None,
+    **params: Any,
+) -> ExportReport:
+    """Exports a model, and says whether a mismatch is the exporter's fault or the runtime's.
+
+    Args:
+        subject: A function, a layer class, or an instance.
+        inputs: One argument, a tuple or list of them, a dict of them by name, or None. They may nest. Tensors, arrays
+            and numpy scalars become the graph's inputs, and other values are constants.
+        opsets: Each is exported and judged. Without any, the exporter picks one.
+        dynamic_shapes: Such as `{"x": {0: "batch"}}`: by name or in order, and nested like the inputs.
+        ops: Operators that must be in the framework's saved program or in the graph.
+        runtime: As for `lockstep.check`.
+        exporter: One of the framework's exporters, several, or "all".
+        options: Passed through to the exporter.
+        functions: FunctionProtos or onnxscript functions, to be attached to the graph that calls them.
+        framework: Its name or its adapter, where that cannot be told from the subject.
+        gpu: Runs the framework on a GPU if there is one.
+        rtol: With `atol`, replaces the derived bound between the model and the graph. Neither is ever needed.
+        atol: See `rtol`.
+        seed: For the weights of a class, for every run, and for the inputs that are made up.
+        vary: Also tries other values, and other sizes of each dynamic dimension.
+        kwargs: Keyword arguments for a class or a function. Those whose names are free can be given directly.
+
+    Raises:
+        LockstepError: An argument is invalid, or the framework cannot run the model on these inputs.
+    """
+    wanted = _opsets(opsets)
+    if not isinstance(seed, numbers.Integral) or not 0 <= seed < 2**32:
+        raise LockstepError(f"the seed must be a whole number from 0 to 2**32 - 1, not {seed!r}")
+    tolerance = _tolerance(rtol, atol)
+    kind = _framework(framework, subject, inputs)
+    on_gpu = gpu and kind.has_gpu()
+    adapters = [kind(name, dict(options or {}), on_gpu) for name in _exporters(kind, exporter)]
+
+    with contextlib.ExitStack() as stack:
+        # The worker starts first, so that its imports overlap the export.
+        judged = runtimes.resolve(runtime)
+        if isinstance(runtime, str):
+            stack.enter_context(judged)
+        model = _build(adapters[0], subject, {**(kwargs or {}), **params}, seed)
+        first = Subject(adapters[0], model, seed, list(functions), tolerance)
+        given = arguments.arrange(first.framework, model, inputs)
+        dynamic = arguments.dynamic_axes(given, kind.dynamic_shapes if dynamic_shapes is None else dynamic_shapes)
+
+        report = ExportReport(model=name_of(model), runtime=judged.name, framework=kind.name)
+        if gpu and not on_gpu:
+            report.notes.append(f"There is no GPU, so {kind.name} ran on the CPU.")
+        _warn_of_training(first, report)
+        trials = _trials(first, given, dynamic, report, vary=vary)
+        plan = _Plan(trials, dynamic, [ops] if isinstance(ops, str) else list(ops), judged)
+        for adapter in adapters:
+            report.results += [plan.check(dataclasses.replace(first, framework=adapter), opset) for opset in wanted]
+
+    findings = [finding for result in report.results for finding in result.findings]
+    report.findings = sorted(findings, key=lambda finding: -GRAVITY[finding.verdict])
+    report.notes += dict.fromkeys(note for result in report.results for note in result.notes)
+    report.trials, report.data_sets = [trial.title for trial in trials if trial.title], len(trials)
+    report.runtime_version = next((r.runtime_report.runtime_version for r in report.results if r.runtime_report), "")
+    return report
+
+
+def _opsets(opsets: Any) -> list[int | None]:
+    if opsets is None:
+        return [None]
+    listed = list(opsets) if isinstance(opsets, Iterable) else [opsets]
+    if not listed or not all(isinstance(opset, numbers.Integral) and int(opset) > 0 for opset in listed):
+        raise LockstepError(f"opsets must be one or more positive whole numbers, not {opsets!r}")
+    return list(dict.fromkeys(map(int, listed)))
+
+
+def _tolerance(rtol: float | None, atol: float | None) -> Tolerance | None:
+    for name, value in (("rtol", rtol), ("atol", atol)):
+        if value is not None and not (isinstance(value, numbers.Real) and 0 <= float(value) < math.inf):
+            raise LockstepError(f"{name} must be a finite number that is not negative, not {value!r}")
+    return None if rtol is None and atol is None else Tolerance(rtol or 0.0, atol or 0.0)
+
+
+def _framework(framework: str | type[Framework] | None, subject: Any, inputs: Any) -> type[Framework]:
+    if framework is None:
+        return registry.recognise(subject, inputs)
+    if isinstance(framework, type) and issubclass(framework, Framework):
+        return framework
+    return registry.named(str(framework))
+
+
+def _exporters(kind: type[Framework], exporter: str | Iterable[str] | None) -> list[str]:
+    available = list(kind.available_exporters()) or [""]
+    if exporter is None or exporter == "all":
+        return available if exporter else available[:1]
+    names = [exporter] if isinstance(exporter, str) else list(exporter)
+    if not names or not set(names) <= set(available):
+        raise LockstepError(f"the exporter is {exporter!r}, but {kind.name} has {', '.join(available) or 'no choice'}")
+    return names
+
+
+def _build(framework: Framework, subject: Any, params: Mapping[str, Any], seed: int) -> Any:
+    seed_all(framework, seed)
+    try:
+        return framework.build(subject, params)
+    except LockstepError:
+        raise
+    except Exception as error:
+        raise LockstepError(f"cannot build {getattr(subject, '__name__', 'the model')}: {describe(error)}") from error
+
+
+def _warn_of_training(subject: Subject, report: ExportReport) -> None:
+    if not (paths := subject.framework.in_training(subject.model)):
+        return
+    part = report.model if "" in paths else f"'{paths[0]}' of {report.model}"
+    report.warnings.append(f"{part} is in training mode, which changes dropout and batch norm: call eval() first.")
+    warnings.warn(report.warnings[-1], TrainingModeWarning, stacklevel=3)
+
+
+def _trials(subject: Subject, given: Inputs, dynamic: DynamicAxes, report: ExportReport, *, vary: bool) -> list[Trial]:
+    try:
+        trials = [Trial(None, given, subject.run(given))]
+    except Exception as error:
+        raise LockstepError(f"{report.framework} cannot run {report.model} on the inputs: {describe(error)}") from error
+    if not trials[0].outputs:
+        raise LockstepError(f"{report.model} returns no tensor, so there is nothing to check")
+    if not vary:
+        return trials
+    traces = subject.framework.traces
+    values = variations.of_values(given, subject.seed) if traces else ()
+    for variation in (*values, *variations.of_sizes(given, dynamic, subject.seed, fresh=traces)):
+        for title, inputs in variation.candidates:
+            # Inputs that the model rejects, or turns into NaN, are outside its domain.
+            with contextlib.suppress(Exception), quietly():
+                outputs = subject.run(inputs)
+                if _is_finite(outputs) or not _is_finite(trials[0].outputs):
+                    trials.append(Trial(title, inputs, outputs, variation.in_range, variation.dim is not None))
+                    break
+        else:
+            if variation.dim is not None:
+                report.notes.append(f"The model itself does not run with {variation.candidates[0][0]}.")
+    return trials
+
+
+def _is_finite(outputs: Sequence[Any]) -> bool:
+    return all(np.isfinite(array).all() for array in map(np.asarray, outputs) if variations.is_float(array))
+
+
+@dataclass
+class _Plan:
+    """What is done with each export."""
+
+    trials: list[Trial]
+    dynamic: DynamicAxes
+    ops: list[str]
+    runtime: runtimes.Runtime
+
+    def check(self, subject: Subject, opset: int | None) -> OpsetResult:
+        attempt = subject.export(self.trials[0].inputs, opset, self.dynamic)
+        result = OpsetResult(subject.framework.exporter, opset, model=attempt.model)
+        if attempt.model is None:
+            layer = localise(subject, attempt, opset, self._calls(self.trials[0]))
+            _add(result, Finding("failed", "exporter", attempt.failure), layer=layer)
+            return result
+        got = graphs.opset_of(attempt.model)
+        result.opset = opset or got
+        if got not in (result.opset, None):
+            _add(result, Finding("failed", "exporter", f"opset {opset} was asked for, but the graph has opset {got}"))
+            return result
+        if missing := self._missing_ops(subject, attempt):
+            _add(result, Finding("failed", "exporter", missing))
+        self._judge_runtime(result, attempt, self._judge_exporter(result, subject, attempt, opset))
+        return result
+
+    def _calls(self, failing: Trial) -> list[Inputs]:
+        return [trial.inputs for trial in self.trials if trial.title is None or trial is failing or trial.resized]
+
+    def _missing_ops(self, subject: Subject, attempt: Attempt) -> str | None:
+        assert attempt.model is not None
+        present = set(attempt.operators)
+        for node in graphs.all_nodes(attempt.model) if self.ops else ():
+            present |= {node.op_type, f"{node.domain or 'ai.onnx'}::{node.op_type}"}
+        if not present.issuperset(self.ops):
+            with contextlib.suppress(Exception), quietly():
+                present.update(subject.framework.operators(subject.model, self.trials[0].inputs))
+        if not (missing := [op for op in self.ops if op not in present]):
+            return None
+        near = [name for op in missing for name in difflib.get_close_matches(op, present, 1)]
+        hint = f" (the nearest: {', '.join(near)})" if near else ""
+        return f"neither the saved program nor the graph has {', '.join(missing)}{hint}"
+
+    def _judge_exporter(
+        self, result: OpsetResult, subject: Subject, attempt: Attempt, opset: int | None
+    ) -> dict[int, Trial]:
+        """Stops at the first fault. Returns, by data set, the trials on which the runtime can be judged."""
+        assert attempt.model is not None
+        runnable = {}
+        for index, trial in enumerate(self.trials):
+            judgement = subject.judge(attempt, trial)
+            with contextlib.suppress(LockstepError):
+                result.data_sets.append(subject.data_set(attempt.model, trial))
+            if judgement.ran and trial.in_range:
+                runnable[index] = trial
+            if trial.in_range:
+                result.notes += judgement.notes
+            for finding in judgement.findings:
+                if finding.verdict == "wrong":
+                    blamed = finding.cause == "exporter"
+                    layer = localise(subject, attempt, opset, self._calls(trial)) if blamed else None
+                    _add(result, finding, trial=trial.title, data_set=index, layer=layer)
+                elif trial.in_range:
+                    _add(result, finding, trial=trial.title, data_set=index)
+                elif finding.verdict == "unchecked":
+                    result.notes.append(f"With {trial.title}, not every output could be judged.")
+            if judgement.wrong:
+                break
+        return runnable
+
+    def _judge_runtime(self, result: OpsetResult, attempt: Attempt, trials: dict[int, Trial]) -> None:
+        if not trials:
+            return
+        assert attempt.model is not None
+        places = list(trials)
+        report = result.runtime_report = check(attempt.message, [result.data_sets[i][0] for i in places], self.runtime)
+        result.notes += report.notes
+        for finding in report.findings:
+            # A runtime may refuse what is not ONNX.
+            if finding.failure == "refused" and (why := graphs.invalidity(attempt.model)):
+                finding = dataclasses.replace(finding, cause="exporter", reason=f"the graph is invalid: {why}")
+            index = places[finding.data_set]
+            _add(result, finding, trial=trials[index].title, data_set=index)
+
+
+def _add(result: OpsetResult, finding: Finding, **more: Any) -> None:
+    """A lesser finding counts once, though several trials show it."""
+    kind = (finding.verdict, finding.cause, finding.nodes)
+    if finding.verdict in ("wrong", "failed") or all((f.verdict, f.cause, f.nodes) != kind for f in result.findings):
+        result.findings.append(ExportFinding.of(finding, exporter=result.exporter, opset=result.opset, **more))

@@ -1,0 +1,97 @@
+"""What a check needs to know of an exported graph."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import onnx
+
+from lockstep.errors import LockstepError
+from lockstep.export.nesting import Inputs
+
+# A number whose last 8 bits are zero is taken to be exact, as 2, 0.5 and 255 are. One rounded number in 256 is too.
+_LAST_BITS = 0xFF
+
+
+def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
+    """Those in bodies and functions too."""
+
+    def walk(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+        for node in nodes:
+            yield node
+            for attribute in node.attribute:
+                for graph in (attribute.g, *attribute.graphs):
+                    yield from walk(graph.node)
+
+    for owner in (model.graph, *model.functions):
+        yield from walk(owner.node)
+
+
+def opset_of(model: onnx.ModelProto) -> int | None:
+    return next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), None)
+
+
+def element_type(info: onnx.ValueInfoProto) -> np.dtype[Any] | None:
+    code = info.type.tensor_type.elem_type
+    return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code)) if code else None
+
+
+def as_declared(value: Any, info: onnx.ValueInfoProto) -> Any:
+    """Settles only what has no form of its own in a graph: a Python number's width, and complex numbers as pairs."""
+    dtype = element_type(info)
+    if isinstance(value, (bool, int, float, complex)):
+        value = np.array(value)
+        return value.astype(dtype) if dtype is not None and dtype.kind == value.dtype.kind else value
+    if isinstance(value, np.ndarray) and value.dtype.kind == "c" and dtype is not None and dtype.kind == "f":
+        return np.stack([value.real, value.imag], axis=-1)
+    return value
+
+
+def feeds_for(graph: onnx.GraphProto, inputs: Inputs) -> dict[str, Any]:
+    """By name if the graph took ours, since exporters drop the inputs that are not used; or else in order."""
+    weights = {tensor.name for tensor in graph.initializer}
+    infos = [info for info in graph.input if info.name not in weights]
+    tensors = dict(zip(inputs.names, inputs.tensors, strict=True))
+    if all(info.name in tensors for info in infos):
+        return {info.name: as_declared(tensors[info.name], info) for info in infos}
+    if len(infos) != len(tensors):
+        raise LockstepError(f"it takes the inputs {[info.name for info in infos]}, but the model {list(tensors)}")
+    return {info.name: as_declared(tensor, info) for info, tensor in zip(infos, tensors.values(), strict=True)}
+
+
+def invalidity(model: onnx.ModelProto) -> str | None:
+    """What onnx's checker holds against the model."""
+    try:
+        onnx.checker.check_model(model, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        return " ".join(str(error).split())
+    return None
+
+
+def nudged(model: onnx.ModelProto, seed: int, sign: int) -> onnx.ModelProto:
+    """A copy with each rounded float32 constant one ulp up or down. The other sign moves each the other way."""
+    rng = np.random.default_rng(seed)
+
+    def moved(values: Any) -> np.ndarray[Any, Any]:
+        array = np.array(values, np.float32)
+        bits = array.reshape(-1).view(np.int32)
+        rounded = (bits & _LAST_BITS != 0) & (np.abs(array.reshape(-1)) < np.finfo(np.float32).max)
+        bits += rounded * (sign * (2 * rng.integers(0, 2, bits.size, np.int32) - 1))
+        return array
+
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    tensors = list(copy.graph.initializer)
+    for node in all_nodes(copy):
+        for attribute in node.attribute:
+            tensors += [attribute.t, *attribute.g.initializer]
+            if attribute.HasField("f"):
+                attribute.f = float(moved(attribute.f))
+            if attribute.floats:
+                attribute.floats[:] = moved(attribute.floats).tolist()
+    for tensor in tensors:
+        if tensor.data_type == onnx.TensorProto.FLOAT:
+            tensor.CopyFrom(onnx.numpy_helper.from_array(moved(onnx.numpy_helper.to_array(tensor)), tensor.name))
+    return copy

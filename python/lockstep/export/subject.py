@@ -1,0 +1,165 @@
+"""One model in its framework: running it, exporting it, and judging the export."""
+
+from __future__ import annotations
+
+import contextlib
+import random
+import re
+import traceback
+import warnings
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import onnx
+
+from lockstep.cases import attach_functions
+from lockstep.errors import LockstepError
+from lockstep.export import graphs
+from lockstep.export.framework import DynamicAxes, Framework
+from lockstep.export.judging import Judge, Judgement, Tolerance
+from lockstep.export.nesting import Inputs, leaves
+from lockstep.report import Finding
+
+_LONGEST_REASON = 400
+
+
+@dataclass
+class Trial:
+    """Inputs that the framework accepts, and its outputs for them."""
+
+    title: str | None
+    """None for the given inputs."""
+    inputs: Inputs
+    outputs: list[Any]
+    in_range: bool = True
+    resized: bool = False
+
+
+@dataclass
+class Attempt:
+    """An export, or why there is none."""
+
+    model: onnx.ModelProto | None = None
+    message: bytes = b""
+    operators: Collection[str] = ()
+    failure: str | None = None
+    error_type: type[BaseException] | None = None
+    remarks: list[tuple[str, int, str]] = field(default_factory=list)
+    """The files and lines at which the exporter warned or raised, each with what it said."""
+
+
+@dataclass
+class Subject:
+    framework: Framework
+    model: Any
+    seed: int = 0
+    functions: Sequence[Any] = ()
+    tolerance: Tolerance | None = None
+
+    def reseed(self, offset: int = 0) -> None:
+        seed_all(self.framework, self.seed + offset)
+
+    def run(self, inputs: Inputs, *, seed_offset: int = 0) -> list[Any]:
+        self.reseed(seed_offset)
+        return self._flat(self.framework.run(self.model, inputs))
+
+    def _flat(self, outputs: Any) -> list[Any]:
+        """Tensors and numbers. A graph has no place for the rest, such as None or a cache."""
+        flat = []
+        for _, leaf in leaves(outputs):
+            array = self.framework.to_numpy(leaf)
+            if array is not None or isinstance(leaf, (bool, int, float, complex)):
+                flat.append(leaf if array is None else array)
+        return flat
+
+    def export(self, inputs: Inputs, opset: int | None, dynamic: DynamicAxes) -> Attempt:
+        self.reseed()
+        attempt = Attempt()
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            try:
+                exported = self.framework.export(self.model, inputs, opset, dynamic)
+                if self.functions:
+                    domains = {node.domain for node in graphs.all_nodes(exported.model)}
+                    attach_functions(exported.model, self.functions, kernel_domains=domains)
+                attempt = Attempt(exported.model, exported.model.SerializeToString(), exported.operators)
+            except Exception as error:
+                root = _chain(error)[-1]
+                attempt.failure, attempt.error_type = f"the export raised {describe(error)}", type(root)
+                frames = [frame for link in _chain(error) for frame in traceback.extract_tb(link.__traceback__)]
+                attempt.remarks = [(frame.filename, frame.lineno or 0, type(root).__name__) for frame in frames]
+        attempt.remarks += [(w.filename, w.lineno, _first_sentence(str(w.message))) for w in caught]
+        return attempt
+
+    def data_set(self, model: onnx.ModelProto, trial: Trial) -> tuple[dict[str, Any], list[Any]]:
+        return graphs.feeds_for(model.graph, trial.inputs), self._conformed(model, trial.outputs)
+
+    def _conformed(self, model: onnx.ModelProto, outputs: list[Any]) -> list[Any]:
+        outputs = self.framework.conform(self.model, list(outputs), model.graph)
+        if len(outputs) != len(model.graph.output):
+            return outputs
+        return [graphs.as_declared(value, info) for value, info in zip(outputs, model.graph.output, strict=True)]
+
+    def judge(self, attempt: Attempt, trial: Trial) -> Judgement:
+        """The framework against the oracle."""
+        model = attempt.model
+        assert model is not None
+        try:
+            feeds, outputs = self.data_set(model, trial)
+        except LockstepError as error:
+            return Judgement([Finding("wrong", "exporter", f"the graph cannot run: {error}")], ran=False)
+
+        def wide() -> list[Any] | None:
+            self.reseed()
+            with contextlib.suppress(Exception), quietly():
+                precise = self.framework.run_wide(self.model, trial.inputs)
+                return None if precise is None else self._conformed(model, self._flat(precise))
+            return None
+
+        judgement = Judge(model, attempt.message, feeds, outputs).judge(wide, self.tolerance)
+        for finding in judgement.findings:
+            if finding.verdict == "wrong" and not finding.reason and self._is_random(trial):
+                finding.reason = "the model draws random numbers here, and the graph does not"
+        return judgement
+
+    def _is_random(self, trial: Trial) -> bool:
+        again = self.run(trial.inputs, seed_offset=1)
+        return any(
+            np.asarray(a).dtype.kind != "O" and np.asarray(a).tobytes() != np.asarray(b).tobytes()
+            for a, b in zip(trial.outputs, again, strict=False)
+        )
+
+
+def seed_all(framework: Framework, seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    framework.seed(seed)
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """For runs on inputs that the user did not give, and should not be warned about."""
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        yield
+
+
+def describe(error: BaseException) -> str:
+    """On one line, the error at the root: exporters wrap theirs in pages of advice."""
+    root = _chain(error)[-1]
+    paragraph = re.sub(r"\x1b\[[0-9;]*m", "", str(root)).strip().split("\n\n")[0]
+    text = " ".join(paragraph.split())
+    return f"{type(root).__name__}: {text[:_LONGEST_REASON]}{'...' if text[_LONGEST_REASON:] else ''}"
+
+
+def _chain(error: BaseException) -> list[BaseException]:
+    chain = [error]
+    while (cause := chain[-1].__cause__) is not None and cause not in chain:
+        chain.append(cause)
+    return chain
+
+
+def _first_sentence(text: str) -> str:
+    return " ".join(text.split()).partition(". ")[0][:_LONGEST_REASON]

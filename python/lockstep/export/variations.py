@@ -1,0 +1,146 @@
+"""Other inputs than the given ones, which show what tracing froze.
+
+Nothing is known of a model's domain but the given inputs, so each variation keeps what it can of their structure.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from lockstep.export.framework import Dim, DynamicAxes
+from lockstep.export.nesting import Inputs
+
+Array: TypeAlias = "np.ndarray[Any, Any]"
+
+# Far enough to cross a threshold on a sum, a mean or an extreme, and near enough for float16 to hold a square.
+_STRETCH = 16.0
+# A bound on a size is tried only if the tensors stay about as large as the user's.
+_MOST_GROWTH = 8
+
+
+@dataclass
+class Variation:
+    """One thing to try. The first of `candidates` that the framework accepts stands for it."""
+
+    candidates: list[tuple[str, Inputs]]
+    dim: str | None = None
+    """The dimension whose size it changes."""
+    in_range: bool = True
+    """Whether the values stay within the range of the given ones."""
+
+
+def is_float(array: Array) -> bool:
+    return array.dtype.kind == "f" or "float" in array.dtype.name
+
+
+def of_values(inputs: Inputs, seed: int) -> Iterator[Variation]:
+    """Between them, these move any sum, mean or extreme to either side of where it was."""
+    rng = np.random.default_rng(seed)
+    changes: dict[str, Callable[[Array], Array]] = {
+        "fresh values": lambda x: _drawn(x, rng),
+        "negated values": np.negative,
+        "large positive values": lambda x: _STRETCH * np.abs(_drawn(x, rng)),
+        "large negative values": lambda x: -_STRETCH * np.abs(_drawn(x, rng)),
+        "small values": lambda x: _drawn(x, rng) / _STRETCH,
+    }
+    tensors = inputs.tensors
+    for place, (title, change) in enumerate(changes.items()):
+        floats = [_changed(x, change) if is_float(x) else x for x in tensors]
+        both = [x if is_float(x) else _discrete(x, rng, break_constants=place % 2 == 1) for x in floats]
+        distinct = [new for new, old in ((both, floats), (floats, tensors)) if _differ(new, old)]
+        if not any(map(is_float, tensors)):
+            title = "fresh values"
+        if distinct:
+            yield Variation([(title, inputs.filled(new)) for new in distinct], in_range=place == 0)
+
+
+def of_sizes(inputs: Inputs, dynamic: DynamicAxes, seed: int, *, fresh: bool) -> Iterator[Variation]:
+    """For each dimension: the smallest size, which broadcasts, one of the other parity, and a multiple."""
+    rng = np.random.default_rng(seed)
+    tensors = inputs.tensors
+    sizes = {dim: x.shape[axis] for x, axes in zip(tensors, dynamic, strict=True) for axis, dim in axes.items()}
+
+    def resized(dims: Collection[Dim], size: int) -> tuple[str, Inputs]:
+        names = dict.fromkeys(dim.name for dim in dims)
+        new = [_resized(x, axes, names, size) for x, axes in zip(tensors, dynamic, strict=True)]
+        # Repeated values would tie in a sort or an argmax.
+        new = [_changed(x, lambda y: _drawn(y, rng)) if fresh and is_float(x) else x for x in new]
+        return ", ".join(f"{name}={size}" for name in names), inputs.filled(new)
+
+    for dim, size in {dim.name: (dim, size) for dim, size in sizes.items()}.values():
+        # Dimensions that the user did not name may still have to agree.
+        alike = [other for other in sizes if sizes[other] == size]
+        wanted = [[dim.min, size // 2, size - 1], [size + 1], [max(2 * size, 3)]]
+        if dim.max is not None and dim.max <= _MOST_GROWTH * size:
+            wanted.append([dim.max])
+        tried = {size}
+        for options in wanted:
+            allowed = [n for n in dict.fromkeys(options) if n not in tried and dim.min <= n <= (dim.max or n)]
+            tried.update(allowed[:1])
+            groups = [[dim], alike] if alike[1:] else [[dim]]
+            if allowed:
+                yield Variation([resized(group, n) for n in allowed for group in groups], dim.name)
+
+
+def _differ(first: list[Array], second: list[Array]) -> bool:
+    return any(a.tobytes() != b.tobytes() for a, b in zip(first, second, strict=True))
+
+
+def _resized(x: Array, axes: Mapping[int, Dim], names: Collection[str], size: int) -> Array:
+    for axis, dim in axes.items():
+        if dim.name in names:
+            shape = (*x.shape[:axis], size, *x.shape[axis + 1 :])
+            x = x.take(np.arange(size), axis, mode="wrap") if x.shape[axis] else np.zeros(shape, x.dtype)
+    return x
+
+
+def _changed(x: Array, change: Callable[[Array], Array]) -> Array:
+    """What is not finite, or is the type's extreme, is a mask's filler and stays."""
+    import ml_dtypes
+
+    wide = x.astype(np.float64)
+    limit = float(ml_dtypes.finfo(x.dtype).max)
+    ordinary = np.abs(wide) < limit
+    if ordinary.any():
+        with np.errstate(over="ignore"):
+            wide[ordinary] = np.clip(change(wide[ordinary]), -limit, limit)
+    return wide.astype(x.dtype)
+
+
+def _drawn(values: Array, rng: np.random.Generator) -> Array:
+    low, high = values.min(), values.max()
+    if low == high:
+        low, high = sorted((low / 2, low or 1.0))
+    share = rng.random(values.shape)
+    drawn: Array = low * (1 - share) + high * share
+    return drawn
+
+
+def _discrete(x: Array, rng: np.random.Generator, *, break_constants: bool) -> Array:
+    """Indices stay in range and as distinct as they were, offsets stay sorted, and a mask keeps its count per row."""
+    if x.dtype.kind not in "biu" or not x.size:
+        return x
+    values, places = np.unique(x, return_inverse=True)
+    low, high = int(values[0]), int(values[-1])
+    result = x.copy()
+    if low == high:
+        if break_constants:
+            # The first of a row stays, since a row of an attention mask must attend to something.
+            part = result[..., (x.shape[-1] + 1) // 2 :] if x.size > 1 else result
+            part[...] = low - 1 if low > 0 else low + 1
+        return result
+    if (low, high) == (0, 1):
+        result[..., 1:] = rng.permuted(x[..., 1:], axis=-1)
+        return result
+    if high - low < 2**62:
+        labels = values[0] + rng.choice(high - low + 1, len(values), replace=False).astype(x.dtype)
+    else:
+        labels = rng.permutation(values)
+    if x.ndim == 1 and np.all(x[:-1] <= x[1:]):
+        labels = np.sort(labels)
+        labels[0] = low
+    return labels[places].reshape(x.shape)

@@ -1,0 +1,81 @@
+"""Assertions for tests."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+from lockstep._loading import ModelSource, to_model
+from lockstep.checking import check
+from lockstep.errors import LockstepError
+from lockstep.inputs import InputSource, gather
+from lockstep.report import Report
+
+if TYPE_CHECKING:
+    from lockstep.export import ExportReport
+
+__all__ = ["CheckFailure", "assert_export", "assert_model", "default_runtime"]
+
+
+class CheckFailure(AssertionError):
+    """A check did not pass. Its text is the report's."""
+
+    def __init__(self, report: Report, save: Callable[[str], list[str]] | None = None) -> None:
+        super().__init__(str(report))
+        self.report = report
+        self._save = save or getattr(report, "save", None)
+
+    def save_artifacts(self, folder: str) -> list[str]:
+        """Writes each failure as a test case with its HTML report, and returns their folders."""
+        return self._save(folder) if self._save else []
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return AssertionError, self.args
+
+
+def default_runtime() -> str:
+    """LOCKSTEP_RUNTIME, which pytest's --lockstep-runtime sets, or else ONNX Runtime."""
+    return os.environ.get("LOCKSTEP_RUNTIME") or "onnxruntime"
+
+
+def assert_export(
+    subject: Any, inputs: Any = None, opsets: int | Iterable[int] | None = None, *, fail_on: str = "wrong", **more: Any
+) -> ExportReport:
+    """`lockstep.check_export`, which raises CheckFailure if the verdict is wrong, failed or incomplete.
+
+    With `fail_on="imprecise"` it also raises for that verdict.
+    """
+    __tracebackhide__ = True
+    from lockstep.export import check_export
+
+    _validate(fail_on)
+    report = check_export(subject, inputs, opsets, **{"runtime": default_runtime(), **more})
+    if report.exit_code(fail_on):
+        raise CheckFailure(report)
+    return report
+
+
+def assert_model(model: ModelSource, inputs: InputSource = None, *, fail_on: str = "wrong", **more: Any) -> Report:
+    """`lockstep.check`, which raises as `assert_export` does."""
+    __tracebackhide__ = True
+    _validate(fail_on)
+    report = check(model, inputs, **{"runtime": default_runtime(), **more})
+    if report.exit_code(fail_on):
+        generating = {key: more[key] for key in ("shapes", "samples", "seed") if key in more}
+        raise CheckFailure(report, functools.partial(_save_model, report, model, inputs, generating))
+    return report
+
+
+def _validate(fail_on: str) -> None:
+    if fail_on not in ("wrong", "imprecise"):
+        raise LockstepError(f"fail_on must be 'wrong' or 'imprecise', not {fail_on!r}")
+
+
+def _save_model(
+    report: Report, model: ModelSource, inputs: InputSource, generating: dict[str, Any], folder: str
+) -> list[str]:
+    from lockstep.export.artifacts import save_check
+
+    return save_check(report, model, gather(to_model(model), inputs, source=model, **generating).feeds, folder)
