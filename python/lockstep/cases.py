@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar, cast
 
 from lockstep import _core
 from lockstep._feeds import by_name
@@ -25,7 +25,7 @@ __all__ = [
     "save_model",
 ]
 
-_Model = TypeVar("_Model", "onnx.ModelProto", bytes)
+_Model = TypeVar("_Model", bound="onnx.ModelProto | bytes")
 
 
 class DataSet(NamedTuple):
@@ -136,6 +136,4 @@ def attach_functions(model: _Model, functions: Iterable[Any], *, kernel_domains:
 
     proto = to_proto(model)
     attach(proto, functions, kernel_domains)
-    if isinstance(model, bytes):
-        return bytes(proto.SerializeToString())
-    return proto
+    return cast("_Model", proto.SerializeToString() if isinstance(model, bytes) else proto)

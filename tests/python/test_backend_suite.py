@@ -2,9 +2,15 @@
 
 from functools import partial
 
+import onnx.defs
 import pytest
 
 import backend_cases
+from lockstep import _core
+
+# The stored outputs change between releases, as the specification is corrected.
+if onnx.defs.onnx_opset_version() != _core.newest_opset(""):
+    pytest.skip("the engine is built on another release of onnx", allow_module_level=True)
 
 EXCEPTIONS = backend_cases.exceptions()
 
