@@ -115,6 +115,7 @@ def check(
     runtime: Any,
     *,
     source: str | bytes | None = None,
+    thorough: bool = False,
     reduce: bool = False,
     anonymize: bool = False,
     threads: int = 0,
@@ -130,3 +131,25 @@ def generate_inputs(
 def reduce(
     model: Model, feeds: _Values, fails: Callable[[Model, _Values], bool], *, anonymize: bool = False
 ) -> tuple[Model, _Values, list[str]]: ...
+
+# Converting.
+
+DEFAULT_OPSET: int
+
+def format_names() -> list[str]: ...
+def identify(paths: Sequence[str]) -> tuple[str, list[str]]: ...
+def import_model(
+    format: str,
+    paths: Sequence[str],
+    *,
+    opset: int = ...,
+    inputs: Sequence[tuple[Any, ...]] = ...,
+    dynamic_batch: bool = True,
+    list_initializers: bool = False,
+    name: str = "",
+) -> Model: ...
+def output_paths(format: str, output: str) -> list[str]: ...
+def export_model(model: Model, format: str, paths: Sequence[str]) -> None: ...
+def tidy(model: Model) -> Model: ...
+def convert_opset(model: Model, opset: int) -> Model: ...
+def input_types(model: Model) -> list[tuple[str, int]]: ...
