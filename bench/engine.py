@@ -39,9 +39,14 @@ class Subject:
         command = [sys.executable, contestants.__file__, runtime, str(self.path), str(self.inputs), str(threads)]
         try:
             run = subprocess.run(command, capture_output=True, text=True, check=True, timeout=timeout)
-        except (subprocess.CalledProcessError, subprocess.TimeoutExpired):
-            return None
-        return dict(json.loads(run.stdout))
+        except subprocess.TimeoutExpired:
+            cause = f"no result within {timeout} s"
+        except subprocess.CalledProcessError as error:
+            cause = (error.stderr.strip().splitlines() or [f"exit code {error.returncode}"])[-1]
+        else:
+            return dict(json.loads(run.stdout))
+        print(f"left out {runtime} on {self.workload.name}: {cause[:200]}", file=sys.stderr)
+        return None
 
 
 def latency(subject: Subject, runtimes: list[str], threads: int, budget: float) -> dict[str, float]:
