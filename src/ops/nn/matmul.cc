@@ -9,8 +9,12 @@
 namespace lockstep {
 namespace {
 
-// The oracle packs larger weights as it goes, which costs it little, rather than keep a second copy of the model.
-constexpr int64_t kLargestPackedForOracle = 1 << 16;
+// A packed copy doubles what a weight takes in memory. Packing on the way costs a product of many rows about a tenth of
+// its time, which is worth paying for the largest weights, and for nearly all of the oracle's.
+bool keeps_packed(const ProductLayout& layout, bool exact) {
+  const int64_t size = layout.k * layout.n;
+  return layout.n > 2 && (exact ? size <= (1 << 16) : size < (1 << 21) || layout.m < 128);
+}
 
 bool is_whole(double x) { return x == std::trunc(x) && std::fabs(x) < 0x1p63; }
 
@@ -150,8 +154,7 @@ class MatMul {
     // Float16 weights are converted by this, which a run that finds them packed can skip.
     const auto right = [&] { return operand<T>(call, 1, layout.b.row, layout.b.column); };
     std::shared_ptr<const simd::PackedMatrix<T>> packed;
-    if (call.caches(1) && layout.n > 2 && call.input(1).size() == layout.k * layout.n &&
-        (!call.exact() || call.input(1).size() <= kLargestPackedForOracle)) {
+    if (call.caches(1) && call.input(1).size() == layout.k * layout.n && keeps_packed(layout, call.exact())) {
       packed =
           call.cached<simd::PackedMatrix<T>>(1, [&] { return simd::PackedMatrix<T>(layout.k, layout.n, right()); });
     }
