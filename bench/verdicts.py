@@ -128,10 +128,9 @@ def planted_faults(args: argparse.Namespace) -> Iterator[Row]:
         rows = [Row(f"Planted in {np.dtype(dtype).name} {where}, found") for where in ("kernels", "pairs of nodes")]
         for name in names:
             model, feeds = onnx.load(faults.PUBLISHED / name / "model.onnx"), faults.published_inputs(name)
-            try:
-                model = model if dtype is np.float32 else faults.in_float16(model)
-                faults.honest(model, feeds, True)
-            except Exception:  # The converter leaves some models invalid.
+            model = model if dtype is np.float32 else faults.in_float16(model)
+            if outputs_of("onnxruntime", model, feeds) is None:
+                print(f"  ONNX Runtime cannot run {name} in {np.dtype(dtype).name}", file=sys.stderr)
                 continue
             # ONNX Runtime's own bugs are left out, and so are their nodes.
             real = {tuple(f.nodes) for f in lockstep.check(model, feeds, faults.honest).findings}

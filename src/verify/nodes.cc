@@ -4,6 +4,7 @@
 #include "verify/bodies.h"
 #include "verify/bounds.h"
 #include "verify/judge.h"
+#include "verify/reduce.h"
 #include "verify/referee.h"
 
 namespace lockstep {
@@ -183,6 +184,11 @@ class NodeChecker {
     if (finding.judgement.verdict == Verdict::Failed) {
       finding.blame = Blame::Kernel;
       finding.isolated = alone;
+      const std::optional<Case> typed = failure.kind() == "refused" ? with_static_types(alone) : std::nullopt;
+      if (typed && checker_complaint(typed->model)) {
+        finding.blame = Blame::Unknown;
+        finding.judgement.reason += " It may be right to: ONNX's checker objects to the node too.";
+      }
       if (has_bodies(slicer_.model(), slicer_.node(index)) &&
           check_bodies(index, alone, kLeadingIterations) == Verdict::Failed) {
         finding.judgement.verdict = Verdict::Ok;  // A node inside has the blame.

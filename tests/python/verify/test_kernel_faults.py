@@ -105,6 +105,11 @@ def test_a_refusal_is_narrowed_to_its_node():
     assert "no pooling here" in report.findings[0].reason
 
 
+def test_refusing_an_invalid_node_is_not_blamed_on_the_kernel():
+    report = lockstep.check(parse("(int32[4] x) => (int32[4] y) { y = Relu (x) }", opset=13), None, honest)
+    assert summary(report) == [("failed", None, ["y"])]
+
+
 def test_a_runtime_that_refuses_everything_fails_once():
     assert summary(lockstep.check(NETWORK, FEEDS, lambda *_: 1 / 0)) == [("failed", None, [])]
 
