@@ -31,7 +31,7 @@ target_include_directories(lockstep PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DI
 target_compile_features(lockstep PUBLIC cxx_std_20)
 target_compile_definitions(lockstep PRIVATE ${LOCKSTEP_HWY_DEFINITIONS})
 target_link_libraries(lockstep PUBLIC fmt::fmt PRIVATE ${LOCKSTEP_ONNX} ${LOCKSTEP_PRIVATE_LIBRARIES})
-lockstep_warnings(lockstep)
+lockstep_flags(lockstep)
 include(cmake/Codebooks.cmake)
 
 # Only loops that the compiler can vectorise gain from -O3, and code that runs once per node or file gains nothing from

@@ -11,4 +11,8 @@ set(LOCKSTEP_PRIVATE_LIBRARIES PkgConfig::lockstep_system nlohmann_json::nlohman
                                Threads::Threads)
 
 # Highway compiles a file once per target, so keep to those that current machines choose.
-set(LOCKSTEP_HWY_DEFINITIONS "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
+set(disabled_targets "HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128")
+if(LOCKSTEP_SANITIZE)
+  string(APPEND disabled_targets "|HWY_AVX3|HWY_AVX3_DL")
+endif()
+set(LOCKSTEP_HWY_DEFINITIONS "HWY_DISABLED_TARGETS=(${disabled_targets})")

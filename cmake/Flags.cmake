@@ -10,13 +10,13 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 # A contracted multiply-add rounds once, not twice. Kernels that want one ask for it.
 add_compile_options(-ffp-contract=off -fno-math-errno -fno-trapping-math)
 
-if(LOCKSTEP_SANITIZE)
-  set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1 -fno-omit-frame-pointer")
-  add_compile_options(-fsanitize=${LOCKSTEP_SANITIZE} -fno-sanitize-recover=all)
-  add_link_options(-fsanitize=${LOCKSTEP_SANITIZE})
-endif()
-
-function(lockstep_warnings target)
+# For our own targets. libonnx is built alike everywhere, so that ccache can share it.
+function(lockstep_flags target)
+  if(LOCKSTEP_SANITIZE)
+    target_compile_options(${target} BEFORE PRIVATE -O1 -g1 -UNDEBUG -fno-omit-frame-pointer
+                           -fsanitize=${LOCKSTEP_SANITIZE} -fno-sanitize=vptr -fno-sanitize-recover=all)
+    target_link_options(${target} PRIVATE -fsanitize=${LOCKSTEP_SANITIZE})
+  endif()
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wno-missing-field-initializers)
   if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
     # GCC 12 raises these falsely inside libstdc++'s strings, optionals and variants.

@@ -10,7 +10,7 @@ if(CMAKE_SYSTEM_NAME STREQUAL Linux)
   # Export nothing of libonnx, since the onnx package may load another version into the same process.
   target_link_options(_core PRIVATE -Wl,--exclude-libs,ALL)
 endif()
-lockstep_warnings(_core)
+lockstep_flags(_core)
 
 if(SKBUILD)
   install(TARGETS _core LIBRARY DESTINATION lockstep COMPONENT python)

@@ -7,5 +7,5 @@ target_compile_definitions(lockstep_tests PRIVATE ${LOCKSTEP_HWY_DEFINITIONS})
 # Tests are mostly tables, which take far longer to optimise than to run.
 target_compile_options(lockstep_tests PRIVATE -O0)
 target_link_libraries(lockstep_tests PRIVATE lockstep ${LOCKSTEP_PRIVATE_LIBRARIES} GTest::gmock GTest::gtest_main)
-lockstep_warnings(lockstep_tests)
+lockstep_flags(lockstep_tests)
 add_test(NAME lockstep_tests COMMAND lockstep_tests --gtest_brief=1 WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
