@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -15,6 +15,8 @@ from lockstep.checking import check
 from lockstep.errors import LockstepError, UnsupportedError
 from lockstep.inputs import Feeds, InputSource, gather, read_arrays
 from lockstep.report import Report
+
+_FLOAT32 = 1
 
 
 @dataclass
@@ -61,23 +63,18 @@ class Checker:
         self._feeds: Feeds | None = None
         self._on = "the given inputs" if inputs is not None else "generated inputs"
         try:
-            feeds = gather(model, inputs, shapes=None if inputs is not None else shapes, seed=seed).feeds[0]
-        except UnsupportedError as error:
-            self.checks.notes.append(f"Not run, and so not compared: {error}")
-            return
-        try:
-            self._model = _runnable(model, feeds)
-            self._feeds = feeds
+            self._model, self._feeds = _runnable(model, inputs, None if inputs is not None else shapes, seed)
         except LockstepError as error:
             # Generated indices, lengths or boxes may make no sense together, which is no fault of the model's.
-            plain = inputs is not None or (len(feeds) <= 1 and all(map(_is_float, feeds.values())))
-            if plain and not isinstance(error, UnsupportedError):
+            sensible = inputs is not None or [number for _, number in _core.input_types(model)] in ([], [_FLOAT32])
+            if sensible and not isinstance(error, UnsupportedError):
                 raise LockstepError(f"the model does not run on {self._on}: {error}") from None
             self.checks.notes.append(f"Not compared, since the ONNX model did not run on {self._on}: {error}")
 
-    def _compare(self, what: str, outputs: Any) -> None:
+    def _compare(self, what: str, outputs: Any, only: Collection[str] | None = None) -> None:
         report = check(self._model, self._feeds, outputs=outputs)
         report.model, report.runtime = "the ONNX model", what
+        report.outputs = [output for output in report.outputs if only is None or output.name in only]
         self.checks.comparisons.append(Comparison(f"{what}, on {self._on}", report))
 
     def with_expected(self, expected: Mapping[str, Any] | str | os.PathLike[str]) -> None:
@@ -91,8 +88,12 @@ class Checker:
         outputs = {name: arrays[name] for name in names if name in arrays}
         if not outputs:
             raise LockstepError(f"the expected values have none of the outputs' names: {', '.join(names)}")
-        self._compare("the expected outputs" if isinstance(expected, Mapping) else os.fspath(expected), outputs)
-        if missing := [name for name in names if name not in outputs]:
+        missing = [name for name in names if name not in outputs]
+        # The judge wants every output, so the oracle's own stand in for those that are not counted.
+        own = _core.Engine(self._model, exact=True).run(self._feeds, missing, narrow=True) if missing else []
+        what = "the expected outputs" if isinstance(expected, Mapping) else os.fspath(expected)
+        self._compare(what, outputs | dict(zip(missing, own, strict=True)), only=outputs)
+        if missing:
             self.checks.notes.append(f"Not compared, for lack of an expected value: {', '.join(missing)}.")
         if extra := [key for key in arrays if key not in outputs and key not in self._feeds]:
             self.checks.notes.append(f"Not compared, since the model has no such output: {', '.join(extra)}.")
@@ -139,15 +140,17 @@ class Checker:
         return self.checks
 
 
-def _is_float(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and value.dtype.kind == "f"
+def _runnable(
+    model: _core.Model, inputs: InputSource, shapes: Mapping[str, Sequence[int]] | None, seed: int
+) -> tuple[_core.Model, Feeds]:
+    """The model itself if it runs, and otherwise without the liberties that early exporters took; and its inputs."""
 
+    def run(candidate: _core.Model) -> tuple[_core.Model, Feeds]:
+        feeds = gather(candidate, inputs, shapes=shapes, seed=seed).feeds[0]
+        _core.Engine(candidate).run(feeds)
+        return candidate, feeds
 
-def _runnable(model: _core.Model, feeds: Feeds) -> _core.Model:
-    """The model itself if it runs, and otherwise without the liberties that early exporters took."""
     try:
-        _core.Engine(model).run(feeds)
+        return run(model)
     except LockstepError:
-        model = _core.tidy(model)
-        _core.Engine(model).run(feeds)
-    return model
+        return run(_core.tidy(model))

@@ -144,6 +144,7 @@ def import_model(
     *,
     opset: int = ...,
     inputs: Sequence[tuple[Any, ...]] = ...,
+    inputs: Sequence[tuple[str, int, Sequence[int] | None]] = (),
     dynamic_batch: bool = True,
     list_initializers: bool = False,
     name: str = "",

@@ -51,6 +51,7 @@ std::string Builder::made_here(const std::string& value) {
 }
 
 void Builder::output(const std::string& value, const std::string& name) {
+  if (!type(value).shape) unsupported("ONNX needs the rank of the output '{}', which depends on the data", name);
   const std::string own = value == name ? value : made_here(value);
   scopes_.front().outputs.push_back({own, type(own)});
   if (own != name) output_names_.emplace_back(own, name);

@@ -160,6 +160,12 @@ std::vector<Tensor> Facts::evaluate(const Node& node) const {
   return tensors;
 }
 
+Dims axes_from(int64_t first, int64_t last) {
+  Dims axes;
+  for (int64_t axis = first; axis < last; ++axis) axes.push_back(axis);
+  return axes;
+}
+
 Type common_type(const Type& a, const Type& b) {
   Type common = Type::tensor(a.dtype == b.dtype ? a.dtype : DType::Undefined);
   if (!a.shape || !b.shape || a.shape->size() != b.shape->size()) return common;

@@ -51,6 +51,9 @@ class Facts {
   std::unordered_map<std::string, Tensor> constants_;
 };
 
+// first, first + 1, ... last - 1.
+Dims axes_from(int64_t first, int64_t last);
+
 // The most exact type that holds for both. Its element type is Undefined if theirs differ.
 Type common_type(const Type& a, const Type& b);
 

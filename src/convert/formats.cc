@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "convert/caffe2/caffe2.h"
 #include "model/files.h"
 #include "model/io.h"
 #include "model/schema.h"
@@ -40,11 +41,13 @@ Names files_in(const fs::path& folder) {
   return paths;
 }
 
-// The inputs, with `batch` in place of the first size of the first one wherever that size leads a shape.
-std::vector<ValueInfo> with_batch(std::vector<ValueInfo> inputs, int64_t size, const Dim& batch) {
+// The inputs, with `batch` in place of `size` in the first `count` of those whose shape it leads.
+std::vector<ValueInfo> with_batch(std::vector<ValueInfo> inputs, int64_t size, size_t count, const Dim& batch) {
   for (ValueInfo& input : inputs) {
     auto& shape = input.type.shape;
-    if (shape && !shape->empty() && shape->front().size == size) shape->front() = batch;
+    if (count == 0 || !shape || shape->empty() || shape->front().size != size) continue;
+    shape->front() = batch;
+    --count;
   }
   return inputs;
 }
@@ -61,20 +64,24 @@ Builder build(const Importer& importer, const ImportOptions& options) {
   if (!options.dynamic_batch || batched == fixed.inputs().end()) return fixed;
   const int64_t size = batched->type.shape->front().size;
   if (size < 0) return fixed;
-  try {
-    // A size that is unknown fits anything, so only another known size shows whether the model depends on this one.
-    constexpr int64_t kUnlikelyStep = 101;
-    attempt(with_batch(fixed.inputs(), size, {checked_add(size, kUnlikelyStep), ""}));
-    return attempt(with_batch(fixed.inputs(), size, {-1, "batch"}));
-  } catch (const Error&) {
-    return fixed;
+  // Another input may share that size by chance, so the first is tried alone too.
+  for (const size_t count : {fixed.inputs().size(), size_t{1}}) {
+    try {
+      // A size that is unknown fits anything, so only another known size shows whether the model depends on this one.
+      constexpr int64_t kUnlikelyStep = 101;
+      attempt(with_batch(fixed.inputs(), size, count, {checked_add(size, kUnlikelyStep), ""}));
+      return attempt(with_batch(fixed.inputs(), size, count, {-1, "batch"}));
+    } catch (const Error&) {
+      if (count == 1) break;
+    }
   }
+  return fixed;
 }
 
 }  // namespace
 
 const std::vector<Format>& formats() {
-  static const std::vector<Format> table = {};
+  static const std::vector<Format> table = {caffe2::format()};
   return table;
 }
 
@@ -130,10 +137,6 @@ Model import_model(const Sources& sources, const ImportOptions& options) {
   if (!options.name.empty()) model.graph.name = options.name;
   if (options.list_initializers) {
     for (const auto& [name, tensor] : model.graph.initializers) model.graph.inputs.push_back({name, Type::of(tensor)});
-  }
-  for (const ValueInfo& output : model.graph.outputs) {
-    if (!output.type.shape)
-      unsupported("ONNX needs the rank of the output '{}', which depends on the data", output.name);
   }
   if (const auto complaint = checker_complaint(model)) fail("the model is not valid as ONNX: {}", *complaint);
   return model;
