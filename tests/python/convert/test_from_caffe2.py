@@ -1,0 +1,214 @@
+"""Caffe2 to ONNX, against outputs that real Caffe2 computed."""
+
+import json
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+import lockstep
+from convert.caffe2_nets import CASES, DATA, NETS, PUBLISHED, assert_same, case, net, one, op, recorded
+from graphs import needs_published
+from lockstep import _core
+
+NEWEST = _core.newest_opset()
+NEWEST_IN_RUNTIME = 21
+
+
+@pytest.fixture(autouse=True)
+def without_caffe2(monkeypatch):
+    monkeypatch.delenv("LOCKSTEP_CAFFE2_PYTHON", raising=False)
+
+
+def on_runtime(model, feeds):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+
+
+def assert_converts(source, feeds, outputs, oldest=13):
+    for opset in sorted({oldest, max(oldest, 17), NEWEST_IN_RUNTIME, NEWEST}):
+        model = lockstep.convert(source, inputs=feeds, opset=opset, check=False).to_proto()
+        onnx.checker.check_model(model, full_check=True)
+        got = on_runtime(model, feeds) if opset < NEWEST else lockstep.Evaluator(model).run(None, feeds)
+        if isinstance(outputs, dict):  # One case's file lacks an output.
+            got = [value for info, value in zip(model.graph.output, got, strict=True) if info.name in outputs]
+        assert_same(got, list(outputs.values()) if isinstance(outputs, dict) else outputs)
+
+
+@pytest.mark.parametrize("folder", CASES, ids=lambda folder: folder.name)
+def test_a_case_matches(folder):
+    assert_converts(folder, dict(np.load(folder / "inputs.npz")), dict(np.load(folder / "outputs.npz")))
+    conversion = lockstep.convert(folder, expected=folder / "outputs.npz")
+    assert conversion.verdict == "ok", str(conversion)
+
+
+@pytest.mark.parametrize("name", NETS)
+def test_a_net_matches(name, tmp_path):
+    assert_converts(NETS[name].write(tmp_path), NETS[name].feeds(name), recorded(name), NETS[name].opset)
+
+
+def dims(info):
+    return [dim.dim_param or dim.dim_value for dim in info.type.tensor_type.shape.dim]
+
+
+def test_the_files_come_in_any_order_and_under_any_name(tmp_path):
+    for name, source in {"a": "init_net.pb", "b": "predict_net.pb"}.items():
+        (tmp_path / name).write_bytes((DATA / "caffe2/fc-axis" / source).read_bytes())
+    files = [tmp_path / "a", tmp_path / "b"]
+    first, second = (lockstep.convert(order, shapes={"X": [1, 3, 2]}).to_proto() for order in (files, files[::-1]))
+    assert first == second
+
+
+def test_names_are_kept_and_the_last_write_has_the_blob_s_name():
+    graph = lockstep.convert(DATA / "caffe2/in-place-chain").to_proto().graph
+    assert [info.name for info in graph.input] == ["X"]
+    assert {weight.name for weight in graph.initializer} == {"W", "b", "s", "bb", "m", "v"}
+    assert [node.output[0] for node in graph.node] == ["h_1", "h_2", "h_3", "k_1", "h", "k"]
+
+
+def test_channels_last_weights_are_stored_transposed():
+    graph = lockstep.convert(DATA / "caffe2/conv-nhwc").to_proto().graph
+    assert {weight.name: list(weight.dims) for weight in graph.initializer}["W"] == [5, 4, 3, 2]
+
+
+@pytest.mark.parametrize("name", ["in-place-chain", "softmax-coerces-2d", "fc-axis", "group-norm", "upsample-bilinear"])
+def test_the_batch_is_dynamic(name):
+    folder = DATA / "caffe2" / name
+    model = lockstep.convert(folder).to_proto()
+    assert dims(model.graph.input[0])[0] == dims(model.graph.output[0])[0] == "batch"
+    twice = lambda array: np.concatenate([array, array])  # noqa: E731
+    outputs = on_runtime(model, {"X": twice(np.load(folder / "inputs.npz")["X"])})
+    assert_same(outputs, [twice(output) for output in np.load(folder / "outputs.npz").values()])
+
+
+def test_the_batch_stays_where_the_net_depends_on_it(tmp_path):
+    path = case(op("Reshape", "X", "Y old", shape=[3, 2]), X=(2, 3)).write(tmp_path)
+    assert dims(lockstep.convert(path, shapes={"X": [2, 3]}).to_proto().graph.input[0]) == [2, 3]
+
+
+@pytest.mark.parametrize("name", ["max-pool-caffe-ceil", "conv-legacy-pad-valid-same", "upsample-bilinear"])
+def test_the_height_and_the_width_may_be_left_open(name):
+    folder = DATA / "caffe2" / name
+    model = lockstep.convert(folder, shapes={"X": [1, 2, -1, -1]}, check=False).to_proto()
+    assert_same(on_runtime(model, dict(np.load(folder / "inputs.npz"))), list(np.load(folder / "outputs.npz").values()))
+
+
+def test_indices_get_their_usual_types():
+    conversion = lockstep.convert(DATA / "caffe2/sparse-lengths-sum", shapes={"ids": [6], "lengths": [4]})
+    assert [info.type.tensor_type.elem_type for info in conversion.to_proto().graph.input] == [7, 6]
+
+
+def test_check_takes_a_net():
+    assert lockstep.check(DATA / "caffe2/conv-nhwc").verdict == "ok"
+    assert lockstep.check(DATA / "caffe2/fc-axis/predict_net.pb", shapes={"X": [5, 3, 2]}).verdict == "ok"
+
+
+def test_wrong_expected_outputs_are_told():
+    folder = DATA / "caffe2/fc-axis"
+    conversion = lockstep.convert(folder, expected={"Y": np.load(folder / "outputs.npz")["Y"] * np.float32(1.001)})
+    assert conversion.verdict == "wrong"
+
+
+def test_an_output_with_no_expected_value_is_not_counted():
+    printed = str(lockstep.convert(DATA / "caffe2/constant-fill", expected=DATA / "caffe2/constant-fill/outputs.npz"))
+    assert "4 outputs, the same" in printed
+    assert "for lack of an expected value: like" in printed
+
+
+def test_it_says_what_was_not_compared():
+    conversion = lockstep.convert(DATA / "caffe2/fc-axis")
+    assert conversion.verdict == "unchecked"
+    assert "compared with nothing" in str(conversion)
+    assert "Not compared with real caffe2" in str(conversion)
+
+
+REFUSED = {
+    "unknown attribute, which might change the result: mystery=3": one("Relu", X=(2,), mystery=3),
+    "'alpha' must be a float": one("LeakyRelu", X=(2,), alpha=1),
+    "is_test must be 1": one("Dropout", X=(2,), is_test=0),
+    "the blob 'M' has no value": one("Dropout", "Y M", X=(2,), is_test=1),
+    "it has 2 inputs, but only 1": one("Relu", X=(2,), Z=(2,)),
+    "needs at least 3": one("FC", X=(2, 3), W=(4, 3)),
+    "inputs of the weights 'W' is 5, but must be 3": one("FC", X=(2, 3), W=(4, 5), B=(4,)),
+    "the size of 'B' is 3, but must be 4": one("FC", X=(2, 3), W=(4, 3), B=(3,)),
+    "input channels of the weights 'W' is 3, but must be 2": one("Conv", X=(1, 2, 4, 4), W=(1, 3, 3, 3), kernel=3),
+    "kernel size of the weights 'W' is 3, but must be 2": one("Conv", X=(1, 2, 4, 4), W=(1, 2, 3, 3), kernel=2),
+    "it needs kernel": one("MaxPool", X=(1, 2, 4, 4)),
+    "strides must be at least 1": one("MaxPool", X=(1, 2, 4, 4), kernel=2, stride=0),
+    "must be smaller than its kernel": one("MaxPool", X=(1, 1, 5, 5), kernel=1, stride=3, legacy_pad=3),
+    "must be less than its strides": one("ConvTranspose", X=(1, 1, 5, 5), W=(1, 1, 3, 3), kernel=3, adj=1),
+    "no dilation": one("MaxPool", X=(1, 2, 4, 4), kernel=2, dilation=2),
+    "cannot be reshaped": one("Reshape", "Y O", X=(2, 3), shape=[4, 2]),
+    "Add does not work on": one("Add", A=(2, 3), B=(2, 4)),
+    "an input's size along axis 0 is 1": one("Sum", A=(2, 3), B=(1, 3)),
+    "needs 1000000000000 values, but the file holds 1": case(
+        op("GivenTensorFill", "", "W", shape=[10**6, 10**6], values=[1.0]), op("Add", "X W"), X=(1,)
+    ),
+    "never end": case(op("Copy"), op("While", "C", "", loop_net=net(op("Sqr", "Y"))), C=np.array(True), X=(2,)),
+}
+
+
+@pytest.mark.parametrize("message", REFUSED)
+def test_a_bad_net_is_refused_and_nothing_is_written(message, tmp_path):
+    path = REFUSED[message].write(tmp_path)
+    with pytest.raises(lockstep.LockstepError) as raised:
+        lockstep.convert(path, tmp_path / "new" / "model.onnx", inputs=REFUSED[message].feeds(message))
+    assert message in str(raised.value)
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_all_unsupported_operators_are_listed_at_once(tmp_path):
+    inner = net(op("Odd", "A", "B"))
+    path = case(op("Odd", "X", "A"), op("If", "C", "", then_net=inner), op("Strange", "A")).write(tmp_path)
+    with pytest.raises(lockstep.UnsupportedError, match=r"Odd: 2 nodes, such as 'A'\nStrange: 1 node, 'Y'"):
+        lockstep.convert(path)
+
+
+def test_a_placeholder_is_not_taken_for_the_input():
+    folder = DATA / "caffe2/init-placeholder-for-input"
+    with pytest.raises(lockstep.LockstepError, match="'data' needs value info"):
+        lockstep.convert([folder / "init_net.pb", folder / "predict_net.pb"])
+
+
+def test_an_init_net_that_is_cut_anywhere_is_refused(tmp_path):
+    folder = DATA / "caffe2/fc-axis"
+    whole = (folder / "init_net.pb").read_bytes()
+    for length in range(whole.rindex(b"values") + 26):  # To the last of the four floats of the last fill.
+        (tmp_path / "cut.pb").write_bytes(whole[:length])
+        with pytest.raises(lockstep.LockstepError, match="truncated"):
+            lockstep.convert([folder / "predict_net.pb", tmp_path / "cut.pb"], shapes={"X": [1, 3, 2]})
+
+
+def test_a_damaged_net_converts_or_is_refused(tmp_path):
+    rng = np.random.RandomState(0)
+    refused = 0
+    for folder in CASES:
+        whole, feeds = (folder / "predict_net.pb").read_bytes(), dict(np.load(folder / "inputs.npz"))
+        for _ in range(10):
+            damaged = bytearray(whole)
+            damaged[rng.randint(len(whole))] = rng.choice([0, 1, 2, 3, 127, 255])
+            (tmp_path / "net.pb").write_bytes(damaged)
+            try:
+                lockstep.convert([tmp_path / "net.pb", folder / "init_net.pb"], inputs=feeds, check=False)
+            except lockstep.LockstepError:
+                refused += 1
+    assert 0 < refused < 10 * len(CASES)
+
+
+@needs_published
+@pytest.mark.parametrize(
+    ("name", "operator"),
+    [
+        ("faster-rcnn-r50-c4", "GenerateProposals: 1 node"),
+        ("mask-rcnn-2go-fp32", "BoxWithNMSLimit: 1 node"),
+        ("mask-rcnn-2go-int8", "Int8GivenTensorFill: "),
+        ("style-crayon", "BRGNCHWCToPackedInt8BGRAStylizerDeprocess: 1 node"),
+    ],
+)
+def test_a_published_net_gives_its_unsupported_operators(name, operator):
+    folder = PUBLISHED / name
+    shapes = {blob: entry["shape"] for blob, entry in json.loads((folder / "inputs.json").read_text()).items()}
+    with pytest.raises(lockstep.UnsupportedError, match=operator):
+        lockstep.convert(folder, shapes=shapes)
