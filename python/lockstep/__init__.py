@@ -11,6 +11,8 @@ from lockstep.report import Finding, Report
 from lockstep.tensors import from_array_extended
 
 if TYPE_CHECKING:
+    from lockstep.comparing.diffing import diff as diff
+    from lockstep.comparing.narrowing import precision as precision
     from lockstep.export import check_export as check_export
 
 __version__ = "0.1.0"
@@ -33,4 +35,8 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(f"lockstep.{name}")
     if name == "check_export":
         return importlib.import_module("lockstep.export").check_export
+    if name == "diff":
+        return importlib.import_module("lockstep.comparing.diffing").diff
+    if name == "precision":
+        return importlib.import_module("lockstep.comparing.narrowing").precision
     raise AttributeError(f"module 'lockstep' has no attribute '{name}'")

@@ -107,6 +107,39 @@ def save_test_case(
     model: Model, data_sets: Sequence[tuple[_Values, _Values]], folder: str, model_bytes: bytes | None = None
 ) -> None: ...
 
+# Comparing two models.
+
+def outline(model: Model) -> dict[str, Any]: ...
+def weight(model: Model, name: str) -> Any:
+    """A copy of an initializer or of a Constant's tensor, or None."""
+
+def watch_exact(
+    model: Model, feeds: _Values, watch: Callable[[str, Any, str], None] | None
+) -> tuple[list[Any], list[tuple[int, str, bool]], list[tuple[int, str]]]:
+    """Shows `watch` the name, the value and the declared type of each tensor of the main graph.
+
+    Returns the outputs, the nodes that were refused, with whether each is merely unsupported, and those that are
+    random or overflow float16.
+    """
+
+def watch_noise(
+    model: Model, feeds: _Values, names: Sequence[str], runs: int, watch: Callable[[str, Any], None]
+) -> None:
+    """Shows `watch` these tensors in each noisy run."""
+
+def judge_outputs(
+    model: Model, feeds: _Values, names: Sequence[str], values: _Values
+) -> list[tuple[bool, float, bool]]:
+    """For each: whether it is within rounding, its tolerance, and whether a step had to go the other way."""
+
+class Narrowing:
+    """Runs a float32 model as its copy in a narrower type would run."""
+
+    def __init__(self, model: Model, type: str) -> None: ...
+    def run(self, feeds: _Values, kept: Sequence[bool], kept_weights: AbstractSet[str], casts: bool) -> list[Any]: ...
+    def watch_each(self, feeds: _Values, watch: Callable[[int, list[Any], list[Any]], None]) -> None:
+        """Shows `watch` each node's position, its float32 outputs, and those that it gives when it alone is narrow."""
+
 # Judging.
 
 def check(

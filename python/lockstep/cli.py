@@ -20,6 +20,8 @@ COMMANDS = {
     "run": "run a model, natively or exactly",
     "replay": "run the test cases under a folder against their stored outputs",
     "convert": "convert a model to ONNX or from it, and check the result",
+    "diff": "tell whether two models compute the same, and where they first part",
+    "precision": "find the nodes to keep in float32 when a model goes to float16 or bfloat16",
     "probe": "write a model with its intermediates exposed, for recording elsewhere",
     "reduce": "shrink a model while a test of your own still fails",
     "runtimes": "list the runtimes that can be checked, with their versions",

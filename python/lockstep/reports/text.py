@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from lockstep._text import counted, printable
-from lockstep.report import Evidence, Finding, NodeInfo, Report
+from lockstep.report import Evidence, Finding, InputInfo, NodeInfo, Report
 
 _MOST_FINDINGS = 20
 _MOST_LISTED = 5
@@ -20,7 +20,7 @@ def render(report: Report, next_command: str | None = None) -> str:
         [f"{report.verdict.upper()}  {headline(report)}"],
         *_findings(report),
         list(_summary(report)),
-        list(_inputs(report)),
+        list(input_lines(report.inputs)),
         list(_workaround(report)),
         [f"Next: {next_command}"] if next_command else [],
     ]
@@ -62,7 +62,7 @@ def _findings(report: Report) -> Iterator[list[str]]:
     for first, *others in list(groups.values())[:_MOST_FINDINGS]:
         lines = list(finding_lines(first, several_data_sets=report.data_sets > 1))
         if others:
-            lines.append(f"  likewise {_some([', '.join(finding.nodes) for finding in others])}")
+            lines.append(f"  likewise {some([', '.join(finding.nodes) for finding in others])}")
         yield [f"  {line}" for line in lines]
     if len(groups) > _MOST_FINDINGS:
         yield [f"  ... and {len(groups) - _MOST_FINDINGS:,} more; --json lists them all"]
@@ -93,7 +93,7 @@ def finding_lines(finding: Finding, *, several_data_sets: bool = False) -> Itera
         rewrites = [f"gone without {' and '.join(finding.rewrites)}"] if finding.rewrites else []
         yield "  " + "; ".join(level + rewrites)
     if (small := finding.reproducer) and small.folder:
-        values = f"keeps the original values of {_some(small.original_values)}" if small.original_values else ""
+        values = f"keeps the original values of {some(small.original_values)}" if small.original_values else ""
         state = "confirmed" if small.confirmed else "NOT confirmed"
         yield f"  reproducer: {small.folder} ({state}; {values or 'no original value remains'})"
 
@@ -122,7 +122,8 @@ def _signature(node: NodeInfo) -> str:
     return f"({types(node.inputs)}) -> {types(node.outputs)}; version {node.version}{attributes}"
 
 
-def _some(names: list[str]) -> str:
+def some(names: list[str]) -> str:
+    """The first few, quoted."""
     more = f" and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else ""
     return ", ".join(f"'{name}'" for name in names[:_MOST_LISTED]) + more
 
@@ -134,7 +135,7 @@ def _summary(report: Report) -> Iterator[str]:
         usual = [f"{counts[verdict]:,} {verdict}" for verdict in ("ok", "imprecise", "unchecked")]
         yield "  " + ", ".join(usual + rare)
     if report.unreached:
-        yield f"  Never reached by these inputs: {_some(report.unreached)}"
+        yield f"  Never reached by these inputs: {some(report.unreached)}"
     yield from (f"  {note}" for note in report.notes)
 
     drifting = [output for output in report.outputs if output.drifts and output.judged and output.tolerance]
@@ -146,8 +147,9 @@ def _summary(report: Report) -> Iterator[str]:
             yield f"    {report.amplifier} amplifies rounding the most, {report.amplification:,.0f} times"
 
 
-def _inputs(report: Report) -> Iterator[str]:
-    generated = [info for info in report.inputs if info.generated]
+def input_lines(inputs: list[InputInfo]) -> Iterator[str]:
+    """How the generated inputs were made."""
+    generated = [info for info in inputs if info.generated]
     if not generated:
         return
     yield "  Generated inputs (use your own with --inputs FILE.npz, or others with --seed and --samples):"

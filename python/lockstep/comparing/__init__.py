@@ -1,0 +1,1 @@
+"""A model against its copy: one that exists, for `diff`, or one in a narrower type, for `precision`."""

@@ -1,0 +1,125 @@
+"""How far one value is from another."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+import numpy.typing as npt
+
+from lockstep._text import counted
+from lockstep.errors import LockstepError
+
+Array: TypeAlias = npt.NDArray[Any]
+
+
+def is_float(dtype: np.dtype[Any]) -> bool:
+    return "float" in dtype.name
+
+
+def unit_roundoff(type_name: str) -> float:
+    """0 for a type that does not round."""
+    return float(ml_dtypes.finfo(type_name).eps) / 2 if "float" in type_name else 0.0
+
+
+def leaves(value: Any) -> Iterator[Array]:
+    """The tensors in a value, in order. A map gives its sorted keys, and then their values."""
+    if isinstance(value, dict):
+        yield np.array(sorted(value), dtype=object)
+        yield np.array([value[key] for key in sorted(value)])
+    elif isinstance(value, list):
+        for item in value:
+            yield from leaves(item)
+    elif value is not None:
+        array = np.asarray(value)
+        yield np.stack([array.real, array.imag], axis=-1) if array.dtype.kind == "c" else array
+
+
+def converted(value: Any, dtype: np.dtype[Any] | None) -> Any:
+    """The value in another type of its own kind. Anything else stays as it is."""
+    if isinstance(value, list) and all(isinstance(item, np.ndarray) for item in value):
+        return [converted(item, dtype) for item in value]
+    if dtype is None or not isinstance(value, (np.ndarray, np.generic)) or value.dtype == dtype:
+        return value
+    alike = (is_float(value.dtype) and is_float(dtype)) or (value.dtype.kind in "iu" and dtype.kind in "iu")
+    with np.errstate(over="ignore"):
+        return np.asarray(value).astype(dtype) if alike else value
+
+
+def largest_magnitude(array: Array) -> float:
+    """Among the finite elements."""
+    largest = max(abs(float(array.max())), abs(float(array.min()))) if array.size else 0.0
+    return largest if math.isfinite(largest) else float(np.abs(array[np.isfinite(array)]).max(initial=0))
+
+
+def check_max_error(max_error: float) -> None:
+    if not 0 < max_error < math.inf:
+        raise LockstepError(f"the largest error must be a positive number, such as 0.01, not {max_error}")
+
+
+@dataclass
+class Gap:
+    """The difference between a value and its copy."""
+
+    relative: float = 0.0
+    """The largest error over the original's largest magnitude. Outside the float types, the share that differs."""
+    error: float = 0.0
+    changed: int = 0
+    total: int = 0
+    index: list[int] | None = None
+    """That of the element that differs most, whose values follow as text."""
+    original: str | None = None
+    copy: str | None = None
+    mismatch: str | None = None
+    """How the two differ in shape or type, if they do."""
+
+    def __str__(self) -> str:
+        if self.mismatch or self.index is None:
+            return self.mismatch or "equal"
+        extent = f"{self.changed:,} of {counted(self.total, 'element')} differ{'s' * (self.changed == 1)}"
+        size = f", by up to {self.error:.1e}" if 0 < self.error < math.inf else ""
+        share = f" ({self.relative:.1e} of the largest value)" if size and self.relative < math.inf else ""
+        return f"{extent}{size}{share}; at [{','.join(map(str, self.index))}] {self.original} became {self.copy}"
+
+
+def gap_between(original: Any, copy: Any) -> Gap:
+    """Float types may differ. Of the tensors in a sequence or a map, the one that is furthest off counts."""
+    left, right = list(leaves(original)), list(leaves(copy))
+    if len(left) != len(right):
+        return Gap(math.inf, math.inf, mismatch=f"{counted(len(left), 'tensor')} became {len(right)}")
+    gaps = [_tensor_gap(a, b) for a, b in zip(left, right, strict=True)]
+    return max(gaps, key=lambda gap: gap.relative, default=Gap())
+
+
+def _describe(array: Array) -> str:
+    return f"{'string' if array.dtype == object else array.dtype.name}[{','.join(map(str, array.shape))}]"
+
+
+def _tensor_gap(a: Array, b: Array) -> Gap:
+    floats = is_float(a.dtype) and is_float(b.dtype)
+    if a.shape != b.shape or not (floats or a.dtype == b.dtype):
+        return Gap(math.inf, math.inf, total=a.size, mismatch=f"{_describe(a)} became {_describe(b)}")
+    if floats:
+        a, b = (x.astype(np.float32) if x.itemsize < 4 else x for x in (a, b))
+    shape, a, b = a.shape, a.ravel(), b.ravel()
+    differs = a != b
+    if floats:
+        differs &= ~(np.isnan(a) & np.isnan(b))
+    changed = int(np.count_nonzero(differs))
+    if not changed:
+        return Gap(total=a.size)
+    worst, error, relative = int(differs.argmax()), 0.0, changed / a.size
+    if floats:
+        with np.errstate(invalid="ignore", over="ignore"):
+            errors = np.abs(a - b)
+        errors[np.isnan(errors)] = np.inf
+        errors[~differs] = 0
+        worst = int(errors.argmax())
+        error, scale = float(errors[worst]), largest_magnitude(a)
+        relative = error / (scale or 1.0)
+    index = [int(i) for i in np.unravel_index(worst, shape)]
+    return Gap(relative, error, changed, a.size, index, str(a[worst]), str(b[worst]))

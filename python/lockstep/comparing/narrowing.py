@@ -1,0 +1,222 @@
+"""`lockstep.precision`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from lockstep import _core
+from lockstep._loading import ModelSource, to_model
+from lockstep.comparing.diffing import label
+from lockstep.comparing.gaps import Array, Gap, check_max_error, gap_between, largest_magnitude
+from lockstep.comparing.outline import Node, Outline
+from lockstep.comparing.results import NodeLoss, OutputChange, PrecisionReport, Remark
+from lockstep.comparing.search import smallest_passing
+from lockstep.errors import LockstepError, UnsupportedError
+from lockstep.inputs import Feeds, InputSource, gather
+
+# Some 20 roundings of each type: what a sound network of ordinary depth stays within.
+DEFAULT_MAX_ERROR = {"float16": 0.01, "bfloat16": 0.08}
+# A runtime rounds at other places than we do, and a search stops just short of its limit. So it aims lower.
+_AIM = 0.7
+_INHERITED = 0.7  # How suspect a node is, against the reader that its rounding feeds.
+
+
+def precision(
+    model: ModelSource,
+    inputs: InputSource = None,
+    *,
+    to: str = "float16",
+    max_error: float | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    samples: int = 1,
+    seed: int = 0,
+) -> PrecisionReport:
+    """Finds the nodes that overflow or lose the most in a narrower type, and a few to keep in float32.
+
+    Args:
+        model: A float32 model: a ModelProto, its bytes, or the path of a model, an archive or a test case.
+        inputs: As for `check`. The list holds for these inputs, so give real ones.
+        to: "float16" or "bfloat16".
+        max_error: The error allowed in each output, as a share of its largest value.
+
+    Raises:
+        LockstepError: The model, the inputs or an argument is invalid.
+    """
+    if to not in DEFAULT_MAX_ERROR:
+        raise LockstepError(f"the type must be float16 or bfloat16, not '{to}'")
+    limit = DEFAULT_MAX_ERROR[to] if max_error is None else max_error
+    check_max_error(limit)
+    outline = Outline(to_model(model))
+    data = gather(outline.model, inputs, source=model, shapes=shapes, samples=samples, seed=seed)
+    report = PrecisionReport(model=label(model, "the model"), to=to, max_error=limit, node_count=len(outline.nodes))
+    report.inputs, report.notes = data.infos, data.notes
+
+    rights = []
+    for feeds in data.feeds:
+        outputs, refusals, unrepeatable = _core.watch_exact(outline.model, feeds, None)
+        for index, message, unsupported in refusals:
+            if not unsupported:
+                raise LockstepError(f"{report.model} cannot run on these inputs: {message}")
+            report.findings.append(Remark("unchecked", [outline.nodes[index].name], message))
+        for index, reason in unrepeatable:
+            if reason.endswith("random"):
+                report.findings.append(Remark("unchecked", [outline.nodes[index].name], reason))
+        if report.findings:
+            return report
+        rights.append(outputs)
+    _Study(outline, data.feeds, rights, report).fill()
+    return report
+
+
+class _Study:
+    """Tries block lists, as ONNX Runtime's converter would apply them."""
+
+    def __init__(self, outline: Outline, feeds: list[Feeds], rights: list[list[Any]], report: PrecisionReport) -> None:
+        from onnxruntime.transformers.float16 import DEFAULT_OP_BLOCK_LIST
+
+        self._outline, self._feeds, self._rights, self._report = outline, feeds, rights, report
+        self._narrowing = _core.Narrowing(outline.model, report.to)
+        self._always_kept = set(DEFAULT_OP_BLOCK_LIST)
+        self._range = ml_dtypes.finfo(report.to)
+        self._losses: dict[Node, NodeLoss] = {}
+        self._floats = {name for name, dtype in outline.input_types.items() if dtype == np.float32}
+        self._tried: dict[tuple[frozenset[str], bool], list[Gap]] = {}
+
+    def fill(self) -> None:
+        report = self._report
+        self._look_at_weights()
+        for feeds in self._feeds:
+            self._narrowing.watch_each(feeds, self._note_loss)
+        if not self._floats:
+            raise LockstepError(f"{report.model} has no float32 tensor, so there is nothing to make narrower")
+        lossy = [loss for loss in self._losses.values() if loss.loss]
+        report.losses = sorted(lossy, key=lambda loss: (not loss.trouble, 0 if loss.trouble else -loss.loss))
+        report.unblocked = report.outputs = self._changes([], casts=True)
+        if self._error([], casts=True) > report.max_error:
+            self._repair()
+        report.trials = len(self._tried)
+
+    def _repair(self) -> None:
+        report, ranked = self._report, self._ranked()
+        for casts in (True, False):
+            for aim in (_AIM * report.max_error, report.max_error):
+
+                def passes(names: Collection[str], casts: bool = casts, aim: float = aim) -> bool:
+                    return self._error(names, casts=casts) <= aim
+
+                found = smallest_passing(ranked, passes)
+                if found is None:
+                    continue
+                # Some users remove the casts in any case, and the list should hold for them too.
+                if casts and self._error(found, casts=False) > report.max_error:
+                    continue
+                listed = [node for node in self._outline.nodes if node.name in found]
+                report.node_block_list = list(dict.fromkeys(node.name for node in listed))
+                report.needs_cast_removal, report.needs_names = not casts, not all(node.named for node in listed)
+                report.outputs = self._changes(found, casts=casts)
+                report.findings.append(Remark("imprecise", report.node_block_list, "these nodes must stay in float32"))
+                return
+        report.outputs = self._changes(ranked, casts=False)
+        worst = [loss.name for loss in report.losses[:1]]
+        report.findings.append(Remark("wrong", worst, "the limit is missed even with every node in float32"))
+
+    def _error(self, names: Collection[str], *, casts: bool) -> float:
+        return max((gap.relative for gap in self._gaps(names, casts=casts)), default=0.0)
+
+    def _changes(self, names: Collection[str], *, casts: bool) -> list[OutputChange]:
+        return [
+            OutputChange(name, "ok" if gap.relative <= self._report.max_error else "wrong", gap)
+            for name, gap in zip(self._outline.model.output_names, self._gaps(names, casts=casts), strict=True)
+        ]
+
+    def _gaps(self, names: Collection[str], *, casts: bool) -> list[Gap]:
+        """For each output, at its worst. With `casts`, a tensor between two kept nodes is rounded all the same."""
+        key = frozenset(names), casts
+        if key not in self._tried:
+            kept = [node.name in key[0] or node.op_type in self._always_kept for node in self._outline.nodes]
+            # A weight stays in float32 only if all its readers do.
+            weights = {
+                name
+                for name in self._outline.initializers
+                if all(kept[node.index] or _is_scales(node, name) for node in self._outline.readers[name])
+            }
+            sets = [self._try(*case, kept, weights, casts) for case in zip(self._feeds, self._rights, strict=True)]
+            self._tried[key] = [max(gaps, key=lambda gap: gap.relative) for gaps in zip(*sets, strict=True)]
+        return self._tried[key]
+
+    def _try(self, feeds: Feeds, rights: list[Any], kept: list[bool], weights: set[str], casts: bool) -> list[Gap]:
+        try:
+            outputs = self._narrowing.run(feeds, kept, weights, casts)
+        except UnsupportedError:
+            raise
+        except LockstepError as error:  # Such as a size that was computed in floats.
+            return [Gap(math.inf, math.inf, mismatch=str(error))] * len(rights)
+        return [gap_between(right, output) for right, output in zip(rights, outputs, strict=True)]
+
+    def _look_at_weights(self) -> None:
+        for name in self._outline.weights:
+            weight = _core.weight(self._outline.model, name)
+            if weight is not None and weight.dtype == np.float32:
+                self._floats.add(name)
+                largest = largest_magnitude(weight)
+                if largest > float(self._range.max) or 0 < largest < float(self._range.smallest_subnormal):
+                    self._report.clamped.append(name)
+
+    def _note_loss(self, index: int, wides: list[Any], narrows: list[Any]) -> None:
+        node = self._outline.nodes[index]
+        for name, wide, narrow in zip(node.outputs, wides, narrows, strict=True):
+            if not isinstance(wide, np.ndarray):
+                continue
+            if wide.dtype == np.float32:
+                self._floats.add(name)
+            if name not in self._outline.weights:
+                loss = self._loss(node, wide, narrow)
+                if node not in self._losses or loss.loss > self._losses[node].loss:
+                    self._losses[node] = loss
+
+    def _loss(self, node: Node, wide: Array, narrow: Array | None) -> NodeLoss:
+        largest = largest_magnitude(wide) if wide.dtype == np.float32 else 0.0
+        if narrow is None or narrow.shape != wide.shape:
+            return NodeLoss(node.name, node.op_type, math.inf, largest, "fails")
+        if wide.dtype != np.float32:
+            return NodeLoss(node.name, node.op_type, gap_between(wide, narrow).relative, largest)
+        finite = np.isfinite(wide)
+        if not np.isfinite(narrow[finite]).all():
+            overflows = largest > float(self._range.max)
+            return NodeLoss(node.name, node.op_type, math.inf, largest, "overflow" if overflows else "nan")
+        right = wide[finite].astype(np.float64)
+        squares = float(np.square(right).sum())
+        loss = math.sqrt(float(np.square(narrow[finite] - right).sum()) / (squares or 1.0))
+        underflows = 0 < largest < float(self._range.smallest_normal) and loss > float(self._range.eps)
+        return NodeLoss(node.name, node.op_type, loss, largest, "underflow" if underflows else None)
+
+    def _ranked(self) -> list[str]:
+        """The names that a block list may hold, the most suspect first."""
+        outline = self._outline
+        clamped = set(self._report.clamped)
+        scores: dict[Node, float] = {}
+        for node in reversed(outline.nodes):
+            own = min(self._losses[node].loss, 1.0) if node in self._losses else 0.0
+            readers = [scores.get(reader, 0.0) for name in node.outputs for reader in outline.readers[name]]
+            stored = 0.0 if clamped.isdisjoint(node.reads + node.outputs) else 0.5
+            scores[node] = max(own, stored, _INHERITED * max(readers, default=0.0))
+        # The converter leaves the bodies of a blocked node alone, and breaks them if they read an outer float.
+        barred = {node.name for node in outline.nodes if not self._floats.isdisjoint({*node.reads} - {*node.inputs})}
+        candidates = [
+            node
+            for node in outline.nodes
+            if node.op_type not in self._always_kept
+            and node.name not in barred
+            and not self._floats.isdisjoint(node.reads + node.outputs)
+        ]
+        return list(dict.fromkeys(node.name for node in sorted(candidates, key=lambda node: -scores[node])))
+
+
+def _is_scales(node: Node, name: str) -> bool:
+    """Resize takes its scales in float32 whatever its type. They follow the data, and `roi` if it has one."""
+    return node.op_type == "Resize" and node.inputs[1 if len(node.inputs) == 2 else 2 :][:1] == [name]
