@@ -115,7 +115,8 @@ MODELS = {
     "ranking": model(CUBE, "Y = ArgMax(X) V, I = TopK<largest=0>(X, K)", outputs="Y, V, I", K=[2]),
     "view": model(
         IMAGE,
-        "A = Shape(X) B = Gather(A, Z) C = Unsqueeze(B, U) D = Concat<axis=0>(C, M) E = Reshape(X, D) Y = Softmax<axis=1>(E)",
+        "A = Shape(X) B = Gather(A, Z) C = Unsqueeze(B, U) D = Concat<axis=0>(C, M) "
+        "E = Reshape(X, D) Y = Softmax<axis=1>(E)",
         Z=0,
         U=[0],
         M=[-1],
@@ -133,7 +134,8 @@ MODELS = {
     "fill": model(ROWS, "S = Shape(X) C = ConstantOfShape<value=float[1] {2.0}>(S) Y = Add(C, X)"),
     "blocks": model(
         IMAGE,
-        'A = DepthToSpace<blocksize=2, mode="CRD">(X) B = SpaceToDepth<blocksize=2>(A) Y = DepthToSpace<blocksize=2>(B)',
+        'A = DepthToSpace<blocksize=2, mode="CRD">(X) '
+        "B = SpaceToDepth<blocksize=2>(A) Y = DepthToSpace<blocksize=2>(B)",
     ),
     "if": model(
         CUBE,
