@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "convert/caffe2/caffe2.h"
+#include "convert/mxnet/mxnet.h"
 #include "model/files.h"
 #include "model/io.h"
 #include "model/schema.h"
@@ -81,7 +82,7 @@ Builder build(const Importer& importer, const ImportOptions& options) {
 }  // namespace
 
 const std::vector<Format>& formats() {
-  static const std::vector<Format> table = {caffe2::format()};
+  static const std::vector<Format> table = {caffe2::format(), mxnet::format()};
   return table;
 }
 

@@ -143,6 +143,15 @@ Reader zip_reader(std::string_view bytes, const MappedFile* file) {
   return [zip = std::make_shared<ZipReader>(bytes, file)](const std::string& name) { return zip->read(name); };
 }
 
+std::vector<std::string> zip_entries(std::string_view bytes) {
+  const ZipHandle zip = open_zip(bytes);
+  std::vector<std::string> names;
+  for (zip_int64_t i = 0; i < zip_get_num_entries(zip.get(), 0); ++i) {
+    if (const char* name = zip_get_name(zip.get(), i, ZIP_FL_ENC_RAW)) names.emplace_back(name);
+  }
+  return names;
+}
+
 Reader folder_reader(const std::string& folder) {
   return [folder](const std::string& name) {
     try {

@@ -1,5 +1,5 @@
 // Named entries in a zip or a folder, as PyTorch once exported models: the message in "__MODEL_PROTO", and each weight
-// under its own name. This header is private to src/model.
+// under its own name. Only readers and writers of files need this header.
 #pragma once
 
 #include <functional>
@@ -34,6 +34,7 @@ Contents copy_out(std::string_view bytes, const MappedFile* file);
 inline bool is_zip(std::string_view bytes) { return bytes.starts_with("PK\3\4") || bytes.starts_with("PK\5\6"); }
 // The bytes, and the file that they are in if any, must outlive the reader. It refuses to expand without bound.
 Reader zip_reader(std::string_view bytes, const MappedFile* file);
+std::vector<std::string> zip_entries(std::string_view bytes);
 Reader folder_reader(const std::string& folder);
 
 // Hands out the names that can be files side by side under one folder.

@@ -1,0 +1,57 @@
+"""Runs a checkpoint on real MXNet. This file imports nothing of Lockstep's, so that any interpreter can load it."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import mxnet as mx
+import numpy as np
+
+_LOSSES = ("MakeLoss", "make_loss", "BlockGrad")
+
+
+def _to_mxnet(value: Any, numpy_shapes: bool) -> Any:
+    array = np.asarray(value) if numpy_shapes else np.atleast_1d(value)
+    return mx.nd.array(array, dtype=array.dtype)
+
+
+def run(symbol_json: str, parameters: bytes, feeds: Mapping[str, Any], fuse: bool = False) -> list[Any]:
+    """The outputs at inference, without the losses whose labels are not fed. Labels that go unread are made up.
+
+    MXNet itself fuses by default. That can change a model's results, so a reference is run without it.
+    """
+    os.environ["MXNET_SUBGRAPH_BACKEND"] = "MKLDNN" if fuse and mx.runtime.Features().is_enabled("MKLDNN") else "NONE"
+    graph = json.loads(symbol_json)
+    numpy_shapes = bool(graph.get("attrs", {}).get("is_np_shape", ["int", 0])[1])
+    with mx.np_shape(numpy_shapes):
+        stored = mx.nd.load_frombuffer(parameters) if parameters else {}
+        values = {name[4:] if name[:4] in ("arg:", "aux:") else name: stored[name] for name in stored}
+        values.update({name: _to_mxnet(value, numpy_shapes) for name, value in feeds.items()})
+        whole = mx.sym.load_json(symbol_json)
+        heads = [(whole[i], graph["nodes"][head[0]]) for i, head in enumerate(graph["heads"])]
+        heads = [(s, node) for s, node in heads if node["op"] not in _LOSSES or set(s.list_inputs()) <= set(values)]
+        symbol = mx.sym.Group([s for s, _ in heads])
+
+        names = symbol.list_arguments()
+        if not set(names) <= set(values):
+            shapes = symbol.infer_shape(**{name: values[name].shape for name in names if name in values})[0]
+            types = symbol.infer_type(**{name: values[name].dtype for name in names if name in values})[0]
+            if shapes is None or types is None:
+                raise ValueError(f"there is no value for {', '.join(sorted(set(names) - set(values)))}")
+            for i, name in enumerate(names):
+                if name not in values:
+                    values[name] = mx.nd.zeros(shapes[i], dtype=types[i])
+        states = [values[name] for name in symbol.list_auxiliary_states()]
+        executor = symbol.bind(mx.cpu(), [values[name] for name in names], grad_req="null", aux_states=states)
+        outputs = [output.asnumpy() for output in executor.forward(is_train=False)]
+    scalars = ["__onnx_scalar__" in node.get("attrs", {}) for _, node in heads]
+    return [output.reshape(()) if scalars[i] else output for i, output in enumerate(outputs)]
+
+
+def cause(error: Exception) -> str:
+    """What went wrong, without MXNet's backtrace."""
+    lines = [line.strip() for line in str(error).partition("Stack trace")[0].splitlines()]
+    return " ".join(line for line in lines if line and not line.startswith(("Traceback", "File ", "[bt]")))
