@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
-from lockstep import _core
+from lockstep import _core, _paddle_models
 from lockstep._conversion_checks import Checker, Checks
 from lockstep._foreign import stated_inputs
 from lockstep._loading import ModelSource, to_model, to_path, to_proto
@@ -95,8 +95,14 @@ def convert(
     if expected is not None and (inputs is None or not check):
         raise LockstepError("expected outputs need the inputs that gave them, and the check: pass --inputs")
 
+    notes: list[str] = []
     if source_format == "onnx":
         model = to_model(files[0] if files else source)  # type: ignore[arg-type]
+    elif source_format == "paddle":
+        stated = stated_inputs(inputs, shapes, types)
+        model, notes = _paddle_models.import_model(
+            files, opset or _core.DEFAULT_OPSET, stated, dynamic_batch=dynamic_batch
+        )
     else:
         stated = stated_inputs(inputs, shapes, types)
         model = _core.import_model(
@@ -108,7 +114,9 @@ def convert(
     if output is not None:
         paths = [to_path(output)] if target == "onnx" else _core.output_paths(target, to_path(output))
     plan = Plan(source_format, files, target, paths, inputs=inputs, shapes=shapes, expected=expected, seed=seed)
-    return plan.carry_out(model, result, check=check)
+    conversion = plan.carry_out(model, result, check=check)
+    conversion.checks.notes += notes
+    return conversion
 
 
 @dataclass
@@ -163,7 +171,10 @@ def _identify(source: Any) -> tuple[str, list[str]]:
         source = [source]
     if not isinstance(source, (list, tuple)):
         return "onnx", []
-    format_name, files = _core.identify([to_path(path) for path in source])
+    paths = [to_path(path) for path in source]
+    if files := _paddle_models.find_files(paths):
+        return "paddle", files
+    format_name, files = _core.identify(paths)
     if format_name == "onnx" and not _opens_like_onnx(files[0]):
         to_model(files[0])  # Says what is wrong with a file that is no model, before any complaint about the flags.
     return format_name, files

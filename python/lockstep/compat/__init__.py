@@ -1,0 +1,1 @@
+"""Other projects' test harnesses, under their own names and on top of Lockstep."""
