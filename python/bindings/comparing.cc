@@ -29,8 +29,8 @@ nb::dict outline(const Model& model) {
     nb::dict attributes;
     for (const Attribute& attribute : node.attributes)
       attributes[to_text(attribute.name)] = to_text(describe(attribute));
-    nodes.append(nb::make_tuple(to_text(node.label()), !node.name.empty(), to_text(node.op_type), to_texts(node.inputs),
-                                to_texts(names_read(node)), to_texts(node.outputs), attributes));
+    nodes.append(nb::make_tuple(to_text(node.label()), !node.name.empty(), to_text(node.domain), to_text(node.op_type),
+                                to_texts(node.inputs), to_texts(names_read(node)), to_texts(node.outputs), attributes));
   }
   nb::dict result;
   result["nodes"] = nodes;

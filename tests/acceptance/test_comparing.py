@@ -1,14 +1,17 @@
 """`diff` and `precision` on MiniLM, with the copies that ONNX Runtime's tools make of it."""
 
+from copy import deepcopy
+
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx import numpy_helper
-from onnxruntime.transformers.float16 import convert_float_to_float16
 
 import corpus
+import faults
 import lockstep
-from graphs import summary
+from graphs import needs_published, summary
 
 
 @pytest.mark.parametrize(
@@ -34,15 +37,40 @@ def test_one_altered_element_in_the_optimised_copy_is_found(shape, position):
     assert [(change.name, change.gap.changed) for change in report.weights] == [(weight.name, 1)]
 
 
-def test_the_list_for_minilm_holds_through_the_real_converter():
-    path, feeds = corpus.large_model("minilm")
-    whole = lockstep.precision(path, feeds)
-    assert whole.verdict == "ok"
-    report = lockstep.precision(path, feeds, max_error=0.9 * whole.outputs[0].gap.relative)
-    assert 0 < len(report.node_block_list) < report.node_count / 4
-    assert not report.needs_cast_removal
+def converted_as_printed(model, report):
+    text, scope = str(report), {"model": deepcopy(model)}
+    exec(text[text.index("node_block_list = ") :], scope)
+    return scope["model"]
 
-    halved = convert_float_to_float16(onnx.load(path), keep_io_types=True, node_block_list=report.node_block_list)
-    (right,) = lockstep.Evaluator(path, exact=True).run(None, feeds)
-    (got,) = lockstep.Evaluator(halved).run(None, feeds)
-    assert np.abs(got - right).max() <= report.max_error * np.abs(right).max()
+
+def test_the_list_repairs_a_minilm_that_overflows():
+    path, feeds = corpus.large_model("minilm")
+    assert lockstep.precision(path, feeds).verdict == "ok"
+
+    # The layer norm that follows undoes this scaling in float32, but its squares overflow float16.
+    model = onnx.load(path)
+    table = next(each for each in model.graph.initializer if each.dims[0] == 30522)
+    table.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(table) * 1e4, table.name))
+    report = lockstep.precision(model, feeds)
+    assert report.unblocked[0].gap.relative > 0.5
+    assert report.node_block_list == [f"/embeddings/LayerNorm/{op}" for op in ("Pow", "ReduceMean_1", "Add", "Sqrt")]
+
+    halved = converted_as_printed(model, report)
+    (right,) = lockstep.Evaluator(model, exact=True).run(None, feeds)
+    for runner in (lockstep.Evaluator(halved), onnxruntime.InferenceSession(halved.SerializeToString())):
+        assert np.abs(runner.run(None, feeds)[0] - right).max() <= report.max_error * np.abs(right).max()
+
+
+@needs_published
+def test_the_list_repairs_magika_whose_layer_norm_overflows():
+    ((_, model, feeds),) = corpus.published(["magika"])
+    report = lockstep.precision(model, feeds)
+    assert [name.rpartition("/")[2] for name in report.node_block_list] == ["Sum_1", "truediv_1"]
+    assert summary(lockstep.diff(model, faults.in_float16(model), feeds))[0][2] == report.node_block_list[:1]
+    assert lockstep.diff(model, converted_as_printed(model, report), feeds).verdict == "imprecise"
+
+
+@needs_published
+def test_halved_weights_that_cancel_are_no_alarm():
+    ((_, model, feeds),) = corpus.published(["openseeface-detection"])
+    assert lockstep.diff(model, faults.in_float16(model), feeds).verdict == "imprecise"

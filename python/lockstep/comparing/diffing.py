@@ -119,16 +119,18 @@ class _Comparison:
     def fill(self) -> None:
         a, b, report = self._a, self._b, self._report
         self._judge_outputs()
-        verdicts = {output.verdict for output in self._outputs.values()}
-        differing = [name for name, output in self._outputs.items() if output.verdict in ("wrong", "imprecise")]
+        verdicts = {name: output.verdict for name, output in self._outputs.items()}
+        overflowed = self._judge_overflow()
+        grave = ("wrong",) if overflowed else ("wrong", "imprecise")
+        differing = [name for name, verdict in verdicts.items() if verdict in grave]
         # Where the narrower type does not explain the outputs, the place to find is where it first does not.
-        yardstick = self._coarse if "wrong" in verdicts and self._coarse.unit > self._fine.unit else self._fine
+        unexplained = overflowed or "wrong" in verdicts.values()
+        yardstick = self._coarse if unexplained and self._coarse.unit > self._fine.unit else self._fine
         pairs = pair_tensors(a, b, self._originals)
         judge_pairs(pairs, a, b, yardstick)
         for name in pairs.keys() & self._outputs.keys():
             pairs[name].same = name not in differing
         report.partings = find_partings(a, b, pairs, self._weights, differing)
-        overflowed = self._judge_overflow()
         report.outputs = list(self._outputs.values())
         report.weights = list(self._weights.changes.values())
         report.same_weights = self._weights.same
@@ -177,7 +179,8 @@ class _Comparison:
         for own, (within, tolerance, jumped) in _judge(judge, values).items():
             output = doubtful[own][0]
             output.tolerance = tolerance if 0 < tolerance < math.inf else None
-            if within:
+            # The noise leaves out the rounding of narrowed weights, which can exceed one element's own bound.
+            if within or (verdict == "imprecise" and 0 < output.gap.error <= (output.tolerance or 0)):
                 output.verdict = verdict
                 output.reason = reason or ("a decision that is within rounding of its edge" if jumped else None)
 

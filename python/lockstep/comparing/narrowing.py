@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -11,6 +12,8 @@ import numpy as np
 
 from lockstep import _core
 from lockstep._loading import ModelSource, to_model
+from lockstep._text import counted
+from lockstep.comparing import converter
 from lockstep.comparing.diffing import label
 from lockstep.comparing.gaps import Array, Gap, check_max_error, gap_between, largest_magnitude
 from lockstep.comparing.outline import Node, Outline
@@ -77,11 +80,9 @@ class _Study:
     """Tries block lists, as ONNX Runtime's converter would apply them."""
 
     def __init__(self, outline: Outline, feeds: list[Feeds], rights: list[list[Any]], report: PrecisionReport) -> None:
-        from onnxruntime.transformers.float16 import DEFAULT_OP_BLOCK_LIST
-
         self._outline, self._feeds, self._rights, self._report = outline, feeds, rights, report
         self._narrowing = _core.Narrowing(outline.model, report.to)
-        self._always_kept = set(DEFAULT_OP_BLOCK_LIST)
+        self._forced: set[str] = set()
         self._range = ml_dtypes.finfo(report.to)
         self._losses: dict[Node, NodeLoss] = {}
         self._floats = {name for name, dtype in outline.input_types.items() if dtype == np.float32}
@@ -96,37 +97,50 @@ class _Study:
             raise LockstepError(f"{report.model} has no float32 tensor, so there is nothing to make narrower")
         lossy = [loss for loss in self._losses.values() if loss.loss]
         report.losses = sorted(lossy, key=lambda loss: (not loss.trouble, 0 if loss.trouble else -loss.loss))
-        report.unblocked = report.outputs = self._changes([], casts=True)
-        if self._error([], casts=True) > report.max_error:
-            self._repair()
+        if report.to == "float16":
+            self._forced = {node.name for node in converter.without_float16(self._outline, self._floats)}
+        report.unblocked = self._changes([], casts=True)
+        if found := self._search():
+            self._adopt(*found)
+        else:
+            report.outputs = self._changes(self._ranked(), casts=False)
+            worst = [loss.name for loss in report.losses[:1]]
+            report.findings.append(Remark("wrong", worst, "no block list meets the limit"))
         report.trials = len(self._tried)
 
-    def _repair(self) -> None:
-        report, ranked = self._report, self._ranked()
+    def _search(self) -> tuple[Collection[str], bool] | None:
+        """The nodes to keep, and whether the casts between them may stay."""
+        limit, ranked = self._report.max_error, self._ranked()
+        if self._passes([], casts=True, limit=limit):
+            return [], True
         for casts in (True, False):
-            for aim in (_AIM * report.max_error, report.max_error):
-
-                def passes(names: Collection[str], casts: bool = casts, aim: float = aim) -> bool:
-                    return self._error(names, casts=casts) <= aim
-
-                found = smallest_passing(ranked, passes)
-                if found is None:
-                    continue
+            for aim in (_AIM * limit, limit):
+                found = smallest_passing(ranked, functools.partial(self._passes, casts=casts, limit=aim))
                 # Some users remove the casts in any case, and the list should hold for them too.
-                if casts and self._error(found, casts=False) > report.max_error:
-                    continue
-                listed = [node for node in self._outline.nodes if node.name in found]
-                report.node_block_list = list(dict.fromkeys(node.name for node in listed))
-                report.needs_cast_removal, report.needs_names = not casts, not all(node.named for node in listed)
-                report.outputs = self._changes(found, casts=casts)
-                report.findings.append(Remark("imprecise", report.node_block_list, "these nodes must stay in float32"))
-                return
-        report.outputs = self._changes(ranked, casts=False)
-        worst = [loss.name for loss in report.losses[:1]]
-        report.findings.append(Remark("wrong", worst, "the limit is missed even with every node in float32"))
+                if found is not None and self._passes(found, casts=False, limit=limit):
+                    return found, casts
+        return None
 
-    def _error(self, names: Collection[str], *, casts: bool) -> float:
-        return max((gap.relative for gap in self._gaps(names, casts=casts)), default=0.0)
+    def _adopt(self, names: Collection[str], casts: bool) -> None:
+        report = self._report
+        listed = [node for node in self._outline.nodes if node.name in names or node.name in self._forced]
+        report.node_block_list = list(dict.fromkeys(node.name for node in listed))
+        report.needs_cast_removal, report.needs_names = not casts, not all(node.named for node in listed)
+        report.needs_types = converter.untyped(self._outline, self._kept(names), self._floats)
+        report.outputs = self._changes(names, casts=casts)
+        if listed:
+            report.findings.append(Remark("imprecise", report.node_block_list, "these nodes must stay in float32"))
+        if self._forced:
+            report.notes.append(
+                f"Listed whatever the error, for want of a float16 form: {counted(len(self._forced), 'node')}."
+            )
+
+    def _kept(self, names: Collection[str]) -> list[bool]:
+        listed = {*names, *self._forced}
+        return [node.name in listed or converter.always_kept(node) for node in self._outline.nodes]
+
+    def _passes(self, names: Collection[str], *, casts: bool, limit: float) -> bool:
+        return all(gap.relative <= limit for gap in self._gaps(names, casts=casts))
 
     def _changes(self, names: Collection[str], *, casts: bool) -> list[OutputChange]:
         return [
@@ -138,13 +152,8 @@ class _Study:
         """For each output, at its worst. With `casts`, a tensor between two kept nodes is rounded all the same."""
         key = frozenset(names), casts
         if key not in self._tried:
-            kept = [node.name in key[0] or node.op_type in self._always_kept for node in self._outline.nodes]
-            # A weight stays in float32 only if all its readers do.
-            weights = {
-                name
-                for name in self._outline.initializers
-                if all(kept[node.index] or _is_scales(node, name) for node in self._outline.readers[name])
-            }
+            kept = self._kept(names)
+            weights = converter.kept_weights(self._outline, kept)
             sets = [self._try(*case, kept, weights, casts) for case in zip(self._feeds, self._rights, strict=True)]
             self._tried[key] = [max(gaps, key=lambda gap: gap.relative) for gaps in zip(*sets, strict=True)]
         return self._tried[key]
@@ -205,18 +214,12 @@ class _Study:
             readers = [scores.get(reader, 0.0) for name in node.outputs for reader in outline.readers[name]]
             stored = 0.0 if clamped.isdisjoint(node.reads + node.outputs) else 0.5
             scores[node] = max(own, stored, _INHERITED * max(readers, default=0.0))
-        # The converter leaves the bodies of a blocked node alone, and breaks them if they read an outer float.
-        barred = {node.name for node in outline.nodes if not self._floats.isdisjoint({*node.reads} - {*node.inputs})}
+        barred = self._forced | {node.name for node in outline.nodes if converter.breaks_if_kept(node, self._floats)}
         candidates = [
             node
             for node in outline.nodes
-            if node.op_type not in self._always_kept
+            if not converter.always_kept(node)
             and node.name not in barred
             and not self._floats.isdisjoint(node.reads + node.outputs)
         ]
         return list(dict.fromkeys(node.name for node in sorted(candidates, key=lambda node: -scores[node])))
-
-
-def _is_scales(node: Node, name: str) -> bool:
-    """Resize takes its scales in float32 whatever its type. They follow the data, and `roi` if it has one."""
-    return node.op_type == "Resize" and node.inputs[1 if len(node.inputs) == 2 else 2 :][:1] == [name]

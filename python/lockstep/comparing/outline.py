@@ -15,6 +15,7 @@ class Node:
     name: str
     """Its own or, lacking one, that of its first output."""
     named: bool
+    domain: str
     op_type: str
     inputs: list[str]
     reads: list[str]

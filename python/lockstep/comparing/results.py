@@ -119,6 +119,8 @@ class PrecisionReport(_Result):
     """Whether the list works only once the casts between two listed nodes are gone."""
     needs_names: bool = False
     """Whether the list has nodes with no name, which must first be given that of their first output."""
+    needs_types: list[str] = field(default_factory=list)
+    """The float32 tensors that must first be declared, since ONNX cannot infer their type."""
     node_count: int = 0
     trials: int = 0
 

@@ -142,16 +142,22 @@ def _loss(loss: NodeLoss, to: str) -> str:
     return f"{loss.op_type} '{loss.name}' {troubles.get(loss.trouble or '', f'is off by {loss.loss:.1e}')}"
 
 
+def _literal(names: list[str]) -> str:
+    # JSON's strings are Python's too, but for the surrogate pairs that it makes of rare characters.
+    return f"[{', '.join(json.dumps(name) if name.isascii() else ascii(name) for name in names)}]"
+
+
 def _recipe(report: PrecisionReport) -> Iterator[str]:
     """Python that is ready to paste, given the ModelProto `model`."""
-    # JSON's strings are Python's too, but for the surrogate pairs that it makes of rare characters.
-    names = (json.dumps(name) if name.isascii() else ascii(name) for name in report.node_block_list)
-    yield f"node_block_list = [{', '.join(names)}]"
+    yield f"node_block_list = {_literal(report.node_block_list)}"
     if report.to != "float16":
         return
     if report.needs_names:
         yield "for node in model.graph.node:"
         yield "    node.name = node.name or next(filter(None, node.output))"
+    if report.needs_types:
+        yield f"for name in {_literal(report.needs_types)}:"
+        yield "    model.graph.value_info.add(name=name).type.tensor_type.elem_type = 1  # float32"
     if report.needs_cast_removal:
         yield "# float16.convert_float_to_float16 alone rounds between two listed nodes, which is too much here."
         yield "from onnxruntime.transformers.onnx_model import OnnxModel"

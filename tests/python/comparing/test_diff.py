@@ -176,7 +176,7 @@ def test_a_copy_with_float16_inputs_and_outputs():
 def test_an_overflow_in_the_halved_copy_is_wrong():
     model = parse("(float[4,16] x) => (float[4,16] y) { [square] s = Mul(x, x) [root] y = Sqrt(s) }")
     report = lockstep.diff(model, faults.in_float16(model), {"x": X["x"] * 1000})
-    assert summary(report)[0] == ("wrong", None, ["square"])
+    assert summary(report) == [("wrong", None, ["square"])]
     assert report.outputs[0].gap.copy == "inf"
 
 

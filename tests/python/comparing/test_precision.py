@@ -86,7 +86,7 @@ def test_a_list_that_the_bare_converter_can_use_is_preferred():
 def test_a_shared_weight_needs_all_its_readers():
     model = parse(
         """(float[4,16] x) => (float[4,16] y) {
-            [one] a = Mul(x, big)  [other] b = Min(x, x)  [third] c = Div(x, big)  [sum] y = Add(a, c) }""",
+            [one] a = Mul(x, big)  [third] c = Div(x, big)  [sum] y = Add(a, c) }""",
         big=np.float32(1e6),
     )
     feeds = {"x": X["x"] / 100}
@@ -139,6 +139,29 @@ def test_an_overflow_in_a_loop_keeps_the_loop():
     feeds = {"x": X["x"] * 1000}
     report = lockstep.precision(model, feeds)
     assert report.node_block_list == ["loop"]
+    assert_repairs(model, report, feeds)
+
+
+def test_operators_with_no_float16_form_are_listed():
+    model = parse(
+        """(float[4,16] x) => (float[4,16] y) {
+            a = Abs(x)  [pack] q, scale, zero = DynamicQuantizeLinear(a)
+            [unpack] b = DequantizeLinear(q, scale, zero)  y = Neg(b) }"""
+    )
+    report = lockstep.precision(model, X)
+    assert report.node_block_list == ["pack", "unpack"]
+    assert max(errors(model, halved(model, report), X)) <= report.max_error
+
+
+def test_tensors_that_onnx_cannot_type_are_declared():
+    model = parse(
+        "(float[4,16] x) => (float[4,16] y) { a = com.microsoft.Gelu(x) [times] b = Mul(a, big) y = Neg(b) }",
+        big=np.float32(1e6),
+    )
+    model.opset_import.add(domain="com.microsoft", version=1)
+    feeds = {"x": X["x"] / 100}
+    report = lockstep.precision(model, feeds)
+    assert (report.node_block_list, report.needs_types) == (["times"], ["a", "b"])
     assert_repairs(model, report, feeds)
 
 
