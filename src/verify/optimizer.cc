@@ -1,6 +1,7 @@
 #include "verify/optimizer.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "verify/bodies.h"
@@ -158,6 +159,9 @@ class Search {
       finding.judgement.verdict = Verdict::Imprecise;
       finding.judgement.reason = "a one-pass variance";
     }
+    if (const auto reason = verdict == Verdict::Wrong ? nan_left_open(nodes, finding.judgement) : std::nullopt) {
+      finding = {{.verdict = Verdict::Unspecified, .reason = *reason}};
+    }
     for (const size_t node : nodes) finding.nodes.push_back(node_info(slicer_, node, path_, values_));
     finding.isolated = trial.given();
     finding.needs_optimizer = true;
@@ -179,6 +183,23 @@ class Search {
     return true;
   } catch (const RuntimeFailure&) {
     return false;
+  }
+
+  // A fused kernel may drop a NaN that the plain one passes on. Returns the reason if one of the nodes is free to.
+  std::optional<std::string> nan_left_open(const NodeSet& nodes, const Judgement& judgement) const {
+    if (!judgement.worst || !judgement.worst->right.ends_with("nan")) return std::nullopt;
+    for (const size_t index : nodes) {
+      const Node& node = slicer_.node(index);
+      const auto output = node.outputs.size() == 1 ? values_.find(node.outputs[0]) : values_.end();
+      if (output == values_.end() || !output->second.is_tensor() || !is_float(output->second.tensor().declared()) ||
+          has_bodies(slicer_.model(), node))
+        continue;
+      Tensor without_nan = output->second.tensor().as<double>().clone();
+      for (double& x : without_nan.span<double>()) x = std::isnan(x) ? 0 : x;
+      const Judgement alone = judge_alone(cut({index}, Expose::All), {without_nan.narrowed()});
+      if (alone.verdict == Verdict::Unspecified) return alone.reason;
+    }
+    return std::nullopt;
   }
 
   // A rewrite may swap a norm for a fused one that takes the variance in one pass. That costs u·(mean/σ)², which must

@@ -137,6 +137,19 @@ def test_overflow_in_float16_is_the_models_doing():
         assert any("'square' overflows float16" in note for note in report.notes)
 
 
+def test_a_fusion_may_drop_a_nan_only_where_the_specification_allows():
+    def verdicts(op):
+        def runtime(model, feeds, optimize):
+            outputs = lockstep.Evaluator(model).run(None, feeds)
+            fused = optimize and len(model.graph.node) == 2 and len(outputs) == 1
+            return [np.nan_to_num(outputs[0])] if fused else outputs
+
+        model = parse(f"(float[3] x) => (float[3] y) {{ a = Neg (x)  y = {op} (a) }}")
+        return [f.verdict for f in lockstep.check(model, {"x": np.array([1, np.nan, -1], "f")}, runtime).findings]
+
+    assert (verdicts("Relu"), verdicts("Exp")) == (["unspecified"], ["wrong"])
+
+
 def test_random_operators_are_judged_by_their_distribution():
     model = parse(
         """(float[4000] x) => (float[4000] y) {
