@@ -129,6 +129,7 @@ def test_a_lone_mul_is_one_mul_and_one_fill(tmp_path):
         ("Y = Relu<mystery=1>(X)", "unknown attribute.*mystery=1"),
         ("Y = ArgMax<select_last_index=1>(X)", "select_last_index=1 cannot be converted"),
         ("A = Cast<to=11>(X) Y = Tanh(A)", "does not compute this on float64"),
+        ("S = Size(X) T = Neg(S) Y = Range(S, T, T)", "its input 'T' must be a constant"),
         ("A, Y = Dropout(X)", "its output 'Y' cannot be converted"),
     ],
 )

@@ -97,6 +97,17 @@ Names broadcast_inputs(Op& op) {
 
 void variadic(Op& op) { op.out(op.add(op.node.op_type, broadcast_inputs(op))); }
 
+// Caffe2's Max and Min take only floats.
+void extreme(Op& op) {
+  if (op.facts.dtype(op.in(0)) == DType::Float32) return variadic(op);
+  const Names blobs = broadcast_inputs(op);
+  std::string best = blobs[0];
+  for (size_t i = 1; i < blobs.size(); ++i) {
+    best = op.add("Where", {op.add(op.node.op_type == "Max" ? "GT" : "LT", {blobs[i], best}), blobs[i], best});
+  }
+  op.out(best);
+}
+
 void pow(Op& op) {
   const Tensor* exponent = op.facts.known(op.in(1));
   if (exponent != nullptr && exponent->size() == 1 && (exponent->rank() == 0 || exponent->rank() <= op.rank())) {
@@ -180,8 +191,8 @@ constexpr Mapping kMappings[] = {
     {"Pow", Takes::Float, pow},
     {"Sum", Takes::Float, variadic},
     {"Mean", Takes::Float, variadic},
-    {"Max", Takes::Numbers, variadic},
-    {"Min", Takes::Numbers, variadic},
+    {"Max", Takes::Numbers, extreme},
+    {"Min", Takes::Numbers, extreme},
     {"Where", Takes::Anything, variadic},
 };
 

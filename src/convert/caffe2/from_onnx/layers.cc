@@ -11,12 +11,17 @@ void gemm(Op& op) {
   const int trans_a = op.get<bool>("transA", false) ? 1 : 0, trans_b = op.get<bool>("transB", false) ? 1 : 0;
   op.ignore({"broadcast"});  // It only permits what later opsets always do.
   const std::string a = op.in(0), b = op.in(1);
-  if (op.has_input(2) && alpha == 1 && beta == 1 && trans_a == 0 && facts.type(b).static_shape() &&
+  // From opset 29 on, A may have any rank.
+  const bool matrix = facts.opset() < 29 || op.rank() == 2;
+  if (matrix && op.has_input(2) && alpha == 1 && beta == 1 && trans_a == 0 && facts.type(b).static_shape() &&
       facts.type(op.in(2)).static_shape() == Shape{facts.dim(b, 1 - trans_b)}) {
     return op.out(op.add(trans_b == 1 ? "FC" : "FCTransposed", {a, b, op.in(2)}));
   }
-  const std::string y = op.scale(op.add("MatMul", {a, b}, {{"trans_a", trans_a}, {"trans_b", trans_b}}), alpha);
-  op.out(op.has_input(2) ? op.add("Add", {y, op.scale(op.in(2), beta)}) : y);
+  Arguments arguments{{"trans_a", trans_a}, {"trans_b", trans_b}};
+  if (!matrix) arguments.emplace_back("broadcast", 1);
+  const std::string y = op.scale(op.add(matrix ? "MatMul" : "BatchMatMul", {a, b}, arguments), alpha);
+  const std::string c = op.has_input(2) ? op.in(2) : "";
+  op.out(c.empty() || beta == 0 ? y : op.add("Add", {y, op.scale(c, beta)}));
 }
 
 void mat_mul(Op& op) {

@@ -110,6 +110,13 @@ void shape(Op& op) {
   op.out(axes.empty() ? op.constant(Tensor::vector(axes)) : op.add("Shape", {op.in(0)}, {{"axes", axes}}));
 }
 
+// Counting down in integers, Caffe2 leaves out the last value unless the step divides the distance.
+void range(Op& op) {
+  if (!is_float(op.facts.dtype(op.in(0))) && op.constant_input(2).item<int64_t>() <= 0)
+    unsupported("its step must be positive");
+  op.out(op.add("Range", op.all_inputs()));
+}
+
 void constant_of_shape(Op& op) {
   const Tensor value = op.get<Tensor>("value", Tensor::scalar(0.0F));
   const DType dtype = value.declared();
@@ -164,7 +171,7 @@ constexpr Mapping kMappings[] = {
      }},
     {"Shape", Takes::Anything, shape},
     {"Size", Takes::Anything, [](Op& op) { op.out(op.add("Size", {op.in(0)})); }},
-    {"Range", Takes::Numbers, [](Op& op) { op.out(op.add("Range", op.all_inputs())); }},
+    {"Range", Takes::Numbers, range},
     {"ConstantOfShape", Takes::Anything, constant_of_shape},
     {"DepthToSpace", Takes::Numbers, move_blocks},
     {"SpaceToDepth", Takes::Numbers, move_blocks},

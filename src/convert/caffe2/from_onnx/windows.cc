@@ -252,6 +252,7 @@ Tensor interpolation_matrix(Op& op, int64_t axis, int64_t from, float scale, int
 void resize(Op& op) {
   if (op.rank() != 4) unsupported("Caffe2 resizes only images");
   op.only<std::string>("keep_aspect_ratio_policy", "stretch");
+  op.only("axes", axes_from(0, 4));
   const std::vector<float> scales = resize_scales(op);
   if (scales.size() != 4 || scales[0] != 1 || scales[1] != 1)
     unsupported("Caffe2 resizes only the height and the width");

@@ -104,6 +104,9 @@ void range(Op& op) {
   if (bounds.size() > 3) fail("it has {} inputs, but takes at most 3", bounds.size());
   const Tensor* step = b.known(bounds[2]);
   if (step != nullptr && step->item<double>() == 0) fail("its step is 0");
+  if (step != nullptr && !is_float(step->dtype()) && step->item<int64_t>() < 0) {
+    unsupported("Caffe2 miscounts a range of integers with a negative step");
+  }
   op.out(b.add("Range", bounds));
 }
 
