@@ -82,7 +82,7 @@ def convert(
     """
     source_format, files = _identify(source)
     if to is None and source_format == "onnx" and opset is None:
-        raise LockstepError(f"the source is ONNX already, or nothing known; choose from {_choices()} with --to")
+        raise LockstepError(f"the source is ONNX already; choose from {_choices()} with --to")
     target = to or "onnx"
     if target not in _core.format_names():
         raise LockstepError(f"there is no format '{target}'; choose from {_choices()}")

@@ -10,7 +10,7 @@ mkdir -p $out/corpus
 protoc -I src/convert/caffe2 --cpp_out $out lockstep_caffe2.proto
 flags="-std=c++20 -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all -Isrc -I$out"
 objects=
-for source in tests/fuzz/caffe2_net.cc $out/lockstep_caffe2.pb.cc \
+for source in tests/fuzz/caffe2_net.cc tests/fuzz/fmt_for_clang.cc $out/lockstep_caffe2.pb.cc \
   src/convert/caffe2/reader.cc src/convert/caffe2/writer.cc src/convert/caffe2/blobs.cc \
   src/convert/attributes.cc src/convert/edits.cc src/model/graph.cc src/model/wire.cc src/core/*.cc; do
   object=$out/$(basename "$source" .cc).o

@@ -25,6 +25,15 @@ Net load(const std::string& path) try {
 // An init net needs nothing from outside, and has nothing to give but its blobs.
 bool could_be_init(const Net& net) { return free_blobs(net).empty(); }
 
+// A file that is cut between two operators is still a net. But the external blobs come last, so it has lost those, and
+// it leaves weights unread.
+bool seems_cut_short(const Nets& nets) {
+  if (!nets.predict.inputs.empty() || !nets.predict.outputs.empty()) return false;
+  const Names read = free_blobs(nets.predict), weights = last_writes(nets.init);
+  const std::unordered_set<std::string> used(read.begin(), read.end());
+  return std::any_of(weights.begin(), weights.end(), [&](const std::string& blob) { return !used.contains(blob); });
+}
+
 Importer open(const Names& paths) {
   if (paths.empty() || paths.size() > 2) {
     fail("a Caffe2 model is a predict net and an init net, but {} files are given", paths.size());
@@ -43,6 +52,8 @@ Importer open(const Names& paths) {
   if (nets->predict.outputs.empty()) {
     if (could_be_init(nets->predict))
       fail("{}: it is an init net or an empty one; the predict net is missing", predict);
+    if (seems_cut_short(*nets))
+      fail("{}: it seems truncated: it names no external blobs, and leaves weights unread", predict);
     for (std::string& blob : last_writes(nets->predict)) nets->predict.outputs.push_back({std::move(blob)});
   }
   return [nets, predict](Builder& builder, const std::vector<ValueInfo>& inputs) {

@@ -181,6 +181,15 @@ def test_an_init_net_that_is_cut_anywhere_is_refused(tmp_path):
             lockstep.convert([folder / "predict_net.pb", tmp_path / "cut.pb"], shapes={"X": [1, 3, 2]})
 
 
+def test_a_predict_net_that_is_cut_between_operators_is_refused(tmp_path):
+    folder = DATA / "caffe2/in-place-chain"
+    whole = (folder / "predict_net.pb").read_bytes()
+    second = whole.index(b"\n\1h\n\1s") - 2  # Before the key and the length of the operator that reads h and s.
+    (tmp_path / "cut.pb").write_bytes(whole[:second])
+    with pytest.raises(lockstep.LockstepError, match="seems truncated"):
+        lockstep.convert([tmp_path / "cut.pb", folder / "init_net.pb"], inputs=folder / "inputs.npz")
+
+
 def test_a_damaged_net_converts_or_is_refused(tmp_path):
     rng = np.random.RandomState(0)
     refused = 0
