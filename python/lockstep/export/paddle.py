@@ -16,6 +16,7 @@ import onnx
 import paddle
 
 from lockstep import _paddle2onnx
+from lockstep.errors import LockstepError
 from lockstep.export import paddle_saving
 from lockstep.export.framework import DynamicAxes, Exported, Framework, Submodule
 from lockstep.export.nesting import Inputs, map_leaves
@@ -57,6 +58,8 @@ class Paddle(Framework):
         return array.view(ml_dtypes.bfloat16) if value.dtype == paddle.bfloat16 and array.dtype == np.uint16 else array
 
     def run(self, model: Any, inputs: Inputs) -> Any:
+        if not paddle.in_dynamic_mode():
+            raise LockstepError("Paddle is in static mode, where a layer gives no values: call paddle.disable_static()")
         with self._device(model), _statistics_kept(model), paddle.no_grad():
             call = inputs.filled(map(_to_tensor, inputs.tensors))
             outputs = model(*call.args, **call.kwargs)

@@ -197,6 +197,15 @@ def test_training_mode_is_warned_of_and_the_layer_is_left_as_it_was():
     np.testing.assert_equal({name: value.numpy() for name, value in layer.state_dict().items()}, before)
 
 
+def test_static_mode_is_the_callers_mistake():
+    paddle.enable_static()
+    try:
+        with pytest.raises(lockstep.LockstepError, match="static mode"):
+            lockstep.check_export(paddle.abs, X)
+    finally:
+        paddle.disable_static()
+
+
 def test_a_decorated_layer():
     class Decorated(nn.Layer):
         @paddle.jit.to_static(full_graph=True)
