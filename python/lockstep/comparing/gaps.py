@@ -86,12 +86,15 @@ class Gap:
         return f"{extent}{size}{share}; at [{','.join(map(str, self.index))}] {self.original} became {self.copy}"
 
 
-def gap_between(original: Any, copy: Any) -> Gap:
-    """Float types may differ. Of the tensors in a sequence or a map, the one that is furthest off counts."""
+def gap_between(original: Any, copy: Any, *, slight: float = 0.0) -> Gap:
+    """Float types may differ. Of the tensors in a sequence or a map, the one that is furthest off counts.
+
+    Errors up to `slight` times the largest value are left out of the count, unless there are no others.
+    """
     left, right = list(leaves(original)), list(leaves(copy))
     if len(left) != len(right):
         return Gap(math.inf, math.inf, mismatch=f"{counted(len(left), 'tensor')} became {len(right)}")
-    gaps = [_tensor_gap(a, b) for a, b in zip(left, right, strict=True)]
+    gaps = [_tensor_gap(a, b, slight) for a, b in zip(left, right, strict=True)]
     return max(gaps, key=lambda gap: gap.relative, default=Gap())
 
 
@@ -99,7 +102,7 @@ def _describe(array: Array) -> str:
     return f"{'string' if array.dtype == object else array.dtype.name}[{','.join(map(str, array.shape))}]"
 
 
-def _tensor_gap(a: Array, b: Array) -> Gap:
+def _tensor_gap(a: Array, b: Array, slight: float) -> Gap:
     floats = is_float(a.dtype) and is_float(b.dtype)
     if a.shape != b.shape or not (floats or a.dtype == b.dtype):
         return Gap(math.inf, math.inf, total=a.size, mismatch=f"{_describe(a)} became {_describe(b)}")
@@ -121,5 +124,6 @@ def _tensor_gap(a: Array, b: Array) -> Gap:
         worst = int(errors.argmax())
         error, scale = float(errors[worst]), largest_magnitude(a)
         relative = error / (scale or 1.0)
+        changed = int(np.count_nonzero(errors > slight * scale)) or changed
     index = [int(i) for i in np.unravel_index(worst, shape)]
     return Gap(relative, error, changed, a.size, index, str(a[worst]), str(b[worst]))

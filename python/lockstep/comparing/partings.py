@@ -14,6 +14,7 @@ from lockstep.comparing.traces import Trace
 from lockstep.comparing.weights import Weights
 
 _MOST_MEASURED = 8  # Each needs its two tensors in full.
+_SLIGHT = 2.0**-22  # A few float32 roundings, by which any rewrite upstream moves every element.
 
 
 @dataclass
@@ -87,7 +88,7 @@ def measure(partings: list[Parting], original: Trace, copy: Trace) -> None:
         for parting in chosen:
             # The digits past a tensor's own type would only clutter the report.
             a = _as_declared(original, parting.original_tensor, theirs)
-            parting.gap = gap_between(a, _as_declared(copy, parting.tensor, ours))
+            parting.gap = gap_between(a, _as_declared(copy, parting.tensor, ours), slight=_SLIGHT)
 
 
 def _as_declared(trace: Trace, name: str, values: Mapping[str, object]) -> object:
