@@ -86,11 +86,30 @@ format: .venv/.peers
 	$(BIN)/ruff check --fix-only --quiet $(PYTHON_DIRS)
 	$(BIN)/ruff format --quiet $(PYTHON_DIRS)
 
-# A conda-forge environment with the CPU build of PyTorch, which exports the large models.
-TORCH := build/envs/torch
-export LOCKSTEP_TORCH_PYTHON ?= $(CURDIR)/$(TORCH)/bin/python
-$(CURDIR)/$(TORCH)/bin/python:
-	micromamba create -y -q -p $(CURDIR)/$(TORCH) -c conda-forge python=3.11 pytorch-cpu timm transformers onnx onnxscript
+# The real frameworks, each in an environment of its own. To use one that you have, set its variable.
+ENVS := $(CURDIR)/build/envs
+CONDA := micromamba create -y -q -c conda-forge
+export LOCKSTEP_TORCH_PYTHON ?= $(ENVS)/torch/bin/python
+export LOCKSTEP_PADDLE_PYTHON ?= $(ENVS)/paddle/bin/python
+export LOCKSTEP_CAFFE2_PYTHON ?= $(ENVS)/caffe2/bin/python
+export LOCKSTEP_MXNET_PYTHON ?= $(ENVS)/mxnet/bin/python
+FRAMEWORKS := $(LOCKSTEP_TORCH_PYTHON) $(LOCKSTEP_PADDLE_PYTHON) $(LOCKSTEP_CAFFE2_PYTHON) $(LOCKSTEP_MXNET_PYTHON)
+
+# conda-forge's build of PyTorch brings no CUDA. It has the Python version of .venv, so that the wheel fits.
+$(ENVS)/torch/bin/python: | .venv/.tools
+	$(CONDA) -p $(ENVS)/torch python=$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_python_version())') \
+	         pip pytorch-cpu torchvision timm transformers onnx onnxscript
+
+$(ENVS)/paddle/bin/python: | .venv/.tools
+	$(PYTHON) -m venv $(ENVS)/paddle
+	$(REQUIREMENTS) paddle | $@ -m pip install --quiet -r /dev/stdin
+
+$(ENVS)/caffe2/bin/python:
+	$(CONDA) -p $(ENVS)/caffe2 python=3.9 'pytorch=1.10.2=cpu*' 'numpy<1.24' 'protobuf<3.21' future six
+
+$(ENVS)/mxnet/bin/python:
+	$(CONDA) -p $(ENVS)/mxnet python=3.9 pip
+	$@ -m pip install --quiet mxnet==1.9.1 'numpy<1.24'
 
 bench: setup $(OLD_PEERS)/.done $(LOCKSTEP_TORCH_PYTHON)
 	$(BIN)/python bench/engine.py
@@ -99,8 +118,14 @@ bench: setup $(OLD_PEERS)/.done $(LOCKSTEP_TORCH_PYTHON)
 	$(BIN)/python bench/conformance.py
 	$(BIN)/python bench/verdicts.py
 
-acceptance: setup wheel $(OLD_PEERS)/.done $(LOCKSTEP_TORCH_PYTHON)
-	$(BIN)/python -m pytest -q tests/acceptance
+acceptance: setup wheel $(OLD_PEERS)/.done $(FRAMEWORKS)
+	$(BIN)/python -m pytest -q tests/acceptance --ignore tests/acceptance/torch --ignore tests/acceptance/paddle
+	for python in $(LOCKSTEP_TORCH_PYTHON) $(LOCKSTEP_PADDLE_PYTHON); do \
+	  $$python -m pip install --quiet pytest dist/*.whl && \
+	  $$python -m pip install --quiet --force-reinstall --no-deps dist/*.whl || exit; \
+	done
+	$(LOCKSTEP_TORCH_PYTHON) -m pytest -q tests/acceptance/torch
+	$(LOCKSTEP_PADDLE_PYTHON) -m pytest -q tests/acceptance/paddle
 
 # A wheel that carries the shared libraries that it needs.
 wheel: .venv/.tools
@@ -108,7 +133,7 @@ wheel: .venv/.tools
 	$(PIP) auditwheel
 	rm -rf build/wheel dist
 	$(BIN)/python -m pip wheel --quiet --no-deps $(BUILD_FLAGS) --wheel-dir build/wheel .
-	$(BIN)/auditwheel repair --wheel-dir dist build/wheel/*.whl
+	PATH=$(CURDIR)/$(BIN):$$PATH auditwheel repair --wheel-dir dist build/wheel/*.whl
 
 clean:
 	rm -rf build dist .venv
