@@ -49,8 +49,9 @@ def diff(
     if max_error is not None:
         check_max_error(max_error)
     names = label(original, "the original"), label(copy, "the copy")
-    first, second = Outline(to_model(original)), Outline(to_model(copy))
+    first = Outline(to_model(original, inputs=inputs, shapes=shapes))
     data = gather(first.model, inputs, source=original, shapes=shapes, samples=samples, seed=seed)
+    second = Outline(to_model(copy, inputs=data.feeds))
     weights = Weights(first, second)
     reports = []
     for index, feeds in enumerate(data.feeds):

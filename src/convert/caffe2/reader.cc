@@ -34,7 +34,15 @@ std::string_view without_mark(std::string_view text) {
   return text.starts_with(kByteOrderMark) ? text.substr(kByteOrderMark.size()) : text;
 }
 
+// The key of a binary net's name is a line feed, so one that holds little else can pass for text.
+bool is_whole_message(std::string_view bytes) {
+  while (wire::next_field(bytes)) {
+  }
+  return bytes.empty();
+}
+
 bool looks_like_text(std::string_view text) {
+  if (text.starts_with('\n') && is_whole_message(text)) return false;
   const auto is_binary = [](unsigned char c) { return c < ' ' && kSpace.find(static_cast<char>(c)) == kSpace.npos; };
   text = without_mark(text);
   if (std::any_of(text.begin(), text.begin() + std::min(text.size(), kHead), is_binary)) return false;

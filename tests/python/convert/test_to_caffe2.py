@@ -139,6 +139,19 @@ def test_what_caffe2_lacks_is_refused_and_nothing_is_written(body, message, tmp_
     assert not list(tmp_path.iterdir())
 
 
+def test_a_graph_s_name_cannot_make_a_net_pass_for_text():
+    proto = model(ROWS, "Y = Relu(X)")
+    proto.graph.name = 'op: "\n123"'  # Its length is a line feed too.
+    assert lockstep.convert(proto, "out", to="caffe2").verdict == "ok"
+
+
+def test_diff_takes_a_net_on_either_side():
+    proto = MODELS["conv"]
+    lockstep.convert(proto, "out", to="caffe2")
+    assert lockstep.diff(proto, "out").verdict == "ok"
+    assert lockstep.diff("out", proto, shapes={"X": [2, 4, 7, 6]}).verdict == "ok"
+
+
 def test_the_command_goes_both_ways(capsys):
     folder = DATA / "caffe2/gather"
     nets = [str(folder / "init_net.pb"), str(folder / "predict_net.pb")]

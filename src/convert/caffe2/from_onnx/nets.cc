@@ -101,7 +101,10 @@ Nets from_onnx(const Model& model) {
   Export whole{.facts = std::move(tidied.facts), .weights = graph.initializers};
   survey(graph, whole);
 
-  const std::string name = graph.name.empty() ? "net" : graph.name;
+  std::string name = graph.name.empty() ? "net" : graph.name;
+  // A printable name is one of the marks by which a net is recognised.
+  std::replace_if(
+      name.begin(), name.end(), [](unsigned char c) { return c < ' '; }, '_');
   Nets nets{.predict = {.name = name, .inputs = graph.inputs, .outputs = graph.outputs},
             .init = {.name = name + "_init"}};
   whole.translate(graph, nets.predict);
