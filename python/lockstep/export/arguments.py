@@ -62,6 +62,7 @@ def dynamic_axes(inputs: Inputs, spec: Any) -> DynamicAxes:
     tensors, paths, names = inputs.tensors, inputs.paths, inputs.names
     result: list[dict[int, Dim]] = [{} for _ in tensors]
     sizes: dict[str, int] = {}
+    ranges: dict[str, Dim] = {}
 
     def assign(index: int, axes: Any) -> None:
         name, shape = names[index], tensors[index].shape
@@ -75,7 +76,9 @@ def dynamic_axes(inputs: Inputs, spec: Any) -> DynamicAxes:
                 raise LockstepError(f"dynamic_shapes: '{dim.name}' is {sizes[dim.name]}, but {size} in '{name}'")
             if size and not dim.min <= size <= (dim.max or size):
                 raise LockstepError(f"dynamic_shapes: '{dim.name}' is {size} in '{name}', which is out of its range")
-            result[index][axis % len(shape)] = dim
+            known = ranges.get(dim.name, dim)
+            most = min((bound for bound in (known.max, dim.max) if bound is not None), default=None)
+            result[index][axis % len(shape)] = ranges[dim.name] = Dim(dim.name, max(known.min, dim.min), most)
 
     def walk(part: Any, path: Path) -> None:
         below = [i for i, other in enumerate(paths) if other[: len(path)] == path]
@@ -105,7 +108,7 @@ def dynamic_axes(inputs: Inputs, spec: Any) -> DynamicAxes:
             raise LockstepError(f"dynamic_shapes: expected a dict or a list, such as {{'x': {{0: 'n'}}}}, not {part!r}")
 
     walk(spec, ())
-    return result
+    return [{axis: ranges[dim.name] for axis, dim in axes.items()} for axes in result]
 
 
 def _is_empty(part: Any) -> bool:

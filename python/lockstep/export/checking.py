@@ -209,7 +209,9 @@ class _Plan:
             return result
         got = graphs.opset_of(attempt.model)
         result.opset = opset or got
-        if got not in (result.opset, None):
+        if got and opset and got < opset and subject.framework.opset_is_a_ceiling:
+            result.notes.append(f"The exporter takes opset {opset} as a ceiling, and the graph needs only {got}.")
+        elif got not in (result.opset, None):
             _add(result, Finding("failed", "exporter", f"opset {opset} was asked for, but the graph has opset {got}"))
             return result
         if missing := self._missing_ops(subject, attempt):

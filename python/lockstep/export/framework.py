@@ -60,11 +60,13 @@ class Framework(abc.ABC):
 
     name: ClassVar[str] = ""
     packages: ClassVar[tuple[str, ...]] = ()
-    """The top-level packages whose classes, functions and tensors belong to this framework."""
+    """The packages whose classes, functions and tensors belong to this framework."""
     exporters: ClassVar[tuple[str, ...]] = ()
     """The exporters or program formats to choose from. The first is the default."""
     traces: ClassVar[bool] = True
     """Whether the exporter runs the model on the inputs. If not, it cannot freeze them, and no others are made up."""
+    opset_is_a_ceiling: ClassVar[bool] = False
+    """Whether the exporter documents that it gives the oldest opset that will do, up to the one asked for."""
     dynamic_shapes: ClassVar[Any] = None
     """What is dynamic unless the user says otherwise."""
 
@@ -80,7 +82,7 @@ class Framework(abc.ABC):
         owners = inspect.getmro(subject if isinstance(subject, type) else type(subject))
         modules = [owner.__module__ for owner in owners]
         modules.append(subject.__name__ if inspect.ismodule(subject) else getattr(subject, "__module__", None) or "")
-        return any(module.partition(".")[0] in cls.packages for module in modules)
+        return any(f"{module}.".startswith(f"{package}.") for module in modules for package in cls.packages)
 
     @classmethod
     def available_exporters(cls) -> Sequence[str]:

@@ -53,7 +53,10 @@ class Judge:
     """Judges what a framework gave for one set of inputs. In the evidence, `got` is the graph's value."""
 
     def __init__(self, model: onnx.ModelProto, message: bytes, feeds: dict[str, Any], outputs: Sequence[Any]) -> None:
-        self._model, self._message, self._feeds, self._outputs = model, message, feeds, list(outputs)
+        self._model, self._message, self._feeds = model, message, feeds
+        # A sequence of maps with the same keys, as ZipMap makes, is held as a table.
+        self._keys = {k: keys for k, output in enumerate(outputs) if (keys := _common_keys(output))}
+        self._outputs = self._as_tables(outputs)
         self._names = [info.name for info in model.graph.output]
 
     def judge(self, wide: Callable[[], Sequence[Any] | None], tolerance: Tolerance | None = None) -> Judgement:
@@ -73,18 +76,31 @@ class Judge:
 
     @cached_property
     def exact(self) -> list[Any]:
-        return list(Evaluator(self._message, exact=True).run(None, self._feeds))
+        return self._run_exactly(self._message)
+
+    def _run_exactly(self, model: onnx.ModelProto | bytes) -> list[Any]:
+        return self._as_tables(Evaluator(model, exact=True).run(None, self._feeds), np.float64)
+
+    def _as_tables(self, outputs: Sequence[Any], dtype: type = np.float32) -> list[Any]:
+        tables = list(outputs)
+        for k, keys in self._keys.items():
+            if k < len(tables) and set(_common_keys(tables[k])) == set(keys):
+                tables[k] = np.array([[row[key] for key in keys] for row in tables[k]], dtype)
+        return tables
 
     def _against_oracle(self, outputs: Sequence[Any]) -> Judgement:
-        report = check(self._message, [self._feeds], outputs=[dict(zip(self._names, outputs, strict=True))])
+        recorded = dict(zip(self._names, outputs, strict=True))
+        for k, keys in self._keys.items():
+            recorded[self._names[k]] = [dict(zip(keys, row, strict=True)) for row in outputs[k].tolist()]
+        report = check(self._message, [self._feeds], outputs=[recorded])
         return Judgement(report.findings, report.notes)
 
     def _allowing_for_rounding(self, first: Judgement, run_wide: Callable[[], Sequence[Any] | None]) -> Judgement:
         if any(finding.verdict == "unchecked" for finding in first.findings) and not self._can_run_whole():
             return first
         allowances = [np.zeros(np.shape(output)) if _is_floats(output) else None for output in self._outputs]
-        wide = run_wide()
-        if wide is not None and len(wide) == len(self._outputs) and all(map(_alike, wide, self._outputs)):
+        wide = self._as_tables(run_wide() or ())
+        if len(wide) == len(self._outputs) and all(map(_alike, wide, self._outputs)):
             with np.errstate(over="ignore"):
                 rounded = [w.astype(y.dtype) if _is_floats(y) else w for w, y in zip(wide, self._outputs, strict=True)]
             if not (judgement := self._against_oracle(rounded)).wrong:
@@ -122,7 +138,7 @@ class Judge:
         for seed in range(_NUDGES):
             for sign in (1, -1):
                 with contextlib.suppress(LockstepError):  # A scale that is nudged can change a shape.
-                    runs.append(Evaluator(graphs.nudged(self._model, seed, sign), exact=True).run(None, self._feeds))
+                    runs.append(self._run_exactly(graphs.nudged(self._model, seed, sign)))
         return runs
 
     def _restore(self, evidence: Evidence, allowances: Sequence[Array | None]) -> None:
@@ -130,7 +146,7 @@ class Judge:
         if evidence.worst is None or evidence.tensor not in self._names:
             return
         k, index = self._names.index(evidence.tensor), tuple(evidence.worst.index)
-        if (allowance := allowances[k]) is not None:
+        if (allowance := allowances[k]) is not None and k not in self._keys:
             evidence.worst.got = str(self._outputs[k][index])
             evidence.worst.error = float(_distance(self._outputs[k][index], self.exact[k][index]))
             evidence.worst.bound += float(allowance[index])
@@ -183,6 +199,12 @@ def _differs_from_declared(info: onnx.ValueInfoProto, output: Any) -> str | None
         return None
     graph, model = ("string" if kind.kind in "OUS" else kind.name for kind in (dtype, output.dtype))
     return None if graph == model else f"the graph gives {graph}, but the model {model}"
+
+
+def _common_keys(value: Any) -> list[Any]:
+    if not (isinstance(value, list) and value and all(isinstance(row, dict) for row in value)):
+        return []
+    return list(value[0]) if all(row.keys() == value[0].keys() for row in value) else []
 
 
 def _is_floats(value: Any) -> bool:

@@ -75,14 +75,14 @@ class PyTorch(Framework):
 
     def run(self, model: Any, inputs: Inputs) -> Any:
         with self._placed(model, self.gpu) as device:
-            call = inputs.filled(_tensor(array).to(device) for array in inputs.tensors)
-            return self._copied(model(*call.args, **call.kwargs))
+            args, kwargs = _arguments(inputs, [_tensor(array).to(device) for array in inputs.tensors])
+            return self._copied(model(*args, **kwargs))
 
     def run_wide(self, model: Any, inputs: Inputs) -> Any:
         # Only float32 is widened: a step to a narrower type is one that the model asks for.
         with self._placed(model, self.gpu) as device, _InFloat64():
-            call = inputs.filled(_widened(_tensor(array).to(device)) for array in inputs.tensors)
-            outputs = model(*call.args, **call.kwargs)
+            args, kwargs = _arguments(inputs, [_widened(_tensor(array).to(device)) for array in inputs.tensors])
+            outputs = model(*args, **kwargs)
         return self._copied(outputs)
 
     def _copied(self, outputs: Any) -> list[Any]:
@@ -114,7 +114,7 @@ class PyTorch(Framework):
             def hook(layer: Any, args: Any, kwargs: Any) -> None:
                 nonlocal depth
                 if depth == 0:
-                    calls.append(Submodule(path, layer, make_inputs(self, layer, args, kwargs)))
+                    calls.append(Submodule(path, layer, make_inputs(self, layer, *_keeping_aliases((args, kwargs)))))
                 depth += 1
 
             return hook
@@ -164,6 +164,33 @@ class PyTorch(Framework):
                         buffer.data = saved
                     if getattr(layer, name, None) is not buffer:
                         setattr(layer, name, buffer)
+
+
+class _Slot:
+    """Stands for the tensor at that place among the inputs."""
+
+    def __init__(self, index: int) -> None:
+        self.index = index
+
+
+def _arguments(inputs: Inputs, tensors: Sequence[Any]) -> Any:
+    call = inputs.filled(tensors)
+    return map_leaves(lambda leaf: tensors[leaf.index] if isinstance(leaf, _Slot) else leaf, (call.args, call.kwargs))
+
+
+def _keeping_aliases(arguments: Any) -> Any:
+    """A tensor that is passed twice stays one tensor: attention takes another path if `query is key`."""
+    places: dict[int, int] = {}
+
+    def once(leaf: Any) -> Any:
+        if not isinstance(leaf, (torch.Tensor, np.ndarray, np.generic)):
+            return leaf
+        if id(leaf) in places:
+            return _Slot(places[id(leaf)])
+        places[id(leaf)] = len(places)
+        return leaf
+
+    return map_leaves(once, arguments)
 
 
 def _has_dynamo() -> bool:
@@ -228,21 +255,13 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
             self.weights = torch.nn.ParameterList(v for _, v in referred_to(model) if isinstance(v, torch.nn.Parameter))
             self.model, self.training = model, False
         # A closure, since an exporter would take the arrays in an attribute for constants of the model.
-        placeholders = inputs.filled(_Slot(i) for i in range(len(inputs.tensors)))
-        self.fill = lambda tensors: map_leaves(
-            lambda leaf: tensors[leaf.index] if isinstance(leaf, _Slot) else leaf,
-            (placeholders.args, placeholders.kwargs),
-        )
+        slots = inputs.filled(_Slot(i) for i in range(len(inputs.tensors)))
+        self.fill = lambda tensors: _arguments(slots, tensors)
 
     def forward(self, *tensors: Any) -> tuple[Any, ...]:
         args, kwargs = self.fill(tensors)
         outputs = (_as_output(leaf) for _, leaf in leaves(self.model(*args, **kwargs)))
         return tuple(output for output in outputs if output is not None)
-
-
-class _Slot:
-    def __init__(self, index: int) -> None:
-        self.index = index
 
 
 def _as_output(leaf: Any) -> Any:

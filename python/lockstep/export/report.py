@@ -72,7 +72,7 @@ class OpsetResult:
         return f"{opset}, {self.exporter}" if self.exporter else opset
 
 
-@dataclass
+@dataclass(repr=False)
 class ExportReport(Report):
     """The result of `check_export`. Its findings are those of all its results."""
 
@@ -106,6 +106,8 @@ class ExportReport(Report):
             [f"  {line}" for line in self._footnotes()],
         ]
         return "\n\n".join("\n".join(map(printable, lines)) for lines in sections if lines)
+
+    __repr__ = __str__
 
     def _gist(self) -> str:
         if self.verdict == "ok":

@@ -36,6 +36,7 @@ class ScikitLearn(Framework):
     name = "sklearn"
     packages = ("sklearn",)
     traces = False
+    opset_is_a_ceiling = True
     dynamic_shapes: ClassVar[Any] = {0: "rows"}
 
     def build(self, subject: Any, params: Mapping[str, Any]) -> Any:
@@ -94,14 +95,12 @@ class ScikitLearn(Framework):
             (name, _TYPES[x.dtype.name]([None if axis in axes else size for axis, size in enumerate(x.shape)]))
             for name, x, axes in zip(inputs.names, inputs.tensors, dynamic, strict=True)
         ]
-        options = {"initial_types": types, "target_opset": opset, **self.options}
-        if base.is_classifier(model) and "options" not in options:
-            options["options"] = {"zipmap": False}
-        graph = skl2onnx.convert_sklearn(model, **options)
-        # skl2onnx takes the opset as a ceiling, and stamps the oldest that has the same operators.
-        for entry in graph.opset_import:
-            if opset and entry.domain in ("", "ai.onnx") and _is_unchanged(graph, entry.version, opset):
-                entry.version = opset
+        convert = functools.partial(skl2onnx.convert_sklearn, model, initial_types=types, target_opset=opset)
+        # Scores are an array, as in scikit-learn, unless the user has options. Without probabilities they always are.
+        defaults = (
+            {"options": {"zipmap": False}} if base.is_classifier(model) and hasattr(model, "predict_proba") else {}
+        )
+        graph = convert(**{**defaults, **self.options})
         return Exported(graph, {type(part).__name__ for part in _parts(model)})
 
     def conform(self, model: Any, outputs: list[Any], graph: onnx.GraphProto) -> list[Any]:
@@ -164,13 +163,6 @@ def _table(inputs: Inputs) -> Any:
     import pandas
 
     return pandas.DataFrame({name: column[:, 0] for name, column in inputs.kwargs.items()})
-
-
-def _is_unchanged(model: onnx.ModelProto, old: int, new: int) -> bool:
-    used = {node.op_type for node in graphs.all_nodes(model) if node.domain in ("", "ai.onnx")}
-    if not old <= new <= onnx.defs.onnx_opset_version():
-        return False
-    return all(onnx.defs.get_schema(op, new).since_version <= old for op in used if onnx.defs.has(op))
 
 
 def _steps(model: Any, table: Any) -> Iterator[tuple[str, Any, Any]]:

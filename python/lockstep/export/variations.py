@@ -71,7 +71,7 @@ def of_sizes(inputs: Inputs, dynamic: DynamicAxes, seed: int, *, fresh: bool) ->
         new = [_changed(x, lambda y: _drawn(y, rng)) if fresh and is_float(x) else x for x in new]
         return ", ".join(f"{name}={size}" for name in names), inputs.filled(new)
 
-    for dim, size in {dim.name: (dim, size) for dim, size in sizes.items()}.values():
+    for dim, size in sizes.items():
         # Dimensions that the user did not name may still have to agree.
         alike = [other for other in sizes if sizes[other] == size]
         wanted = [[dim.min, size // 2, size - 1], [size + 1], [max(2 * size, 3)]]
