@@ -63,7 +63,7 @@ def assert_model(model: ModelSource, inputs: InputSource = None, *, fail_on: str
     _validate(fail_on)
     report = check(model, inputs, **{"runtime": default_runtime(), **more})
     if report.exit_code(fail_on):
-        generating = {key: more[key] for key in ("shapes", "samples", "seed") if key in more}
+        generating: dict[str, Any] = {key: more[key] for key in ("shapes", "samples", "seed") if key in more}
         raise CheckFailure(report, functools.partial(_save_model, report, model, inputs, generating))
     return report
 

@@ -13,7 +13,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import onnx
 
@@ -21,7 +20,7 @@ from lockstep.checking import check
 from lockstep.errors import LockstepError
 from lockstep.evaluator import Evaluator
 from lockstep.export import graphs
-from lockstep.export.variations import Array, is_float
+from lockstep.export.variations import Array, finfo, is_float
 from lockstep.report import Evidence, Finding, Worst
 
 # A measured difference is a sample or a few of a rounding error, not its bound. An element whose own samples happen to
@@ -48,6 +47,11 @@ class Judgement:
     def wrong(self) -> bool:
         return any(finding.verdict == "wrong" for finding in self.findings)
 
+    @property
+    def differs(self) -> bool:
+        """A named cause, such as a one-pass variance, may well be the framework's own."""
+        return any(finding.verdict in ("wrong", "imprecise") for finding in self.findings)
+
 
 class Judge:
     """Judges what a framework gave for one set of inputs. In the evidence, `got` is the graph's value."""
@@ -69,7 +73,7 @@ class Judge:
             first = self._against_oracle(self._outputs)
             if any(finding.verdict == "wrong" and finding.evidence.worst is None for finding in first.findings):
                 return self._in_our_words(first)
-            judgement = self._allowing_for_rounding(first, wide) if first.wrong else first
+            judgement = self._allowing_for_rounding(first, wide) if first.differs else first
             return self._in_our_words(judgement) if tolerance is None else self._within(tolerance, judgement)
         except LockstepError as error:
             return _wrong(f"the graph cannot run: {error}", ran=False)
@@ -103,7 +107,7 @@ class Judge:
         if len(wide) == len(self._outputs) and all(map(_alike, wide, self._outputs)):
             with np.errstate(over="ignore"):
                 rounded = [w.astype(y.dtype) if _is_floats(y) else w for w, y in zip(wide, self._outputs, strict=True)]
-            if not (judgement := self._against_oracle(rounded)).wrong:
+            if not (judgement := self._against_oracle(rounded)).differs:
                 judgement.notes.append("The framework rounds more than the graph does; in float64 it agrees with it.")
                 return judgement
             # A constant that was folded carries the framework's rounding into the graph, which then lies between both.
@@ -122,7 +126,9 @@ class Judge:
             elif isinstance(output, np.ndarray) and others and _alike(output, exact):
                 outputs[k] = np.where(np.any([other == output for other in others], axis=0), exact, output)
         judgement = self._against_oracle(outputs)
-        if not judgement.wrong:
+        if judgement.differs and not first.wrong:
+            return first
+        if not judgement.differs:
             judgement.notes.append("The graph differs from the model only by the rounding of its constants.")
         for finding in judgement.findings:
             self._restore(finding.evidence, allowances)
@@ -229,7 +235,7 @@ def _own_rounding(output: Array, precise: Array) -> Array:
     """Where less than half the digits agree, the float64 run went another way, and measures nothing."""
     distance = _distance(output, precise)
     largest = np.max(np.abs(precise.astype(np.float64)), where=np.isfinite(precise), initial=0)
-    return np.where(distance <= np.sqrt(float(ml_dtypes.finfo(output.dtype).eps)) * largest, distance, 0)
+    return np.where(distance <= np.sqrt(float(finfo(output.dtype).eps)) * largest, distance, 0)
 
 
 def _allowance(measured: Array) -> Array:

@@ -108,16 +108,19 @@ class ScikitLearn(Framework):
         conformed = list(outputs)
         for k, (output, info) in enumerate(zip(outputs, graph.output, strict=False)):
             if info.type.HasField("sequence_type") and base.is_classifier(model):
-                conformed[k] = [dict(zip(model.classes_.tolist(), row.tolist(), strict=True)) for row in output]
+                keys = [int(key) if isinstance(key, (bool, float)) else key for key in model.classes_.tolist()]
+                rows = _both_scores(output, graph) if output.ndim == 1 else output
+                conformed[k] = [dict(zip(keys, row, strict=False)) for row in rows.tolist()]
                 continue
             dtype = graphs.element_type(info)
             labels = k == 0 and not base.is_regressor(model) and _methods(model, self.options)[0] == "predict"
             if dtype is not None and (dtype.kind == output.dtype.kind or _holds(dtype, output, labels)):
                 output = output.astype(dtype)
             if output.ndim == 1 and len(info.type.tensor_type.shape.dim) == 2:
-                columns = info.type.tensor_type.shape.dim[1].dim_value
-                # Of two classes it gives both scores, where scikit-learn gives only that of the second.
-                output = np.stack([-output, output], axis=1) if columns == 2 and not labels else output[:, None]
+                # A RidgeClassifier's graph declares two columns, and then picks one.
+                picked = any(info.name in node.output for node in graph.node if node.op_type == "ArrayFeatureExtractor")
+                both = info.type.tensor_type.shape.dim[1].dim_value == 2 and not (labels or picked)
+                output = _both_scores(output, graph) if both else output[:, None]
             conformed[k] = output
         return conformed
 
@@ -143,6 +146,12 @@ def _methods(model: Any, options: Mapping[str, Any]) -> list[str]:
     if not has("predict"):
         return ["transform"]
     return ["predict", *[name for name in ("transform", "decision_function", "predict_proba") if has(name)][:1]]
+
+
+def _both_scores(scores: np.ndarray[Any, Any], graph: onnx.GraphProto) -> np.ndarray[Any, Any]:
+    """Of two classes, scikit-learn gives only the second's score. SVMClassifier keeps libsvm's opposite sign."""
+    libsvm = any(node.op_type == "SVMClassifier" for node in graph.node)
+    return np.stack([scores, -scores] if libsvm else [-scores, scores], axis=1)
 
 
 def _option_sets(options: Mapping[str, Any]) -> list[Any]:

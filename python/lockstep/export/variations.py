@@ -9,12 +9,14 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import ml_dtypes
 import numpy as np
 
 from lockstep.export.framework import Dim, DynamicAxes
 from lockstep.export.nesting import Inputs
 
 Array: TypeAlias = "np.ndarray[Any, Any]"
+finfo: Callable[[Any], Any] = ml_dtypes.finfo
 
 # Far enough to cross a threshold on a sum, a mean or an extreme, and near enough for float16 to hold a square.
 _STRETCH = 16.0
@@ -100,10 +102,8 @@ def _resized(x: Array, axes: Mapping[int, Dim], names: Collection[str], size: in
 
 def _changed(x: Array, change: Callable[[Array], Array]) -> Array:
     """What is not finite, or is the type's extreme, is a mask's filler and stays."""
-    import ml_dtypes
-
     wide = x.astype(np.float64)
-    limit = float(ml_dtypes.finfo(x.dtype).max)
+    limit = float(finfo(x.dtype).max)
     ordinary = np.abs(wide) < limit
     if ordinary.any():
         with np.errstate(over="ignore"):

@@ -232,10 +232,15 @@ def test_a_function_that_calls_layers(exporter):
 
 
 def test_the_frameworks_own_rounding_is_no_fault():
-    """PyTorch takes the distances of many points through a product, which cancels; the graph subtracts."""
-    points = 100 + sample(30, 4)
-    report = lockstep.check_export(torch.cdist, (points, points + 0.1), 18, exporter="torchscript", vary=False)
+    """The model's algorithm cancels, with a weight that only the function knows of; the graph's does not."""
+    offset = torch.full((4,), 1000.0)
+
+    def function(x):
+        return x * 3 if torch.onnx.is_in_onnx_export() else ((x.float() + offset) - offset).mul_(3)
+
+    report = lockstep.check_export(function, sample(3, 4), 18, exporter="torchscript")
     assert report.verdict == "ok", str(report)
+    assert "in float64 it agrees" in str(report)
 
 
 def test_torchs_own_dims_and_a_gpu_if_there_is_one():

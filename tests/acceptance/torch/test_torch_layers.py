@@ -118,23 +118,26 @@ def test_layer(subject, inputs, params, exporter, runtime):
     assert [result.verdict for result in report.results] == ["ok"] * 3, str(report)
 
 
-@pytest.mark.parametrize("exporter", OPSETS)
-def test_resnet18(exporter, runtime):
+three_opsets = pytest.mark.parametrize(("exporter", "opset"), [("torchscript", 17), ("dynamo", 18), ("dynamo", 20)])
+
+
+@three_opsets
+def test_resnet18(exporter, opset, runtime):
     models = pytest.importorskip("torchvision.models", reason="torchvision is not installed")
     torch.manual_seed(0)
     model, images = models.resnet18().eval(), normal(2, 3, 64, 64)
     dynamic = {0: "batch"}
-    report = assert_export(model, images, OPSETS[exporter], exporter=exporter, dynamic_shapes=dynamic, runtime=runtime)
+    report = assert_export(model, images, opset, exporter=exporter, dynamic_shapes=dynamic, runtime=runtime)
     assert report.verdict == "ok", str(report)
 
 
-@pytest.mark.parametrize("exporter", OPSETS)
-def test_distilbert(exporter, runtime):
+@three_opsets
+def test_distilbert(exporter, opset, runtime):
     transformers = pytest.importorskip("transformers", reason="transformers is not installed")
     torch.manual_seed(0)
     # The published sizes, but for the vocabulary, which only makes the file larger.
     model = transformers.DistilBertModel(transformers.DistilBertConfig(vocab_size=1000)).eval()
     inputs = {"input_ids": indices(1000, 2, 9), "attention_mask": torch.tensor([[1] * 9, [1] * 6 + [0] * 3])}
     dynamic = {0: "batch", 1: "tokens"}
-    report = assert_export(model, inputs, OPSETS[exporter], exporter=exporter, dynamic_shapes=dynamic, runtime=runtime)
+    report = assert_export(model, inputs, opset, exporter=exporter, dynamic_shapes=dynamic, runtime=runtime)
     assert report.verdict == "ok", str(report)

@@ -78,8 +78,9 @@ def test_a_pipeline_raises_no_false_alarm(name, runtime):
 
 
 @pytest.mark.parametrize("target", [TWO, CLASSES], ids=["two", "three"])
-def test_scores_that_are_no_probabilities(target, runtime):
-    report = lockstep.check_export(svm.LinearSVC().fit(X, target), ROWS, runtime=runtime)
+@pytest.mark.parametrize("kind", [svm.LinearSVC, svm.SVC, linear_model.RidgeClassifier])
+def test_scores_that_are_no_probabilities(kind, target, runtime):
+    report = lockstep.check_export(kind().fit(X, target), ROWS, runtime=runtime)
     assert report.verdict == "ok", str(report)
 
 
