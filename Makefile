@@ -98,7 +98,8 @@ FRAMEWORKS := $(LOCKSTEP_TORCH_PYTHON) $(LOCKSTEP_PADDLE_PYTHON) $(LOCKSTEP_CAFF
 # conda-forge's build of PyTorch brings no CUDA. It has the Python version of .venv, so that the wheel fits.
 $(ENVS)/torch/bin/python: | .venv/.tools
 	$(CONDA) -p $(ENVS)/torch python=$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_python_version())') \
-	         pip pytorch-cpu torchvision timm transformers onnx onnxscript
+	         pip pytorch-cpu torchvision timm transformers onnx
+	$@ -m pip install --quiet onnxscript  # conda-forge's is too old for its own PyTorch.
 
 $(ENVS)/paddle/bin/python: | .venv/.tools
 	$(PYTHON) -m venv $(ENVS)/paddle
