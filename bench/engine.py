@@ -69,7 +69,8 @@ def cold_starts(subject: Subject, runtimes: list[str], threads: int, rounds: int
 
 def measure(subject: Subject, arguments: argparse.Namespace) -> list[dict[str, Any]]:
     runtimes = [BASELINE, *arguments.runtimes]
-    if "reference" in runtimes and subject.cold_start("reference", 1, SLOWEST_REFERENCE) is None:
+    tries_reference = "reference" in runtimes and arguments.tables != ["check"]
+    if tries_reference and subject.cold_start("reference", 1, SLOWEST_REFERENCE) is None:
         runtimes.remove("reference")
     rows = []
     for threads in arguments.threads:
@@ -116,7 +117,7 @@ def print_tables(rows: list[dict[str, Any]]) -> None:
     for row in rows:
         if BASELINE in row["figures"]:
             tables.setdefault((row["table"], row["group"], row["threads"]), []).append(row)
-    for (table, group, threads), members in sorted(tables.items()):
+    for (table, group, threads), members in sorted(tables.items(), key=lambda item: (item[0][0] != "latency", item[0])):
         print_table(f"{table}, {group}, {threads} thread{'s' * (threads > 1)}", members)
 
 

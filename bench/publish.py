@@ -1,22 +1,23 @@
-"""Draw the latencies from `bench/engine.py --json FILE` as ratios to ONNX Runtime's."""
+"""Put the figures from `bench/engine.py --json FILE` into docs/performance.md, and draw its plot."""
 
 from __future__ import annotations
 
 import argparse
+import contextlib
+import io
 import json
 from pathlib import Path
+from typing import Any
 
 import matplotlib.pyplot as plt
+from engine import print_tables
 
+PAGE = Path(__file__).resolve().parents[1] / "docs" / "performance.md"
+MARK = "<!-- bench/publish.py writes the rest. -->\n\n"
 STYLES = {"native": ("#1f6fb2", "o"), "exact": ("#c4601a", "s")}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("figures", type=Path)
-    parser.add_argument("picture", type=Path, help="such as docs/performance.svg")
-    arguments = parser.parse_args()
-    rows = [json.loads(line) for line in arguments.figures.read_text().splitlines()]
+def plot(rows: list[dict[str, Any]], picture: Path) -> None:
     latest = {(row["model"], row["threads"]): row["figures"] for row in rows if row["table"] == "latency"}
     models = list(dict.fromkeys(model for model, _ in latest))
     counts = sorted({threads for _, threads in latest})
@@ -46,7 +47,18 @@ def main() -> None:
     panels[0, 0].set_yticks(range(len(models)), models)
     panels[0, 0].invert_yaxis()
     panels[0, -1].legend(loc="lower right")
-    figure.savefig(arguments.picture, metadata={"Date": None})
+    figure.savefig(picture, metadata={"Date": None})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("figures", type=Path, help="of two rows for the same measurement, the later counts")
+    lines = parser.parse_args().figures.read_text().splitlines()
+    rows = list({(row["model"], row["threads"], row["table"]): row for row in map(json.loads, lines)}.values())
+    plot(rows, PAGE.with_suffix(".svg"))
+    with contextlib.redirect_stdout(io.StringIO()) as tables:
+        print_tables(rows)
+    PAGE.write_text(PAGE.read_text().partition(MARK)[0] + MARK + tables.getvalue().rstrip() + "\n")
 
 
 if __name__ == "__main__":
