@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib.pyplot as plt
+
 from engine import print_tables
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "performance.md"
