@@ -40,7 +40,7 @@ def plot(rows: list[dict[str, Any]], picture: Path) -> None:
             panel.plot(list(ratios.values()), list(ratios), marker, color=colour, label=runtime)
         panel.axvline(1, color="black", linewidth=1)
         panel.set_xscale("log", base=2)
-        panel.xaxis.set_major_formatter("{x:g}")
+        panel.xaxis.set_major_formatter("{x:.2g}")
         panel.grid(color="#e4e4e4")
         panel.set(
             title=f"{threads} thread{'s' * (threads > 1)}", xlabel="time relative to ONNX Runtime (left is faster)"
