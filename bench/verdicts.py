@@ -22,9 +22,8 @@ import onnx
 ROOT = Path(__file__).resolve().parents[1]
 sys.path[:0] = [str(ROOT / "tools"), str(ROOT / "tests" / "python")]
 
-import faults  # noqa: E402
 import corpus  # noqa: E402
-
+import faults  # noqa: E402
 import lockstep  # noqa: E402
 from lockstep import runtimes  # noqa: E402
 
@@ -81,12 +80,21 @@ def known_bugs(_: argparse.Namespace) -> Iterator[Row]:
         if case["kind"] == "innocent":
             innocent.add(report.exit_code() != 0, *usual)
         else:
-            found.add(any(f.cause == case["kind"] and set(f.nodes) & set(case["culprits"]) for f in report.findings), *usual)
+            found.add(
+                any(f.cause == case["kind"] and set(f.nodes) & set(case["culprits"]) for f in report.findings), *usual
+            )
     yield from (found, innocent)
 
 
 def plantings(
-    model: onnx.ModelProto, feeds: faults.Feeds, dtype: Any, least: float, rng: np.random.Generator, *, pairs: bool, spared: set[str]
+    model: onnx.ModelProto,
+    feeds: faults.Feeds,
+    dtype: Any,
+    least: float,
+    rng: np.random.Generator,
+    *,
+    pairs: bool,
+    spared: set[str],
 ) -> Iterator[tuple[str, faults.Planted]]:
     """Endless faults that move a node's output of this type by more than `least` of its largest value."""
     nodes = [node for node in model.graph.node if node.op_type not in ("Constant", "If", "Loop", "Scan")]
@@ -94,11 +102,15 @@ def plantings(
     values = dict(zip(names, faults.honest(faults.exposing(model, names), feeds, False), strict=True))
     outputs = {output.name for output in model.graph.output}
     readers = Counter(name for node in model.graph.node for name in set(node.input))
-    producers = {node.output[0]: node for node in nodes if readers[node.output[0]] == 1 and node.output[0] not in outputs}
+    producers = {
+        node.output[0]: node for node in nodes if readers[node.output[0]] == 1 and node.output[0] not in outputs
+    }
     sites = [
         [*(faults.label(producers[name]) for name in node.input[:1] if pairs), faults.label(node)]
         for node in nodes
-        if values[node.output[0]].dtype == dtype and np.any(values[node.output[0]]) and (not pairs or node.input[0] in producers)
+        if values[node.output[0]].dtype == dtype
+        and np.any(values[node.output[0]])
+        and (not pairs or node.input[0] in producers)
     ]
     sites = [site for site in sites if not spared.intersection(site)]
     by_label = {faults.label(node): node for node in nodes}
@@ -138,7 +150,13 @@ def planted_faults(args: argparse.Namespace) -> Iterator[Row]:
             for row, pairs in zip(rows, (False, True), strict=True):
                 rng = np.random.default_rng([args.seed, pairs, *name.encode()])
                 count = round(args.faults * share * (0.3 if pairs else 0.7) / 12)
-                for _, (kind, planted) in zip(range(count), plantings(model, feeds, dtype, least, rng, pairs=pairs, spared={name for nodes in real for name in nodes}), strict=False):
+                for _, (kind, planted) in zip(
+                    range(count),
+                    plantings(
+                        model, feeds, dtype, least, rng, pairs=pairs, spared={name for nodes in real for name in nodes}
+                    ),
+                    strict=False,
+                ):
                     report = lockstep.check(model, feeds, planted)
                     blamed = [f.nodes for f in report.findings if f.verdict == "wrong" and tuple(f.nodes) not in real]
                     if blamed != [planted.nodes]:
@@ -154,7 +172,10 @@ def alarms(title: str, cases: Iterator[tuple[str, onnx.ModelProto, faults.Feeds]
         report = lockstep.check(model, feeds)
         for finding in [finding for finding in report.findings if finding.verdict == "wrong"][:1]:
             operators = "+".join(node.op_type for node in finding.details)
-            print(f"  wrong in {name}: {operators} ({finding.cause}) {finding.reason or finding.evidence.worst}", file=sys.stderr)
+            print(
+                f"  wrong in {name}: {operators} ({finding.cause}) {finding.reason or finding.evidence.worst}",
+                file=sys.stderr,
+            )
         usual = [None if quick else outputs_of(runtime, model, feeds) for runtime in ("onnxruntime", "reference")]
         row.add(report.verdict == "wrong", *usual)
     return row

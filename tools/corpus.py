@@ -81,7 +81,12 @@ def _quantized(form: str) -> Callable[[Path, Path, faults.Feeds], None]:
 
 _COPIES = {
     "minilm": {"float16": _halved, "uint8": _quantized_dynamically, "optimized": _optimized, "fused": _fused_for_bert},
-    "resnet50": {"float16": _halved, "qdq": _quantized("QDQ"), "qlinear": _quantized("QOperator"), "optimized": _optimized},
+    "resnet50": {
+        "float16": _halved,
+        "qdq": _quantized("QDQ"),
+        "qlinear": _quantized("QOperator"),
+        "optimized": _optimized,
+    },
 }
 LARGE = [
     *(name for base, copies in _COPIES.items() for name in [base, *(f"{base}.{copy}" for copy in copies)]),

@@ -42,4 +42,6 @@ def test_a_planted_fault_is_blamed_on_its_node_alone(name, operator, kind):
         if node.op_type == operator
     }
     node = [name for name, kinds in edits.items() if kind in kinds][4]
-    assert summary(lockstep.check(model, feeds, faults.Planted([node], edits[node][kind]))) == [("wrong", "kernel", [node])]
+    assert summary(lockstep.check(model, feeds, faults.Planted([node], edits[node][kind]))) == [
+        ("wrong", "kernel", [node])
+    ]

@@ -16,7 +16,8 @@ BRANCHES = parse(
 )
 LOOP = parse(
     """(int64 trips, float[4,4] x) => (float[4,4] y, float[N,4,4] all) {
-        [loop] y, all = Loop (trips, , x) <body = body (int64 i, bool go, float[4,4] h) => (bool on, float[4,4] g, float[4,4] d) {
+        [loop] y, all = Loop (trips, , x) <
+            body = body (int64 i, bool go, float[4,4] h) => (bool on, float[4,4] g, float[4,4] d) {
             on = Identity (go)
             [dense] d = MatMul (h, w)
             [tanh] g = Tanh (d)
@@ -26,7 +27,8 @@ LOOP = parse(
 )
 SCAN = parse(
     """(float[3] start, float[6,3] x) => (float[3] end, float[6,3] y) {
-        [scan] end, y = Scan (start, x) <num_scan_inputs = 1, body = body (float[3] s, float[3] v) => (float[3] t, float[3] e) {
+        [scan] end, y = Scan (start, x) <num_scan_inputs = 1,
+            body = body (float[3] s, float[3] v) => (float[3] t, float[3] e) {
             [add] t = Add (s, v)
             [exp] e = Exp (t)
         }>

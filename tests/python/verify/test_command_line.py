@@ -138,7 +138,9 @@ def test_a_reproducer_is_tiny_and_keeps_nothing_private(tmp_path):
 def test_recorded_outputs_are_judged_by_noise_and_probes_by_node(files, capsys):
     def record(path, runtime):
         model = onnx.load(path)
-        np.savez("recorded.npz", **dict(zip([o.name for o in model.graph.output], runtime(model, FEEDS, True), strict=True)))
+        np.savez(
+            "recorded.npz", **dict(zip([o.name for o in model.graph.output], runtime(model, FEEDS, True), strict=True))
+        )
         return main(["check", "model.onnx", "--inputs", "inputs.npz", "--outputs", "recorded.npz", "--json", "r.json"])
 
     def blamed():
@@ -154,9 +156,7 @@ def test_recorded_outputs_are_judged_by_noise_and_probes_by_node(files, capsys):
 
 
 def test_a_float16_probe_may_hide_digits():
-    model = parse(
-        "(float16[512] x) => (float16[512] y) { a = Add (x, big)  y = Sub (a, big) }", big=np.float16(500)
-    )
+    model = parse("(float16[512] x) => (float16[512] y) { a = Add (x, big)  y = Sub (a, big) }", big=np.float16(500))
     x = normal(512, dtype=np.float16)
     assert summary(lockstep.check(model, {"x": x}, outputs={"a": x + np.float16(500), "y": x})) == []
 

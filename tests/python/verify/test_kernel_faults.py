@@ -59,7 +59,11 @@ def test_a_finding_gives_the_node_and_its_worst_element():
     spike[1, 2, 3] = 0.5
     (finding,) = lockstep.check(NETWORK, FEEDS, Planted(["dense"], then("Add", spike))).findings
     node, evidence = finding.details[0], finding.evidence
-    assert (node.op_type, node.version, node.inputs) == ("MatMul", 13, [("n", "float32[2,8,16]"), ("v", "float32[16,10]")])
+    assert (node.op_type, node.version, node.inputs) == (
+        "MatMul",
+        13,
+        [("n", "float32[2,8,16]"), ("v", "float32[16,10]")],
+    )
     assert (evidence.out, evidence.total, evidence.worst.index) == (1, 160, [1, 2, 3])
     assert float(evidence.worst.got) - float(evidence.worst.right) == pytest.approx(0.5, abs=1e-5)
     assert 0 < evidence.worst.bound < 1e-4
@@ -91,7 +95,10 @@ def test_an_unknown_operator_is_named_and_the_rest_is_judged():
     assert (report.verdict, report.exit_code(), summary(report)) == ("incomplete", 3, [("unchecked", None, ["odd"])])
     assert "custom.Twice" in str(report)
     fault = Planted(["tanh"], scaled(1.01))
-    assert summary(lockstep.check(model, None, runtime)) == [("wrong", "kernel", ["tanh"]), ("unchecked", None, ["odd"])]
+    assert summary(lockstep.check(model, None, runtime)) == [
+        ("wrong", "kernel", ["tanh"]),
+        ("unchecked", None, ["odd"]),
+    ]
 
 
 def test_a_refusal_is_narrowed_to_its_node():
@@ -135,13 +142,23 @@ def accumulated(a, b):
         ("float", accumulated, "ok", None),
         ("float", lambda a, b: (a.astype(float) @ b).astype(a.dtype), "ok", None),
         ("float", lambda a, b: narrowed(a, 13) @ narrowed(b, 13), "imprecise", "TF32 inside a float32 node"),
-        ("float", lambda a, b: in_bfloat16(in_bfloat16(a) @ in_bfloat16(b)), "imprecise", "bfloat16 inside a float32 node"),
+        (
+            "float",
+            lambda a, b: in_bfloat16(in_bfloat16(a) @ in_bfloat16(b)),
+            "imprecise",
+            "bfloat16 inside a float32 node",
+        ),
         ("float", lambda a, b: a[:, 1:] @ b[1:], "wrong", None),
         ("float16", lambda a, b: (a.astype("f") @ b.astype("f")).astype(a.dtype), "ok", None),
         ("float16", accumulated, "imprecise", "float16 accumulation"),
         ("float16", lambda a, b: accumulated(a[:, 8:], b[8:]), "wrong", None),
         ("double", accumulated, "ok", None),
-        ("double", lambda a, b: (a.astype("f") @ b.astype("f")).astype(a.dtype), "imprecise", "float32 inside a float64 node"),
+        (
+            "double",
+            lambda a, b: (a.astype("f") @ b.astype("f")).astype(a.dtype),
+            "imprecise",
+            "float32 inside a float64 node",
+        ),
     ],
 )
 def test_a_named_cause_tells_a_coarse_product_from_a_wrong_one(dtype, product, verdict, reason):

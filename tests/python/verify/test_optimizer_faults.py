@@ -12,7 +12,8 @@ from graphs import normal, parse, summary
 
 
 def chain(length):
-    nodes = "\n".join(f"[n{i}] t{i + 1} = {'Tanh (t%d)' % i if i % 2 else 'MatMul (t%d, w)' % i}" for i in range(length))  # noqa: UP031
+    layers = ["MatMul (t{}, w)", "Tanh (t{})"]
+    nodes = "\n".join(f"[n{i}] t{i + 1} = {layers[i % 2].format(i)}" for i in range(length))
     return parse(f"(float[4,16] t0) => (float[4,16] t{length}) {{ {nodes} }}", w=normal(16, 16) / 4)
 
 
@@ -25,7 +26,9 @@ def test_a_bad_fusion_is_blamed_on_its_nodes(first):
 
 
 def test_a_bad_fusion_is_found_where_the_outputs_hide_it():
-    model = parse("(float[4,9] x) => (int64[4,1] y) { [exp] e = Exp (x)  [root] r = Sqrt (e)  y = ArgMax <axis = 1> (r) }")
+    model = parse(
+        "(float[4,9] x) => (int64[4,1] y) { [exp] e = Exp (x)  [root] r = Sqrt (e)  y = ArgMax <axis = 1> (r) }"
+    )
     pair = ["exp", "root"]
     assert summary(lockstep.check(model, None, Planted(pair, scaled(1.001)))) == [("wrong", "optimizer", pair)]
 
