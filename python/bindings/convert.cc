@@ -5,6 +5,7 @@
 
 #include "bindings.h"
 #include "convert/formats.h"
+#include "convert/mxnet/mxnet.h"
 #include "convert/tidy.h"
 #include "model/schema.h"
 
@@ -41,6 +42,15 @@ nb::list input_types(const Model& model) {
   return inputs;
 }
 
+nb::tuple mxnet_checkpoint(const Model& model, const nb::dict& feeds) {
+  std::vector<Initializer> tensors;
+  for (const auto& [name, value] : to_feeds(feeds, model.graph)) tensors.push_back({name, value.tensor()});
+  const mxnet::Checkpoint checkpoint = mxnet::from_onnx(model, tensors);
+  std::string parameters;
+  mxnet::write_parameters(checkpoint.parameters, [&](std::string_view bytes) { parameters += bytes; });
+  return nb::make_tuple(to_bytes(mxnet::write_symbol(checkpoint.symbol)), to_bytes(parameters));
+}
+
 }  // namespace
 
 void bind_convert(nb::module_& m) {
@@ -68,6 +78,8 @@ void bind_convert(nb::module_& m) {
   m.def(
       "tidy", [](const Model& model) { return tidy(model).model; }, "model"_a, released,
       "The same model without the liberties that early exporters took.");
+  m.def("mxnet_checkpoint", mxnet_checkpoint, "model"_a, "feeds"_a,
+        "The contents of MXNet's two files, for a run on these feeds.");
   m.def("convert_opset", convert_opset, "model"_a, "opset"_a, released);
   m.def("input_types", input_types, "model"_a, "The name of each required input, and ONNX's number for its type.");
 }

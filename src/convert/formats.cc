@@ -82,7 +82,8 @@ Builder build(const Importer& importer, const ImportOptions& options) {
 }  // namespace
 
 const std::vector<Format>& formats() {
-  static const std::vector<Format> table = {caffe2::format(), mxnet::format()};
+  // MXNet's files are asked for first, since the start of its parameters would pass for a protobuf message.
+  static const std::vector<Format> table = {mxnet::format(), caffe2::format()};
   return table;
 }
 

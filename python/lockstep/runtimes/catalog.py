@@ -33,6 +33,7 @@ BUILT_IN = {
     "lockstep": BuiltIn("native", "Native", "lockstep._core", "onnx-lockstep", "Lockstep's native path"),
     "openvino": BuiltIn("openvino", "OpenVino", "openvino", "openvino", "Intel's OpenVINO"),
     "tract": BuiltIn("tract", "Tract", "tract", "tract", "Sonos's tract"),
+    "mxnet": BuiltIn("mxnet", "MxNet", "mxnet", "mxnet", "Apache MXNet, through Lockstep's converter"),
 }
 
 
@@ -48,8 +49,15 @@ def plug_ins() -> dict[str, EntryPoint]:
     return found
 
 
+def named_interpreter(name: str) -> str:
+    """The interpreter that the environment names for a runtime that seldom fits beside Lockstep, or nothing."""
+    return os.environ.get("LOCKSTEP_MXNET_PYTHON", "") if name == "mxnet" else ""
+
+
 def is_installed(name: str) -> bool:
     """Whether a built-in runtime could be imported, found out without importing it."""
+    if named_interpreter(name):
+        return True
     module = BUILT_IN[name].imports
     return sys.modules.get(module) is not None or importlib.util.find_spec(module) is not None
 
@@ -58,6 +66,8 @@ def install_command(name: str) -> str:
     """What installs a built-in runtime beside this interpreter."""
     import shlex
 
+    if name == "mxnet":  # It needs an old numpy, and so an environment of its own.
+        return "python3.11 -m venv mxnet-env && mxnet-env/bin/pip install mxnet==1.9.1 numpy==1.23.5 # mxnet@mxnet-env"
     return f"{shlex.quote(sys.executable)} -m pip install {BUILT_IN[name].package}"
 
 

@@ -36,12 +36,20 @@ def resolve(
     if not isinstance(runtime, str):
         return _in_this_process(runtime, texts)
     spelling, at, python = runtime.partition("@")
-    if not at:
-        if not isolate:
-            return catalog.load(spelling, texts)
-        catalog.require(spelling.partition(":")[0])
-    interpreter = _find_interpreter(python) if at else None
-    return IsolatedRuntime(runtime, spelling, interpreter, texts, timeout or DEFAULT_TIMEOUT)
+    name = spelling.partition(":")[0]
+    python = python if at else catalog.named_interpreter(name)
+    interpreter = _find_interpreter(python) if at or python else None
+    if interpreter is None:
+        catalog.require(name)
+    if interpreter is None and not isolate:
+        adapter = catalog.load(spelling, texts)
+    else:
+        adapter = IsolatedRuntime(runtime, spelling, interpreter, texts, timeout or DEFAULT_TIMEOUT)
+    if name != "mxnet":
+        return adapter
+    from lockstep.runtimes.converted import ConvertedRuntime  # It needs the extension, which a worker may lack.
+
+    return ConvertedRuntime(adapter)
 
 
 def _as_text(value: object) -> str:

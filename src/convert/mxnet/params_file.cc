@@ -187,7 +187,7 @@ int32_t flag_of(DType dtype) {
 
 bool is_parameters(std::string_view bytes) {
   constexpr std::string_view kStart("\x12\x01\0\0\0\0\0\0", 8);
-  if (!archive::is_zip(bytes)) return bytes.size() >= 2 && kStart.starts_with(bytes.substr(0, kStart.size()));
+  if (!archive::is_zip(bytes)) return !bytes.empty() && kStart.starts_with(bytes.substr(0, kStart.size()));
   // The prefix of its first name tells a checkpoint from an archive of inputs.
   constexpr size_t kFirstName = 30;
   const std::string_view name = bytes.substr(std::min(kFirstName, bytes.size()));

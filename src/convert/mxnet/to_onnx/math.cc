@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "convert/mxnet/import.h"
+#include "convert/mxnet/to_onnx/import.h"
 
 namespace lockstep::conversion::mxnet {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "convert/mxnet/import.h"
+#include "convert/mxnet/to_onnx/import.h"
 
 namespace lockstep::conversion::mxnet {
 namespace {

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 from collections.abc import Sequence
+from types import ModuleType
 from typing import IO, Any
 
 import onnx
@@ -107,3 +109,9 @@ prepare_zip_archive = Backend.prepare_zip_archive
 run_model = Backend.run_model
 run_node = Backend.run_node
 supports_device = Backend.supports_device
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name == "mxnet":
+        return importlib.import_module("lockstep.backend.mxnet")
+    raise AttributeError(f"module 'lockstep.backend' has no attribute '{name}'")

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "convert/mxnet/gates.h"
-#include "convert/mxnet/import.h"
+#include "convert/mxnet/to_onnx/import.h"
 
 namespace lockstep::conversion::mxnet {
 namespace {

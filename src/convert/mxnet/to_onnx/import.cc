@@ -1,24 +1,16 @@
-#include "convert/mxnet/import.h"
+#include "convert/mxnet/to_onnx/import.h"
 
 #include <map>
 
-#include "convert/mxnet/words.h"
+#include "convert/mxnet/tables.h"
 #include "convert/unsupported.h"
 
 namespace lockstep::conversion::mxnet {
 namespace {
 
 const ImportMapping* mapping_of(const SymbolNode& source) {
-  static const auto table = [] {
-    std::map<std::string_view, const ImportMapping*> rows;
-    for (const auto family :
-         {layer_imports(), window_imports(), math_imports(), shape_imports(), index_imports(), sequence_imports()}) {
-      for (const ImportMapping& row : family) {
-        for (const std::string_view op : words(row.ops)) rows[op] = &row;
-      }
-    }
-    return rows;
-  }();
+  static const auto table = by_operator<ImportMapping>(
+      {layer_imports(), window_imports(), math_imports(), shape_imports(), index_imports(), sequence_imports()});
   const auto found = table.find(source.node.op_type);
   return found != table.end() ? found->second : nullptr;
 }
@@ -32,8 +24,10 @@ std::span<const Entry> inputs_without_labels(const SymbolNode& source) {
 // As MXNet's list_outputs() has it.
 std::string output_name(const Node& node, size_t output, size_t count) {
   if (count == 1 && node.has(kOutputName)) return node.attr<std::string>(kOutputName);
-  if (node.op_type == "RNN" && output > 0) return node.name + (output == 1 ? "_state" : "_state_cell");
-  return node.name + "_output" + (count == 1 || node.op_type == "RNN" ? "" : std::to_string(output));
+  const std::string& op = node.op_type;
+  if (op == "RNN") return node.name + (output == 0 ? "_output" : output == 1 ? "_state_output" : "_statecell_output");
+  if (op == "_npi_concatenate" || op == "_npi_matmul") return node.name + "_out";
+  return node.name + "_output" + (count > 1 || op == "sort" ? std::to_string(output) : "");
 }
 
 struct Source {

@@ -1,0 +1,108 @@
+"""Both directions, the runtime and the backend, against real MXNet."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from faults import PUBLISHED
+
+import lockstep
+from convert.mxnet_models import CASES, DATA, MODELS, assert_matches, recorded
+from convert.onnx_models import ROWS, feeds_for, model
+from graphs import needs_published
+from lockstep.backend import mxnet as backend
+
+PYTHON = os.environ.get("LOCKSTEP_MXNET_PYTHON")
+pytestmark = pytest.mark.skipif(not PYTHON, reason="LOCKSTEP_MXNET_PYTHON names no interpreter; see docs/mxnet.md")
+
+# With the size of the image. The dense layers of AlexNet and VGG grow with it.
+ZOO = {
+    "alexnet": 99,
+    "densenet121": 224,
+    "inceptionv3": 299,
+    "mobilenet0.5": 128,
+    "mobilenetv2_0.5": 128,
+    "resnet18_v1": 96,
+    "resnet18_v2": 96,
+    "squeezenet1.0": 224,
+    "squeezenet1.1": 224,
+    "vgg11_bn": 32,
+}
+
+
+def assert_matches_both_ways(source, feeds, folder):
+    there = lockstep.convert(source, folder / "model.onnx", inputs=feeds)
+    back = lockstep.convert(folder / "model.onnx", folder / "back", to="mxnet", inputs=feeds)
+    for conversion in (there, back):
+        assert conversion.verdict == "ok", str(conversion)
+        assert "Compared with real mxnet" in str(conversion)
+    assert there.to_proto().graph.input[0].type.tensor_type.shape.dim[0].dim_param == "batch"
+    return there.model
+
+
+@needs_published
+@pytest.mark.parametrize("source", sorted(PUBLISHED.with_name("mxnet").glob("*")), ids=lambda path: path.name)
+def test_a_published_model_matches_both_ways(source, tmp_path):
+    rng = np.random.default_rng(0)
+    inputs = json.loads((source / "inputs.json").read_text())
+    feeds = {name: rng.uniform(x["low"], x["high"], x["shape"]).astype(x["dtype"]) for name, x in inputs.items()}
+    assert_matches_both_ways(source, feeds, tmp_path)
+
+
+@pytest.mark.parametrize("name", ZOO)
+def test_a_zoo_model_matches_both_ways(name, tmp_path):
+    subprocess.run([PYTHON, Path(__file__).with_name("mxnet_zoo.py"), name, str(ZOO[name]), tmp_path], check=True)
+    feeds = dict(np.load(tmp_path / "inputs.npz"))
+    converted = assert_matches_both_ways(tmp_path / "model-symbol.json", feeds, tmp_path)
+    want = np.load(tmp_path / "expected.npz")["arr_0"]
+    np.testing.assert_allclose(lockstep.Evaluator(converted).run(None, feeds)[0], want, atol=1e-4 * abs(want).max())
+
+
+def test_the_recorded_cases_are_what_mxnet_computes(tmp_path):
+    subprocess.run([PYTHON, DATA / "record.py", tmp_path], check=True, capture_output=True)
+    for name in CASES:
+        assert_matches(np.load(tmp_path / name / "expected.npz").values(), recorded(name)[1])
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_backend_runs_what_is_written(name):
+    proto, feeds = MODELS[name], feeds_for(MODELS[name])
+    want = dict(zip((output.name for output in proto.graph.output), lockstep.backend.run_model(proto, feeds), strict=True))
+    assert_matches(backend.prepare(proto).run(feeds), want)
+
+
+def test_the_backend_runs_a_node_whose_shape_is_fed():
+    x = np.arange(6, dtype=np.float32)
+    node = onnx.helper.make_node("Reshape", ["x", "shape"], ["y"])
+    assert backend.run_node(node, [x, np.int64([2, -1])]).y.tolist() == [[0, 1, 2], [3, 4, 5]]
+    prepared = backend.prepare(model("float[6] X, int64[2] S", "Y = Reshape(X, S)"))
+    assert [prepared.run([x, np.int64(shape)])[0].shape for shape in ([1, 6], [3, 2])] == [(1, 6), (3, 2)]
+
+
+def test_the_backend_says_what_it_cannot_do():
+    assert backend.supports_device("CPU")
+    assert not backend.supports_device("CUDA")
+    proto = model(ROWS, "Y = Hardmax(X)")
+    assert not backend.is_compatible(proto)
+    with pytest.raises(lockstep.UnsupportedError, match="Hardmax"):
+        backend.run_model(proto, feeds_for(proto))
+
+
+def test_gluon_loads_what_is_written(tmp_path):
+    files = lockstep.convert(MODELS["batch norm"], tmp_path, to="mxnet", check=False).files
+    script = "import sys, mxnet as mx; n = mx.gluon.SymbolBlock.imports(sys.argv[1], 'X', sys.argv[2]); "
+    script += "print(n(mx.nd.ones((5, 4, 7, 6))).shape)"
+    assert subprocess.check_output([PYTHON, "-c", script, *files], text=True).strip() == "(5, 4, 7, 6)"
+
+
+def test_mxnet_is_a_runtime_from_another_environment(monkeypatch):
+    monkeypatch.delenv("LOCKSTEP_MXNET_PYTHON")
+    for name in ("conv", "view", "attention"):
+        assert lockstep.check(MODELS[name], feeds_for(MODELS[name]), runtime=f"mxnet@{PYTHON}").verdict == "ok"
+    report = lockstep.check(model("float[2,3] X", "Y = Hardmax(X)"), runtime=f"mxnet@{PYTHON}")
+    assert report.verdict == "failed"
+    assert "Lockstep cannot convert" in str(report)
