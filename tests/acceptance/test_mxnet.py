@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from faults import PUBLISHED
 
 import lockstep
 from convert.mxnet_models import CASES, DATA, MODELS, assert_matches, recorded
 from convert.onnx_models import ROWS, feeds_for, model
+from faults import PUBLISHED
 from graphs import needs_published
 from lockstep.backend import mxnet as backend
 
@@ -71,7 +71,9 @@ def test_the_recorded_cases_are_what_mxnet_computes(tmp_path):
 @pytest.mark.parametrize("name", MODELS)
 def test_the_backend_runs_what_is_written(name):
     proto, feeds = MODELS[name], feeds_for(MODELS[name])
-    want = dict(zip((output.name for output in proto.graph.output), lockstep.backend.run_model(proto, feeds), strict=True))
+    want = dict(
+        zip((output.name for output in proto.graph.output), lockstep.backend.run_model(proto, feeds), strict=True)
+    )
     assert_matches(backend.prepare(proto).run(feeds), want)
 
 

@@ -141,6 +141,7 @@ def _environment(interpreter: str | None) -> dict[str, str]:
     environment["PYTHONUNBUFFERED"] = "1"
     # numpy's idle BLAS threads spin for 2^26 cycles by default, while the oracle wants the cores.
     environment.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
+    environment.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # So do OpenMP's.
     environment.setdefault("ORT_DISABLE_TELEMETRY", "1")
     environment["RUST_BACKTRACE"] = "0"  # It would bury the cause.
     return environment

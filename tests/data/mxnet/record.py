@@ -5,12 +5,10 @@ Each case is one symbol with many outputs, random weights, its inputs, and what 
 
 import itertools
 import os
+import subprocess
 import sys
 import zlib
 from pathlib import Path
-
-# MXNet's own kernels define its operators. oneDNN's refuse some settings.
-os.environ.update(MXNET_SUBGRAPH_BACKEND="NONE", MXNET_MKLDNN_ENABLED="0", MXNET_SUBGRAPH_VERBOSE="0")
 
 import mxnet as mx
 import numpy as np
@@ -129,18 +127,49 @@ def training_heads(x, rows):
 @case(x=(2, 3), edges=floats([-2.5, -1.5, -0.5], [0.5, 1.5, 0]), row=(1, 3))
 def elementwise(x, edges, row):
     unit, positive = S.tanh(x) * 0.9, S.abs(x) + 1.5
-    for op in "relu sigmoid softsign negative sign exp erf sin cos tan arctan sinh cosh arcsinh square cbrt".split():
+    for op in [
+        "relu",
+        "sigmoid",
+        "softsign",
+        "negative",
+        "sign",
+        "exp",
+        "erf",
+        "sin",
+        "cos",
+        "tan",
+        "arctan",
+        "sinh",
+        "cosh",
+        "arcsinh",
+        "square",
+        "cbrt",
+    ]:
         yield getattr(S, op)(x)
-    for op in "degrees radians hard_sigmoid".split():
+    for op in ["degrees", "radians", "hard_sigmoid"]:
         yield getattr(S, op)(x)
-    for op in "reciprocal sqrt rsqrt rcbrt log log2 log10 log1p expm1 arccosh".split():
+    for op in ["reciprocal", "sqrt", "rsqrt", "rcbrt", "log", "log2", "log10", "log1p", "expm1", "arccosh"]:
         yield getattr(S, op)(positive)
     yield from (S.arcsin(unit), S.arccos(unit), S.arctanh(unit))
-    for op in "floor ceil trunc fix round rint logical_not".split():
+    for op in ["floor", "ceil", "trunc", "fix", "round", "rint", "logical_not"]:
         yield getattr(S, op)(edges)
-    for op in "add sub mul div mod maximum minimum hypot equal not_equal greater greater_equal lesser".split():
+    for op in [
+        "add",
+        "sub",
+        "mul",
+        "div",
+        "mod",
+        "maximum",
+        "minimum",
+        "hypot",
+        "equal",
+        "not_equal",
+        "greater",
+        "greater_equal",
+        "lesser",
+    ]:
         yield getattr(S, f"broadcast_{op}")(row, edges if op != "div" else positive)
-    for op in "lesser_equal logical_and logical_or logical_xor".split():
+    for op in ["lesser_equal", "logical_and", "logical_or", "logical_xor"]:
         yield getattr(S, f"broadcast_{op}")(edges, S.floor(row))
     yield from (x + 2, 2 - x, x * 3, x / 3, 3 / positive, positive**1.5, S.pow(2, x), positive**x, edges % 2)
     yield from (edges > 0.5, edges <= 0.5, edges == 0, S.maximum(x, 0.25), S.minimum(x, edges), x + edges, x * edges)
@@ -255,7 +284,7 @@ def record(name, folder):
         (folder / "model-symbol.json").write_text("".join(line.strip() for line in symbol.tojson().splitlines()))
         mx.nd.save(str(folder / "model-0000.params"), stored)
     np.savez_compressed(folder / "inputs.npz", **feeds)
-    np.savez_compressed(folder / "expected.npz", **dict(zip(symbol.list_outputs(), outputs)))
+    np.savez_compressed(folder / "expected.npz", **dict(zip(symbol.list_outputs(), outputs)))  # noqa: B905 (Python 3.9)
 
 
 def record_storage(folder):
@@ -264,8 +293,19 @@ def record_storage(folder):
     mx.nd.save(str(folder / "storage.params"), {kind: dense.tostype(kind) for kind in ("default", "row_sparse", "csr")})
 
 
-if __name__ == "__main__":
-    root = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).parent
-    for case_name in CASES:
-        record(case_name, root / case_name)
+def main(root, *names):
+    for name in names:
+        record(name, root / name)
+    if names:
+        return
     record_storage(root)
+    # MXNet's own kernels define its operators: oneDNN's refuse some settings, and approximate more. But its RNN fails
+    # without oneDNN, and a process makes that choice only once.
+    for one_dnn in (0, 1):
+        environment = {**os.environ, "MXNET_SUBGRAPH_BACKEND": "NONE", "MXNET_MKLDNN_ENABLED": str(one_dnn)}
+        cases = [name for name in CASES if ("recurrent" in name) == one_dnn]
+        subprocess.run([sys.executable, __file__, root, *cases], env=environment, check=True)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).parent, *sys.argv[2:])

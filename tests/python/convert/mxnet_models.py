@@ -32,7 +32,9 @@ def record_of(array, layout="V2"):
         "V2": struct.pack(f"<Iii{rank}q", 0xF993FAC9, 0, rank, *shape),
         "V3": struct.pack(f"<Iii{rank}q", 0xF993FACA, 0, rank, *shape),
     }[layout]
-    return header + struct.pack("<3i", 1, 0, ["float32", "float64", "float16"].index(array.dtype.name)) + array.tobytes()
+    return (
+        header + struct.pack("<3i", 1, 0, ["float32", "float64", "float16"].index(array.dtype.name)) + array.tobytes()
+    )
 
 
 def params(arrays, layout="V2"):
@@ -63,6 +65,7 @@ def write(folder, text, parameters=None):
 
 # What MXNet lacks, and the words that say so.
 REFUSED = {
+    "range": "Range: 1 node",
     "if": "If: 1 node",
     "loop": "Loop: 1 node",
     "loop that never runs": "Loop: 1 node",
@@ -106,7 +109,8 @@ MODELS = {
     ),
     "rnn with a computed state": model(
         STEPS,
-        "S = Shape<start=1, end=2>(X) T = Concat<axis=0>(O, S, D) I = Expand(Z, T) Y = RNN<hidden_size=2>(X, W, R, , , I)",
+        "S = Shape<start=1, end=2>(X) T = Concat<axis=0>(O, S, D) I = Expand(Z, T) "
+        "Y = RNN<hidden_size=2>(X, W, R, , , I)",
         O=[1],
         D=[2],
         Z=(1, 1, 2),

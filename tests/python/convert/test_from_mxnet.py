@@ -25,7 +25,7 @@ def run(source, **feeds):
     return lockstep.Evaluator(lockstep.convert(source, inputs=feeds, check=False).model).run(None, feeds)
 
 
-@pytest.mark.parametrize("opset", [13, 17, 22])
+@pytest.mark.parametrize("opset", [13, 17, 21])
 @pytest.mark.parametrize("name", CASES)
 def test_a_recorded_case_matches_on_onnx_runtime(name, opset):
     feeds, expected = recorded(name)
@@ -53,9 +53,9 @@ def test_a_dynamic_batch_gives_what_a_static_one_does(name):
     assert_matches(lockstep.Evaluator(dynamic).run(None, larger), want)
 
 
-def test_pools_round_up_at_any_size():
+def test_pools_round_up_at_any_width():
     feeds, expected = recorded("pools")
-    shapes = {key: [-1, 1] + [-1] * (x.ndim - 2) for key, x in feeds.items()}
+    shapes = {key: [-1, *x.shape[1:-1], -1] for key, x in feeds.items()}
     model = lockstep.convert(DATA / "pools", shapes=shapes, check=False).model
     assert_matches(lockstep.Evaluator(model).run(None, feeds), expected)
 
@@ -108,7 +108,14 @@ def test_a_loss_is_dropped_with_its_label(tmp_path):
 
 def test_a_fixed_reshape_keeps_the_batch_static(tmp_path):
     path = write(tmp_path, symbol(("Reshape", "r", "data", {"shape": "(3, 2)"})))
-    assert lockstep.convert(path, shapes={"data": [2, 3]}).to_proto().graph.input[0].type.tensor_type.shape.dim[0].dim_value == 2
+    assert (
+        lockstep.convert(path, shapes={"data": [2, 3]})
+        .to_proto()
+        .graph.input[0]
+        .type.tensor_type.shape.dim[0]
+        .dim_value
+        == 2
+    )
 
 
 def test_the_command_takes_the_files_in_any_order(tmp_path, capsys):

@@ -9,7 +9,9 @@ namespace {
 // A stored matrix is transposed here, once.
 Entry matrix(Export& c, size_t input, bool transposed) {
   if (!transposed) return c.in(input);
-  if (c.known(input) == nullptr) return c.add("transpose", {c.in(input)});
+  const int64_t last = c.rank(input) - 1;
+  if (c.known(input) == nullptr || last > 1)
+    return c.add("SwapAxis", {c.in(input)}, {{"dim1", last - 1}, {"dim2", last}});
   const std::string key = c.name(input) + '\0' + 'T';
   if (!c.whole.entries.contains(key)) {
     const Node transpose{.op_type = "Transpose", .inputs = {c.name(input)}, .outputs = {c.name(input) + "/T"}};
@@ -25,7 +27,8 @@ void require_floats(Export& c) {
 Entries gemm(Export& c) {
   require_floats(c);
   c.ignore({"broadcast"});
-  if (c.rank(0) != 2 || c.rank(1) != 2) fail("A and B must be matrices");
+  // From opset 29 on, A may be a batch of matrices.
+  if (c.rank(1) != 2 || c.rank() < 2 || (c.rank() > 2 && c.facts.opset() < 29)) unsupported("A and B must be matrices");
   const bool by_rows = c.get<bool>("transB", false);
   const double alpha = c.get<double>("alpha", 1), beta = c.get<double>("beta", 1);
   const int64_t units = c.dims(1)[by_rows ? 0 : 1];
@@ -33,9 +36,10 @@ Entries gemm(Export& c) {
   const bool biased = adds && units > 0 && alpha == 1 && beta == 1 && c.dims(2) == Dims{units};
   Entries inputs{matrix(c, 0, c.get<bool>("transA", false)), matrix(c, 1, !by_rows)};
   if (biased) inputs.push_back(c.in(2));
-  const Entry y = c.scaled(units > 0 ? c.add("FullyConnected", inputs, {{"num_hidden", units}, {"no_bias", !biased}})
-                                     : c.add("dot", inputs, {{"transpose_b", true}}),
-                           alpha);
+  const Entry y = c.scaled(
+      units > 0 ? c.add("FullyConnected", inputs, {{"num_hidden", units}, {"no_bias", !biased}, {"flatten", false}})
+                : c.add("dot", inputs, {{"transpose_b", true}}),
+      alpha);
   return {adds && !biased ? c.add("broadcast_add", {y, c.scaled(c.in(2), beta)}) : y};
 }
 
