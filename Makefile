@@ -109,8 +109,8 @@ $(ENVS)/caffe2/bin/python:
 	$(CONDA) -p $(ENVS)/caffe2 python=3.9 'pytorch=1.10.2=cpu*' 'numpy<1.24' 'protobuf<3.21' future six
 
 $(ENVS)/mxnet/bin/python:
-	$(CONDA) -p $(ENVS)/mxnet python=3.9 pip
-	$@ -m pip install --quiet mxnet==1.9.1 'numpy<1.24'
+	$(CONDA) -p $(ENVS)/mxnet python=3.11 pip
+	$@ -m pip install --quiet mxnet==1.9.1 numpy==1.23.5
 
 bench: setup $(OLD_PEERS)/.done $(LOCKSTEP_TORCH_PYTHON)
 	$(BIN)/python bench/engine.py
