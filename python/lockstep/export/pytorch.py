@@ -148,6 +148,10 @@ class PyTorch(Framework):
         ]
         with contextlib.ExitStack() as stack:
             stack.enter_context(torch.no_grad())
+            # Without gradients, attention takes a fused path that a plain call does not, and that cannot be exported.
+            if (attention := getattr(torch.backends, "mha", None)) is not None:
+                stack.callback(attention.set_fastpath_enabled, attention.get_fastpath_enabled())
+                attention.set_fastpath_enabled(False)
             if device.type == "cuda":
                 stack.enter_context(_without_tf32())
             try:
