@@ -130,11 +130,8 @@ class MatMulNBits {
         [&call, this](int power) { return magnitudes(call, call.input<double>(0), power, true); });
     if (accuracy_level_ < 2) return rule;
     const Lazy<Tensor> allowed([&call, this] { return magnitudes(call, loss_in_a(call), 1, false); });
-    return std::move(rule).unless([&call, allowed](int64_t i, double got) {
-      const double exact = element_at(call.result(0), i);
-      const double bound = element_at(allowed.get(), i) + 8 * unit_roundoff(call.type()) * std::fabs(exact);
-      return std::fabs(got - exact) <= bound ? Ruling::ok() : Ruling::wrong();
-    });
+    // What narrowing A loses comes on top of the sum's own rounding, which goes by the terms and not by the result.
+    return std::move(rule).plus([allowed](int64_t i) { return element_at(allowed.get(), i); });
   }
 
  private:
