@@ -55,7 +55,7 @@ void parse_text(std::string_view text, auto& message, const char* complaint) {
   if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
   std::string cause;
   try {
-    const auto status = onnx::OnnxParser::Parse(message, std::string(text).c_str());
+    const auto status = onnx::OnnxParser::Parse(message, std::string(text));
     if (status.IsOK()) return;
     cause = status.ErrorMessage();
   } catch (const std::exception& e) {

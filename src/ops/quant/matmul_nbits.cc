@@ -130,8 +130,15 @@ class MatMulNBits {
         [&call, this](int power) { return magnitudes(call, call.input<double>(0), power, true); });
     if (accuracy_level_ < 2) return rule;
     const Lazy<Tensor> allowed([&call, this] { return magnitudes(call, loss_in_a(call), 1, false); });
-    // What narrowing A loses comes on top of the sum's own rounding, which goes by the terms and not by the result.
-    return std::move(rule).plus([allowed](int64_t i) { return element_at(allowed.get(), i); });
+    // What narrowing A loses comes on top of the sum's own rounding. An integer kernel also takes the zero point off
+    // after it has summed, so its roundings go by the codes, of up to 2^bits steps, even where a weight is 0.
+    return std::move(rule).plus([&call, allowed, this](int64_t i) {
+      const double* a = call.data<double>(0) + i / format_.n * format_.k;
+      const double* scales = call.data<double>(2) + i % format_.n * format_.blocks();
+      double steps = 0;
+      for (int64_t p = 0; p < format_.k; ++p) steps += std::fabs(a[p] * scales[p / format_.block]);
+      return element_at(allowed.get(), i) + 4 * unit_roundoff(DType::Float32) * std::ldexp(steps, format_.bits);
+    });
   }
 
  private:

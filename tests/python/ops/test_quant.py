@@ -151,7 +151,7 @@ def test_qlinear_softmax(opset, dtype):
     zeros=st.booleans(),
     seed=SEEDS,
 )
-@example(sizes=(2, 1, 56), bits=2, block=32, level=4, zeros=False, seed=2)  # The bias cancels the one product.
+@example(sizes=(2, 1, 56), bits=2, block=32, level=4, zeros=False, seed=2)  # A weight equal to its zero point.
 def test_matmul_nbits(sizes, bits, block, level, zeros, seed):
     (m, k, n), draws = sizes, Draws(seed)
     blocks = -(-k // block)
