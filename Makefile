@@ -130,8 +130,7 @@ acceptance: setup wheel $(OLD_PEERS)/.done $(FRAMEWORKS)
 
 # A wheel that carries the shared libraries that it needs.
 wheel: .venv/.tools
-	tools/debian-packages.sh wheel
-	$(PIP) auditwheel
+	$(PIP) auditwheel patchelf
 	rm -rf build/wheel dist
 	$(BIN)/python -m pip wheel --quiet --no-deps $(BUILD_FLAGS) --wheel-dir build/wheel .
 	PATH=$(CURDIR)/$(BIN):$$PATH auditwheel repair --wheel-dir dist build/wheel/*.whl

@@ -71,7 +71,8 @@ class PyTorch(Framework):
         if (dtype := _NARROW.get(value.dtype)) is None:
             return np.array(value.numpy(force=True), order="C")
         bits = value.detach().view(getattr(torch, f"int{8 * dtype.itemsize}"))
-        return np.array(bits.numpy(force=True), order="C").view(dtype)
+        array: np.ndarray[Any, Any] = np.array(bits.numpy(force=True), order="C").view(dtype)
+        return array
 
     def run(self, model: Any, inputs: Inputs) -> Any:
         with self._placed(model, self.gpu) as device:

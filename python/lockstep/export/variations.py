@@ -143,4 +143,4 @@ def _discrete(x: Array, rng: np.random.Generator, *, break_constants: bool) -> A
     if x.ndim == 1 and np.all(x[:-1] <= x[1:]):
         labels = np.sort(labels)
         labels[0] = low
-    return labels[places].reshape(x.shape)
+    return np.asarray(labels[places]).reshape(x.shape)
