@@ -261,7 +261,7 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
             self.model, self.training = model, False
         # A closure, since an exporter would take the arrays in an attribute for constants of the model.
         slots = inputs.filled(_Slot(i) for i in range(len(inputs.tensors)))
-        self.fill = lambda tensors: _arguments(slots, tensors)
+        self.fill: Callable[[Any], Any] = lambda tensors: _arguments(slots, tensors)
 
     def forward(self, *tensors: Any) -> tuple[Any, ...]:
         args, kwargs = self.fill(tensors)
