@@ -39,6 +39,15 @@ def outputs_of(runtime: str, model: onnx.ModelProto, feeds: faults.Feeds) -> lis
         return None
 
 
+def isolated(model: onnx.ModelProto, feeds: faults.Feeds, optimize: bool) -> list[Any]:
+    """ONNX Runtime in a worker, since it crashes on some float16 graphs."""
+    with (
+        runtimes.resolve("onnxruntime", options={"threads": "1"}) as adapter,
+        adapter.prepare(model.SerializeToString(), optimize=optimize) as session,
+    ):
+        return session.run(feeds)
+
+
 def close(a: Any, b: Any, tolerance: float) -> bool:
     if isinstance(a, dict) and isinstance(b, dict):
         a, b = list(a.values()), list(b.values())
@@ -99,7 +108,7 @@ def plantings(
     """Endless faults that move a node's output of this type by more than `least` of its largest value."""
     nodes = [node for node in model.graph.node if node.op_type not in ("Constant", "If", "Loop", "Scan")]
     names = [node.output[0] for node in nodes]
-    values = dict(zip(names, faults.honest(faults.exposing(model, names), feeds, False), strict=True))
+    values = dict(zip(names, isolated(faults.exposing(model, names), feeds, False), strict=True))
     outputs = {output.name for output in model.graph.output}
     readers = Counter(name for node in model.graph.node for name in set(node.input))
     producers = {
@@ -122,9 +131,11 @@ def plantings(
         structural = faults.attribute_faults(node, honest.ndim)
         kinds = structural if structural and rng.random() < 0.5 else kinds
         kind = list(kinds)[rng.integers(len(kinds))]
-        planted = faults.Planted(site, kinds[kind])
+        planted = faults.Planted(site, kinds[kind], isolated)
         try:
-            moved = faults.Planted(site[-1:], kinds[kind])(faults.exposing(model, node.output[:1]), feeds, False)[0]
+            moved = faults.Planted(site[-1:], kinds[kind], isolated)(
+                faults.exposing(model, node.output[:1]), feeds, False
+            )[0]
             planted(model, feeds, True)
         except Exception:  # The fault has made the model invalid, which is not what is being measured.
             continue
@@ -145,7 +156,7 @@ def planted_faults(args: argparse.Namespace) -> Iterator[Row]:
                 print(f"  ONNX Runtime cannot run {name} in {np.dtype(dtype).name}", file=sys.stderr)
                 continue
             # ONNX Runtime's own bugs are left out, and so are their nodes.
-            real = {tuple(f.nodes) for f in lockstep.check(model, feeds, faults.honest).findings}
+            real = {tuple(f.nodes) for f in lockstep.check(model, feeds, isolated).findings}
             reference = None if args.quick else outputs_of("reference", model, feeds)
             for row, pairs in zip(rows, (False, True), strict=True):
                 rng = np.random.default_rng([args.seed, pairs, *name.encode()])

@@ -129,10 +129,11 @@ class Planted:
 
     nodes: list[str]
     edit: Edit
+    base: Callable[[onnx.ModelProto, Feeds, bool], list[Any]] = honest
     __name__ = "planted"
 
     def __call__(self, model: onnx.ModelProto, feeds: Feeds, optimize: bool) -> list[Any]:
-        return honest(self.planted(model, optimize), feeds, optimize)
+        return self.base(self.planted(model, optimize), feeds, optimize)
 
     def planted(self, model: onnx.ModelProto, optimize: bool) -> onnx.ModelProto:
         """A copy of the model that computes what the faulty runtime would."""
