@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -16,10 +15,10 @@ import onnx.parser
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "tools"))
 
+import faults  # noqa: E402
 import models  # noqa: E402
 
 UnavailableError = models.UnavailableError
-PUBLISHED = ROOT.parent / "shared" / "published" / "onnx"
 
 
 @dataclass(frozen=True)
@@ -34,15 +33,7 @@ def _large(name: str, _scratch: Path) -> tuple[Path, models.Feeds]:
 
 
 def _published(folder: Path, _scratch: Path) -> tuple[Path, models.Feeds]:
-    random = np.random.default_rng(0)
-    feeds = {}
-    for name, spec in json.loads((folder / "inputs.json").read_text()).items():
-        if np.issubdtype(spec["dtype"], np.floating):
-            values = random.uniform(spec["low"], spec["high"], spec["shape"])
-        else:
-            values = random.integers(spec["low"], spec["high"], spec["shape"], endpoint=True)
-        feeds[name] = np.asarray(values, spec["dtype"])
-    return folder / "model.onnx", feeds
+    return folder / "model.onnx", faults.published_inputs(folder.name)
 
 
 def _parsed(name: str, body: str, scratch: Path) -> tuple[Path, models.Feeds]:
@@ -72,7 +63,7 @@ def _chain() -> str:
 def workloads() -> Iterator[Workload]:
     for name in models.MODELS:
         yield Workload(name, "models", partial(_large, name))
-    for spec in sorted(PUBLISHED.glob("*/inputs.json")):
+    for spec in sorted(faults.PUBLISHED.glob("*/inputs.json")):
         yield Workload(spec.parent.name, "models", partial(_published, spec.parent))
     yield Workload("loop-10000", "small steps", partial(_parsed, "loop", _LOOP))
     yield Workload("chain-1000", "small steps", partial(_parsed, "chain", _chain()))
