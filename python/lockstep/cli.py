@@ -17,6 +17,7 @@ from lockstep.errors import LockstepError
 # imported.
 COMMANDS = {
     "check": "judge whether a runtime computes a model correctly, node by node",
+    "fuzz": "generate valid models and check a runtime on them, to find new bugs",
     "run": "run a model, natively or exactly",
     "replay": "run the test cases under a folder against their stored outputs",
     "convert": "convert a model to ONNX or from it, and check the result",

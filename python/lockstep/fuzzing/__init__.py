@@ -1,0 +1,1 @@
+"""Generates valid models, and checks a runtime on them."""

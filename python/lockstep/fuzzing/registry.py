@@ -1,0 +1,101 @@
+"""The recipes, and the opsets that they are asked for."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import pkgutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from onnx import defs
+
+from lockstep import _core
+from lockstep.fuzzing.builder import Builder, schema_of
+
+Build: TypeAlias = Callable[[Builder], None]
+
+# Runtimes refuse opsets before 7, and take months to accept a new one. The others are drawn, but seldom.
+_USUAL_OPSETS = {"": range(7, 29), "ai.onnx.ml": range(1, 6)}
+_UNUSUAL = 0.04
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A way to make models."""
+
+    name: str
+    """The operator, or the pattern."""
+    kind: str
+    build: Build
+    domain: str = ""
+    since: int = 1
+    weight: float = 1.0
+
+    def start(self, seed: str) -> Builder:
+        """A builder with its opsets drawn."""
+        b = Builder(seed, self.name if self.kind == "operators" else "", self.domain)
+        if self.kind == "operators":
+            b.opsets[self.domain] = b.weighted(_opset_weights(self.name, self.domain, self.since))
+        usual = _USUAL_OPSETS[""]
+        b.opsets.setdefault("", b.integer(max(13, self.since) if b.chance(0.9) else max(11, self.since), usual[-1]))
+        b.opsets[""] = min(b.opsets[""], _newest(""))
+        return b
+
+
+_recipes: list[Recipe] = []
+
+
+def recipe(*ops: str, domain: str = "", since: int = 1, weight: float = 1.0) -> Callable[[Build], Build]:
+    """Registers a function that builds a model around any of these operators, in their versions from `since` on."""
+
+    def register(build: Build) -> Build:
+        # The installed onnx may be older than an operator.
+        known = [op for op in ops if _opset_weights(op, domain, since)]
+        _recipes.extend(Recipe(op, "operators", build, domain, since, weight) for op in known)
+        return build
+
+    return register
+
+
+def pattern(*, since: int = 11, weight: float = 1.0) -> Callable[[Build], Build]:
+    """Registers a function that builds a small graph, under its own name, for opsets from `since` on."""
+
+    def register(build: Build) -> Build:
+        if since <= _newest(""):
+            _recipes.append(Recipe(build.__name__, "patterns", build, "", since, weight))
+        return build
+
+    return register
+
+
+@functools.cache
+def recipes() -> tuple[Recipe, ...]:
+    """Every recipe, in an order that does not depend on that of the imports."""
+    for kind in ("operators", "patterns"):
+        package = importlib.import_module(f"lockstep.fuzzing.{kind}")
+        for module in pkgutil.iter_modules(package.__path__):
+            if not module.name.startswith("_"):
+                importlib.import_module(f"{package.__name__}.{module.name}")
+    return tuple(sorted(_recipes, key=lambda r: (r.kind, r.name, r.domain, r.build.__module__, r.build.__name__)))
+
+
+@functools.cache
+def _newest(domain: str) -> int:
+    return min(_core.newest_opset(domain), int(defs.C.schema_version_map().get(domain, (0, 0))[1]))
+
+
+@functools.cache
+def _opset_weights(op: str, domain: str, since: int) -> dict[int, float]:
+    """Each version of the operator has an equal share, but the newest usual one has three."""
+    versions: dict[int, list[int]] = {}
+    for opset in range(since, _newest(domain) + 1):
+        if schema := schema_of(op, opset, domain):
+            versions.setdefault(schema.since_version, []).append(opset)
+    usual = _USUAL_OPSETS.get(domain, range(1, 2))
+    weights = {}
+    for opsets in versions.values():
+        share = (3 if usual[-1] in opsets else 1) / max(1, sum(opset in usual for opset in opsets))
+        weights.update({opset: share if opset in usual else _UNUSUAL / len(opsets) for opset in opsets})
+    return weights
