@@ -138,6 +138,12 @@ class IsolatedRuntime(Runtime):
             if lease is not None:
                 lease.give_back()
 
+    def start_next_model(self) -> None:
+        """For one runtime that checks many models: from now on a crash counts only if a new worker repeats it."""
+        with self._lock:
+            if self._lease is not None and self._lease.facts is not None:
+                self._lease.worker.second_hand = True
+
     def with_worker(self, job: Callable[[_Lease], _Result]) -> _Result:
         """Runs a job on a worker that is ready for it."""
         with self._lock:

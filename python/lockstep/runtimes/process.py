@@ -48,7 +48,7 @@ class Worker:
                 stdout=self._log,
                 stderr=self._log,
                 pass_fds=inherited,
-                env=_environment(interpreter),
+                env=worker_environment(interpreter),
                 start_new_session=True,  # So that whatever the runtime starts can be ended with it.
             )
         except OSError as error:
@@ -121,7 +121,7 @@ class Worker:
                 return RuntimeFailure("hung", f"no answer within {waited:g} s")
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(_DYING_SECONDS)
-            message = _describe_exit(self._process.returncode)
+            message = describe_exit(self._process.returncode)
             last_words = self._last_words()
             return RuntimeFailure("crashed", f"{message}, after printing: {last_words}" if last_words else message)
         finally:
@@ -134,7 +134,7 @@ class Worker:
         return " ".join(lines[1:] if start and len(lines) > 1 else lines)
 
 
-def _environment(interpreter: str | None) -> dict[str, str]:
+def worker_environment(interpreter: str | None) -> dict[str, str]:
     environment = dict(os.environ)
     if interpreter is not None:
         environment.pop("PYTHONHOME", None)
@@ -147,7 +147,7 @@ def _environment(interpreter: str | None) -> dict[str, str]:
     return environment
 
 
-def _describe_exit(status: int | None) -> str:
+def describe_exit(status: int | None) -> str:
     if status is None:
         return "the process closed its connection"
     if status >= 0:

@@ -1,0 +1,150 @@
+"""The same workers on a Dask cluster.
+
+A Dask worker only passes each task to a sandbox of its own. So a task never brings a Dask worker down, and one that
+dies was killed from outside: its tasks are run again elsewhere.
+"""
+
+from __future__ import annotations
+
+import concurrent.futures
+import contextlib
+import itertools
+import os
+import threading
+import time
+import warnings
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+import lockstep
+from lockstep.batch.executor import Workers
+from lockstep.batch.sandbox import Budget, Pool, pack_call, unpack_answer
+from lockstep.errors import LockstepError
+
+_Result = TypeVar("_Result")
+
+_FIRST_WORKER_SECONDS = 120
+_RECOUNT_SECONDS = 5.0
+# Dask itself tries a task on four workers before it gives up.
+_MOST_SUBMISSIONS = 5
+
+# On a Dask worker, by run: no run inherits the sandboxes of another, which may hold an older release of a runtime.
+_pools: dict[str, Pool] = {}
+_pools_lock = threading.Lock()
+
+
+def _run_on_worker(run: str, version: str, call: bytes, budget: Budget) -> bytes:
+    import distributed
+
+    if version != lockstep.__version__:
+        raise LockstepError(f"a Dask worker has Lockstep {lockstep.__version__}, but this is {version}")
+    with _pools_lock:
+        if run not in _pools:
+            for other in [other for other, pool in _pools.items() if pool.spent]:
+                _pools.pop(other).close()
+            _pools[run] = Pool(distributed.get_worker().local_directory)
+        pool = _pools[run]
+    return pool.run(call, budget)
+
+
+def _end_on_worker(run: str) -> None:
+    with _pools_lock:
+        pool = _pools.pop(run, None)
+    if pool is not None:
+        pool.close()
+
+
+class ClusterWorkers(Workers):
+    """The threads of a Dask cluster's workers. `address` is the scheduler's, or the path of its scheduler file."""
+
+    shares_files = False
+
+    def __init__(self, address: str, jobs: int, budget: Budget) -> None:
+        try:
+            import distributed
+        except ImportError:
+            raise LockstepError("a scheduler needs Dask. To install it: pip install 'onnx-lockstep[dask]'") from None
+        self._address = address
+        self._jobs = jobs
+        self._budget = budget
+        self._run = os.urandom(8).hex()
+        self._numbers = itertools.count()
+        self._flying: dict[Future[Any], Any] = {}
+        self._threads, self._counted = 0, -_RECOUNT_SECONDS
+        self._closed = False
+        if not address.strip():  # Dask would start a cluster of its own.
+            raise LockstepError("the scheduler's address is empty")
+        where = {"scheduler_file" if os.path.isfile(address) else "address": address}
+        try:
+            self._client: Any = distributed.Client(**where, set_as_default=False)  # type: ignore[no-untyped-call]
+        except Exception as error:  # Each of Dask's transports has errors of its own.
+            raise LockstepError(f"cannot reach a Dask scheduler at '{address}': {error}") from None
+        try:
+            self._client.wait_for_workers(1, _FIRST_WORKER_SECONDS)
+        except (TimeoutError, OSError):
+            self._client.close()
+            raise LockstepError(f"the Dask scheduler at '{address}' has no workers") from None
+
+    def window(self) -> int:
+        if not self._jobs and time.monotonic() - self._counted >= _RECOUNT_SECONDS:  # Workers come and go.
+            with contextlib.suppress(Exception):  # If the scheduler is gone, the tasks in flight will say so.
+                self._threads = sum(self._client.nthreads().values())
+            self._counted = time.monotonic()
+        return self._jobs or 4 * self._threads + 4
+
+    def submit(self, fn: Callable[..., _Result], /, *args: Any, **kwargs: Any) -> Future[_Result]:
+        future: Future[_Result] = Future()
+        self._send(future, pack_call(fn, args, kwargs), 1)
+        return future
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """With `cancel_futures` or without `wait`, the tasks that are running end too."""
+        if self._closed:
+            return
+        if wait and not cancel_futures:
+            concurrent.futures.wait([future for future in list(self._flying) if not future.cancelled()])
+        self._closed = True
+        for future in list(self._flying):
+            future.cancel()
+        if self._client.status == "running":
+            with contextlib.suppress(Exception):  # Sandboxes that are not told end by themselves.
+                self._client.cancel(list(self._flying.values()))
+                self._client.run(_end_on_worker, self._run, on_error="ignore", callback_timeout=10)
+        self._client.close()
+
+    def _send(self, future: Future[Any], call: bytes, attempt: int) -> None:
+        key = f"lockstep-{self._run}{next(self._numbers):08x}"
+        try:
+            with warnings.catch_warnings():
+                # Data that is scattered instead would be lost with the worker that holds it.
+                warnings.filterwarnings("ignore", "Sending large graph")
+                remote = self._client.submit(
+                    _run_on_worker, self._run, lockstep.__version__, call, self._budget, key=key
+                )
+        except Exception as error:
+            raise LockstepError(f"lost the Dask scheduler at '{self._address}': {error}") from None
+        self._flying[future] = remote
+        self._client.loop.add_callback(self._collect, future, remote, call, attempt)
+
+    async def _collect(self, future: Future[Any], remote: Any, call: bytes, attempt: int) -> None:
+        """Runs in the client's event loop, so that waiting for one result holds up no other."""
+        import distributed
+
+        with contextlib.suppress(concurrent.futures.InvalidStateError):  # The future was cancelled.
+            try:
+                try:
+                    answer = await self._client.gather(remote, asynchronous=True)
+                except LockstepError:
+                    raise
+                except BaseException as error:  # Cancellation is not an Exception.
+                    killed = isinstance(error, distributed.KilledWorker)
+                    if killed and attempt < _MOST_SUBMISSIONS and not self._closed:
+                        return self._send(future, call, attempt + 1)
+                    raise LockstepError(
+                        f"the Dask cluster at '{self._address}' failed: {type(error).__name__}: {error}"
+                    ) from None
+                future.set_result(unpack_answer(answer))
+            except Exception as error:
+                future.set_exception(error)
+        self._flying.pop(future, None)

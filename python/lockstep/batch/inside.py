@@ -1,0 +1,80 @@
+"""The inside of a worker: its loop, and what it keeps from one task to the next."""
+
+from __future__ import annotations
+
+import contextlib
+import faulthandler
+import os
+import pickle
+import resource
+import select
+import tempfile
+import traceback
+from collections.abc import Mapping
+from multiprocessing.connection import Connection
+
+from lockstep.batch.sandbox import Lost
+from lockstep.runtimes import Runtime, resolve
+from lockstep.runtimes.bootstrap import die_with_parent
+from lockstep.runtimes.isolated import IsolatedRuntime
+
+# On a cluster the parent outlives the run, and is not told if that run is killed.
+_IDLE_SECONDS = 300
+
+_runtimes: dict[object, Runtime] = {}
+_scratch: str | None = None
+
+
+def cached_runtime(name: str, options: Mapping[str, str] | None = None, timeout: float | None = None) -> Runtime:
+    """The runtime, started once in this process. Call this for each model, pass it to `check`, and do not close it."""
+    key = (name, tuple(sorted((options or {}).items())), timeout)
+    if key not in _runtimes:
+        _runtimes[key] = resolve(name, options=options, timeout=timeout)
+    runtime = _runtimes[key]
+    if isinstance(runtime, IsolatedRuntime):
+        runtime.start_next_model()
+    return runtime
+
+
+def scratch_folder() -> tempfile.TemporaryDirectory[str]:
+    """A temporary folder, which is removed even if the task crashes."""
+    if _scratch is not None:
+        os.makedirs(_scratch, 0o700, exist_ok=True)
+    return tempfile.TemporaryDirectory(prefix="lockstep-", dir=_scratch)
+
+
+def _answer(call: bytes) -> bytes:
+    try:
+        function, args, kwargs = pickle.loads(call)
+        return pickle.dumps((function(*args, **kwargs), None), pickle.HIGHEST_PROTOCOL)
+    except MemoryError:
+        return pickle.dumps((Lost("memory", "it ran out of memory"), ""))
+    except Exception as error:
+        trace = traceback.format_exc()
+        try:
+            answer = pickle.dumps((error, trace))
+            pickle.loads(answer)  # Not every exception can be rebuilt from its arguments.
+        except Exception:
+            return pickle.dumps((RuntimeError(f"{type(error).__name__}: {error}"), trace))
+        return answer
+
+
+def serve(descriptor: str, lifeline: str, scratch: str) -> None:
+    """Answers calls until the other end closes."""
+    global _scratch
+    _scratch = scratch
+    die_with_parent(int(lifeline))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if "libasan" not in os.environ.get("LD_PRELOAD", ""):  # A sanitizer has more to say about a crash.
+        faulthandler.enable(all_threads=False)
+    # If the machine runs out of memory all the same, a worker is to go rather than the run or the Dask worker.
+    with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
+        file.write("1000")
+    os.set_inheritable(int(descriptor), False)
+    connection = Connection(int(descriptor))
+    poll = select.poll()
+    poll.register(connection, select.POLLIN)
+    with contextlib.suppress(EOFError, ConnectionError):
+        connection.send_bytes(b"")
+        while poll.poll(_IDLE_SECONDS * 1000):
+            connection.send_bytes(_answer(connection.recv_bytes()))

@@ -1,0 +1,259 @@
+"""A process that runs calls for its parent, which holds it to a budget of time and memory.
+
+The calls and the answers are pickles, made by Lockstep at both ends of a private connection.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+import select
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from typing import Any, Literal
+
+from lockstep.batch import memory
+from lockstep.errors import LockstepError
+from lockstep.runtimes.process import describe_exit, worker_environment
+
+LostKind = Literal["crashed", "hung", "memory", "raised"]
+
+_START = "import sys; sys.path[:] = sys.argv[4:]; from lockstep.batch.inside import serve; serve(*sys.argv[1:4])"
+_STARTUP_SECONDS = 120.0
+_DYING_SECONDS = 2.0
+# A core fills about 2 GB of new memory a second, so a process overshoots its limit by some 100 MB.
+_LOOK_SECONDS = 0.05
+# Room for a sanitizer's report, whose first lines matter most.
+_LOG_BYTES = 8000
+
+
+@dataclass(frozen=True)
+class Budget:
+    """What one task may use."""
+
+    seconds: float = 600.0
+    memory: int | None = None
+    """Resident bytes, for the worker and for each process that it starts. None is half of the machine's."""
+
+    def __post_init__(self) -> None:
+        if not self.seconds > 0:
+            raise LockstepError(f"the time for a model must be a positive number of seconds, not {self.seconds}")
+        if self.memory is not None and not self.memory > 0:
+            raise LockstepError(f"the memory for a model must be a positive number of bytes, not {self.memory}")
+
+
+class Lost(Exception):
+    """A task gave no result. That is about the worker, which is Lockstep, and never about a runtime that it started."""
+
+    def __init__(self, kind: LostKind, message: str, log: str = "") -> None:
+        super().__init__(kind, message, log)
+        self.kind = kind
+        self.summary = message
+        """One line, which is the same each time."""
+        self.log = log
+        """The end of what the worker printed during the task, or the traceback of what it raised."""
+        self.message = f"{message}, after printing:\n{log}" if log and kind != "raised" else message
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class _RemoteTraceback(Exception):
+    """Shows where in the worker an exception came from."""
+
+
+def pack_call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> bytes:
+    return pickle.dumps((function, args, kwargs), pickle.HIGHEST_PROTOCOL)
+
+
+def unpack_answer(answer: bytes) -> Any:
+    """Returns what the call returned, or raises what it raised."""
+    value, trace = pickle.loads(answer)
+    if trace is None:
+        return value
+    raise value from _RemoteTraceback(trace)
+
+
+class Sandbox:
+    """One process, which runs one call at a time."""
+
+    def __init__(self, folder: str | None) -> None:
+        self.calls = 0
+        self._ready = False
+        self._next_look = 0.0
+        self._scratch = os.path.join(folder or tempfile.gettempdir(), f"lockstep-{os.urandom(8).hex()}")
+        self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        ours, theirs = socket.socketpair()
+        self._connection = Connection(ours.detach())
+        self._poll = select.poll()
+        self._poll.register(self._connection, select.POLLIN)
+        # The process dies when the writing end closes, and its runtimes die with it in the same way.
+        lifeline, self._lifeline = os.pipe()
+        inherited = (theirs.fileno(), lifeline)
+        search_path = [os.path.abspath(entry) for entry in sys.path]
+        try:
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", _START, *map(str, inherited), self._scratch, *search_path],
+                stdin=subprocess.DEVNULL,
+                stdout=self._log,
+                stderr=self._log,
+                pass_fds=inherited,
+                env=worker_environment(None),
+                start_new_session=True,
+            )
+        except OSError as error:
+            self._close_files()
+            raise LockstepError(f"cannot start a worker with {sys.executable}: {error.strerror}") from None
+        finally:
+            theirs.close()
+            os.close(lifeline)
+
+    @property
+    def status(self) -> int | None:
+        """The exit status, once it has ended."""
+        return self._process.poll()
+
+    def run(self, call: bytes, budget: Budget) -> bytes:
+        """Returns the answer, or raises `Lost`, after which this is of no more use."""
+        self.calls += 1
+        try:
+            if not self._ready:
+                self._receive(Budget(_STARTUP_SECONDS))
+                self._ready = True
+            self._log.seek(0)  # The process shares this position.
+            self._log.truncate()
+            self._connection.send_bytes(call)
+            return self._receive(budget)
+        except (EOFError, OSError):
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(_DYING_SECONDS)
+            lost = Lost("crashed", describe_exit(self.status), self._last_words())
+        if not self._ready and not self.killed_from_outside:
+            raise LockstepError(f"cannot start a worker with {sys.executable}: {lost}")
+        raise lost
+
+    @property
+    def killed_from_outside(self) -> bool:
+        return self.status in (-signal.SIGKILL, -signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP)
+
+    def kill(self) -> None:
+        """Safe from any thread."""
+        if self.status is None:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+
+    def close(self) -> None:
+        self.kill()
+        self._process.wait()
+        self._close_files()
+        shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def _close_files(self) -> None:
+        self._connection.close()
+        self._log.close()
+        os.close(self._lifeline)
+
+    def _receive(self, budget: Budget) -> bytes:
+        spent, before = 0.0, time.monotonic()
+        while True:
+            if before >= self._next_look:  # By the clock, so that a slow leak over short calls is seen too.
+                self._next_look = before + _LOOK_SECONDS
+                self._look_at_memory(budget)
+            if self._poll.poll(_LOOK_SECONDS * 1000):
+                return self._connection.recv_bytes()
+            if self.status is not None:  # Something that it forked holds the connection open.
+                raise EOFError
+            now = time.monotonic()
+            spent += min(now - before, 1.0)  # A longer gap means that the whole run was suspended.
+            before = now
+            if spent > budget.seconds:
+                raise Lost("hung", f"it took more than {budget.seconds:g} s", self._last_words())
+
+    def _look_at_memory(self, budget: Budget) -> None:
+        limit = budget.memory or memory.of_machine() // 2
+        if memory.resident(self._process.pid) > limit:
+            amount = f"{budget.memory / 2**20:,.0f} MiB of" if budget.memory else "half of the machine's"
+            raise Lost("memory", f"it took more than {amount} memory")
+        for child in memory.descendants(self._process.pid):
+            # To the task that is a runtime that crashed, and so it goes on to find the node.
+            if memory.resident(child) > limit and child in memory.descendants(self._process.pid, fresh=True):
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.kill(child, signal.SIGKILL)
+
+    def _last_words(self) -> str:
+        start = max(0, os.fstat(self._log.fileno()).st_size - _LOG_BYTES)
+        text = os.pread(self._log.fileno(), _LOG_BYTES, start).decode(errors="replace").strip()
+        return text.partition("\n")[2] or text if start else text
+
+
+class Pool:
+    """As many sandboxes as there are threads that call `run`. Their scratch folders go under `folder`."""
+
+    def __init__(self, folder: str | None = None) -> None:
+        self._folder = folder
+        self._lock = threading.Lock()
+        self._idle: list[Sandbox] = []
+        self._busy: set[Sandbox] = set()
+        self._closed = False
+
+    def run(self, call: bytes, budget: Budget) -> bytes:
+        """The answer to a call, for `unpack_answer`."""
+        kills = 0
+        sandbox = self._take(reuse=True)
+        while True:
+            keep = False
+            try:
+                answer = sandbox.run(call, budget)
+                keep = True
+                return answer
+            except Lost as lost:
+                # An earlier task may have corrupted or filled that process's memory, or somebody may have killed it.
+                # Only a new one can tell.
+                inherited = sandbox.calls > 1
+                kills += sandbox.killed_from_outside and not inherited
+                if lost.kind == "hung" or not (inherited or (sandbox.killed_from_outside and kills < 2)):
+                    return pickle.dumps((lost, ""))
+            finally:
+                self._give_back(sandbox, keep=keep)
+            sandbox = self._take(reuse=False)
+
+    @property
+    def spent(self) -> bool:
+        """Whether it had sandboxes, and all have ended for lack of work."""
+        with self._lock:
+            return not self._busy and bool(self._idle) and all(idle.status is not None for idle in self._idle)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            idle, self._idle = self._idle, []
+            for sandbox in (*self._busy, *idle):
+                sandbox.kill()
+        for sandbox in idle:
+            sandbox.close()
+
+    def _take(self, *, reuse: bool) -> Sandbox:
+        with self._lock:
+            if self._closed:
+                raise LockstepError("the workers have been shut down")
+            sandbox = self._idle.pop() if reuse and self._idle else Sandbox(self._folder)
+            self._busy.add(sandbox)
+            return sandbox
+
+    def _give_back(self, sandbox: Sandbox, *, keep: bool) -> None:
+        with self._lock:
+            self._busy.discard(sandbox)
+            if keep and not self._closed:
+                self._idle.append(sandbox)
+                return
+        sandbox.close()

@@ -1,0 +1,109 @@
+"""Tasks that misbehave, and a Dask cluster on loopback. Workers import this by name."""
+
+import contextlib
+import ctypes
+import json
+import os
+import pathlib
+import subprocess
+import sys
+import time
+
+import psutil
+
+
+def misbehave(task):
+    """A number gives its square."""
+    if task == "crash":
+        print("about to read address zero", file=sys.stderr)
+        ctypes.string_at(0)
+    if task == "hang":
+        ctypes.PyDLL(None).sleep(600)  # With the GIL held.
+    if task == "swell":
+        hoard = b"x" * (300 << 20)
+        time.sleep(600)
+        return hoard
+    if task == "raise":
+        raise KeyError("no such thing")
+    if task == "poison":
+        os.environ["POISONED"] = "1"
+        return task
+    if "POISONED" in os.environ:
+        os.abort()
+    return task * task
+
+
+def hang_with_runtime(pid_file):
+    from lockstep.batch.inside import cached_runtime
+
+    assert cached_runtime("lockstep") is cached_runtime("lockstep")
+    cached_runtime("lockstep").version()
+    family = [psutil.Process(), *psutil.Process().children()]
+    pathlib.Path(pid_file).write_text(" ".join(str(process.pid) for process in family) + "\n")
+    ctypes.PyDLL(None).sleep(600)
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return result
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+class Cluster:
+    """A real scheduler and two workers, each in a process of its own, and in a folder without the models."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.processes = []
+        self.workers = []
+        self.file = folder / "scheduler.json"
+
+    def __enter__(self):
+        with contextlib.ExitStack() as stack:
+            stack.push(self)
+            self._start("dask_scheduler", "--port", "0")
+            self.add_worker()
+            self.add_worker()
+            self.address = wait_for(self._address)
+            stack.pop_all()
+        return self
+
+    def __exit__(self, *exception):
+        for process in self.processes:
+            process.kill()
+            process.wait()
+
+    def add_worker(self):
+        flags = ["--nthreads", "1", "--no-nanny", "--local-directory", str(self.folder)]
+        self.workers.append(self._start("dask_worker", *flags))
+
+    def kill_a_busy_worker(self):
+        def busy():
+            return [worker for worker in self.workers if psutil.Process(worker.pid).children()]
+
+        worker = wait_for(busy)[0]
+        family = psutil.Process(worker.pid).children(recursive=True)
+        self.workers.remove(worker)
+        worker.kill()
+        wait_for(lambda: all(is_gone(process.pid) for process in family))
+
+    def _address(self):
+        with contextlib.suppress(OSError, ValueError):
+            return json.loads(self.file.read_text())["address"]
+
+    def _start(self, program, *flags):
+        loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+        command = [sys.executable, "-m", f"distributed.cli.{program}", "--scheduler-file", self.file, *loopback, *flags]
+        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+        with open(self.folder / f"{len(self.processes)}.log", "w") as log:
+            self.processes.append(subprocess.Popen(command, cwd=self.folder, env=environment, stdout=log, stderr=log))
+        return self.processes[-1]
