@@ -1,14 +1,14 @@
 """Messages between Lockstep and a worker.
 
-A message is a pickle of built-in types, followed by the raw bytes of the arrays and models in it. Those go straight
-from the sender's memory into their final place. numpy's own pickles are not used: they differ between its releases.
+A message is JSON, followed by the raw bytes of the arrays and models in it. Those go straight from the sender's memory
+into their final place. It is no pickle, since a worker that a hostile model has taken over could send any code in one.
 """
 
 from __future__ import annotations
 
 import contextlib
 import io
-import pickle
+import json
 import socket
 import struct
 from typing import Any
@@ -18,7 +18,7 @@ import numpy as np
 from lockstep.runtimes.values import bytes_of, dtype_named, name_of, strings
 
 _LENGTH = struct.Struct("<Q")
-_PICKLE_PROTOCOL = 4
+_PLAIN = frozenset({type(None), bool, int, float, str})
 # Copying a buffer smaller than this costs less than a system call of its own.
 _GATHERED_BYTES = 1 << 16
 # The system clamps this. The larger it is, the less often the two processes wait for each other.
@@ -26,39 +26,54 @@ _SOCKET_BYTES = 1 << 22
 _NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
 
 
-class _Writer(pickle.Pickler):
-    def __init__(self, header: io.BytesIO) -> None:
-        super().__init__(header, _PICKLE_PROTOCOL)
-        self.buffers: list[memoryview] = []
+def _encode(value: Any, buffers: list[memoryview]) -> Any:
+    """The value as JSON can hold it. Every object in that has one key, which tells what it stands for."""
+    if isinstance(value, (np.ndarray, np.generic)):
+        array = np.asarray(value)
+        if array.dtype.kind in "OSUT":
+            return {"strings": [_encode(array.ravel().tolist(), buffers), array.shape]}
+        if not array.dtype.isnative:
+            array = array.astype(array.dtype.newbyteorder())
+        buffers.append(bytes_of(array).data)
+        return {"array": [name_of(array.dtype), array.shape]}
+    if value is None or isinstance(value, (int, float, str)):
+        return value
+    if isinstance(value, (list, tuple)):
+        items = value if _PLAIN.issuperset(map(type, value)) else [_encode(item, buffers) for item in value]
+        return items if isinstance(value, list) else {"tuple": items}
+    if isinstance(value, dict):
+        return {"map": [_encode(list(value), buffers), _encode(list(value.values()), buffers)]}
+    if isinstance(value, bytes):
+        buffers.append(memoryview(value))
+        return {"bytes": len(value)}
+    raise TypeError(f"a {type(value).__name__} cannot be sent to another process")
 
-    def persistent_id(self, value: Any) -> Any:
-        if isinstance(value, (np.ndarray, np.generic)):
-            array = np.asarray(value)
-            if array.dtype.kind in "OSUT":
-                return "strings", array.ravel().tolist(), array.shape
-            if not array.dtype.isnative:
-                array = array.astype(array.dtype.newbyteorder())
-            self.buffers.append(bytes_of(array).data)
-            return "array", name_of(array.dtype), array.shape
-        if isinstance(value, bytes) and len(value) >= _GATHERED_BYTES:
-            self.buffers.append(memoryview(value))
-            return "bytes", len(value), None
-        return None
 
-
-class _Reader(pickle.Unpickler):
+class _Reader:
     def __init__(self, stream: io.BufferedIOBase) -> None:
         self._stream = stream
-        (length,) = _LENGTH.unpack(self._read(_LENGTH.size))
-        super().__init__(io.BytesIO(self._read(length)))
 
-    def persistent_load(self, reference: Any) -> Any:
-        kind, detail, shape = reference
+    def message(self) -> Any:
+        (length,) = _LENGTH.unpack(self._read(_LENGTH.size))
+        try:
+            return json.loads(self._read(length), object_hook=self._decode)
+        except (ValueError, TypeError, OverflowError, RecursionError) as error:
+            raise EOFError(f"the other end sent no valid message: {error}") from None
+
+    def _decode(self, tagged: dict[str, Any]) -> Any:
+        ((kind, detail),) = tagged.items()
+        if kind == "tuple":
+            return tuple(detail)
+        if kind == "map":
+            return dict(zip(*detail))
         if kind == "bytes":
             return self._read(detail)
         if kind == "strings":
-            return strings(detail, shape)
-        array = np.empty(shape, dtype_named(detail))
+            return strings(*detail)
+        name, shape = detail
+        array = np.empty(shape, dtype_named(name))
+        if array.dtype.hasobject:
+            raise ValueError("raw bytes cannot stand for objects")
         if self._stream.readinto(bytes_of(array).data) != array.nbytes:
             raise EOFError
         return array
@@ -71,7 +86,7 @@ class _Reader(pickle.Unpickler):
 
 
 class Channel:
-    """One end of a connection. `receive` raises `EOFError` once the other end is gone."""
+    """One end of a connection. `receive` raises `EOFError` once the other end is gone, or sends nonsense."""
 
     def __init__(self, connection: socket.socket) -> None:
         with contextlib.suppress(OSError):
@@ -85,11 +100,10 @@ class Channel:
             self._socket.settimeout(seconds)
 
     def send(self, message: object) -> None:
-        header = io.BytesIO()
-        writer = _Writer(header)
-        writer.dump(message)
-        gathered = bytearray(_LENGTH.pack(header.tell()) + header.getvalue())
-        for buffer in writer.buffers:
+        buffers: list[memoryview] = []
+        header = json.dumps(_encode(message, buffers), check_circular=False).encode()
+        gathered = bytearray(_LENGTH.pack(len(header)) + header)
+        for buffer in buffers:
             if len(gathered) + len(buffer) < _GATHERED_BYTES:
                 gathered += buffer
                 continue
@@ -99,7 +113,7 @@ class Channel:
         self._send(gathered)
 
     def receive(self) -> Any:
-        return _Reader(self._stream).load()
+        return _Reader(self._stream).message()
 
     def close(self) -> None:
         # Closing the buffer itself would take a lock that a forked child may have inherited in a held state.
