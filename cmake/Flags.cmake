@@ -26,3 +26,10 @@ function(lockstep_flags target)
     target_compile_options(${target} PRIVATE -Werror)
   endif()
 endfunction()
+
+# Holds what a program's own code takes from operator new to the limits: see src/core/limited_new.cc.
+function(lockstep_limit_new target)
+  if(CMAKE_SYSTEM_NAME STREQUAL Linux AND CMAKE_SIZEOF_VOID_P EQUAL 8)
+    target_link_options(${target} PRIVATE LINKER:--wrap=_Znwm,--wrap=_Znam,-u,__wrap__Znwm)
+  endif()
+endfunction()

@@ -4,5 +4,6 @@
 //   const auto outputs = evaluator.run({{"x", lockstep::Tensor::of<float>({2}, {1, 2})}});
 #pragma once
 
+#include "core/limits.h"
 #include "engine/evaluator.h"
 #include "model/io.h"

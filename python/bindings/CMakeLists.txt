@@ -11,6 +11,7 @@ if(CMAKE_SYSTEM_NAME STREQUAL Linux)
   target_link_options(_core PRIVATE -Wl,--exclude-libs,ALL)
 endif()
 lockstep_flags(_core)
+lockstep_limit_new(_core)
 
 if(SKBUILD)
   install(TARGETS _core LIBRARY DESTINATION lockstep COMPONENT python)

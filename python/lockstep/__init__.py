@@ -3,9 +3,10 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from lockstep import _address_space  # noqa: F401 (it must come before numpy)
 from lockstep.checking import check
 from lockstep.converting import Conversion, convert
-from lockstep.errors import LockstepError, UnsupportedError
+from lockstep.errors import LimitError, LockstepError, UnsupportedError
 from lockstep.evaluator import Evaluator
 from lockstep.report import Finding, Report
 from lockstep.tensors import from_array_extended
@@ -20,6 +21,7 @@ __all__ = [
     "Conversion",
     "Evaluator",
     "Finding",
+    "LimitError",
     "LockstepError",
     "Report",
     "UnsupportedError",
@@ -31,7 +33,7 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     # These load when first used, since importing onnx takes longer than most commands do.
-    if name in ("backend", "cases", "export", "testing"):
+    if name in ("backend", "cases", "export", "limits", "testing"):
         return importlib.import_module(f"lockstep.{name}")
     if name == "check_export":
         return importlib.import_module("lockstep.export").check_export

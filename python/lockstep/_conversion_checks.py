@@ -12,7 +12,7 @@ import numpy as np
 from lockstep import _core, frameworks
 from lockstep._text import counted, printable
 from lockstep.checking import check
-from lockstep.errors import LockstepError, UnsupportedError
+from lockstep.errors import LimitError, LockstepError, UnsupportedError
 from lockstep.inputs import Feeds, InputSource, gather, read_arrays
 from lockstep.report import Report
 
@@ -64,6 +64,8 @@ class Checker:
         self._on = "the given inputs" if inputs is not None else "generated inputs"
         try:
             self._model, self._feeds = _runnable(model, inputs, None if inputs is not None else shapes, seed)
+        except LimitError:
+            raise
         except LockstepError as error:
             # Generated indices, lengths or boxes may make no sense together, which is no fault of the model's.
             sensible = inputs is not None or [number for _, number in _core.input_types(model)] in ([], [_FLOAT32])
@@ -152,5 +154,7 @@ def _runnable(
 
     try:
         return run(model)
+    except LimitError:
+        raise
     except LockstepError:
         return run(_core.tidy(model))

@@ -3,10 +3,20 @@
 import enum
 from collections.abc import Callable, Mapping, Sequence
 from collections.abc import Set as AbstractSet
-from typing import Any, Protocol, TypeAlias, type_check_only
+from typing import Any, Protocol, TypeAlias, TypeVar, type_check_only
 
 _Values: TypeAlias = dict[str, Any]
 _Progress: TypeAlias = Callable[[str, int, int], None]
+
+# Limits.
+
+_Result = TypeVar("_Result")
+
+def get_limits(*, defaults: bool = False) -> dict[str, Any]: ...
+def set_limits(limits: dict[str, Any]) -> None: ...
+def watched(work: Callable[[], _Result], prefix: str, code: int) -> _Result: ...
+def check_json_depth(text: bytes) -> None: ...
+def out_of_memory(what: str) -> str: ...
 
 # Models.
 

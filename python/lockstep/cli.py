@@ -9,8 +9,9 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 
-from lockstep import __version__
+from lockstep import __version__, _core, limits
 from lockstep._text import printable
+from lockstep.commands import _limits
 from lockstep.errors import LockstepError
 
 # Each is a module in lockstep.commands, with `add_arguments(parser)` and `run(args) -> int`. Only the chosen one is
@@ -42,18 +43,21 @@ def main(argv: Sequence[str] | None = None) -> int:
         if arguments[:1] == [name]:
             module = importlib.import_module(f"lockstep.commands.{name}")
             module.add_arguments(subparser)
+            if name != "runtimes":
+                _limits.add_arguments(subparser)
             subparser.set_defaults(run=module.run, argv=arguments)
     args = parser.parse_args(arguments)
-    return guarded(f"lockstep {args.command}", lambda: int(args.run(args)))
+    return guarded(f"lockstep {args.command}", lambda: int(args.run(args)), args)
 
 
-def guarded(program: str, work: Callable[[], int]) -> int:
-    """Returns the work's exit code. Bad input gives one message and 2, never a traceback."""
+def guarded(program: str, work: Callable[[], int], args: argparse.Namespace) -> int:
+    """The work's exit code, under the limits in `args`. Bad input gives one message and 2, never a traceback."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:
-        code = work()
+        with limits.applied(None, **_limits.changes(args)):
+            code = _core.watched(work, f"{program}: error: ", BAD_INPUT)
         sys.stdout.flush()
         return code
     except KeyboardInterrupt:
@@ -62,6 +66,7 @@ def guarded(program: str, work: Callable[[], int]) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or the flush at exit fails again.
         return 1
     except (LockstepError, OSError, MemoryError) as error:
-        lines = (str(error) or "out of memory").split("\n")
+        text = str(error) or "out of memory"
+        lines = (_core.out_of_memory(text) if isinstance(error, MemoryError) else text).split("\n")
         print(f"{program}: error: " + "\n  ".join(map(printable, lines)), file=sys.stderr)
         return BAD_INPUT

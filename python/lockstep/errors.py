@@ -7,3 +7,7 @@ class LockstepError(RuntimeError, ValueError):
 
 class UnsupportedError(LockstepError, NotImplementedError):
     """A model that may well be valid, but needs something that Lockstep lacks."""
+
+
+class LimitError(LockstepError):
+    """A model asks for more than one of `lockstep.limits`, or the system, allows. That is never a runtime's fault."""

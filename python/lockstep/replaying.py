@@ -13,7 +13,7 @@ import numpy as np
 from lockstep import _core
 from lockstep._loading import to_model, to_path
 from lockstep.checking import check
-from lockstep.errors import LockstepError
+from lockstep.errors import LimitError, LockstepError
 from lockstep.runtimes import Runtime, RuntimeFailure
 
 Outcome = Literal["passed", "unjudged", "unreadable", "failed", "wrong"]
@@ -57,6 +57,8 @@ def replay_case(folder: str, runtime: Runtime, fixed: Tolerance | None = None) -
             for name, (inputs, stored) in data_sets.items():
                 got = dict(zip(model.output_names, session.run(inputs), strict=False))
                 results[name] = _judge(model, inputs, got, stored, fixed)
+    except LimitError as error:
+        return Result("unreadable", [str(error)])
     except RuntimeFailure as failure:
         return Result("failed", [f"the runtime {failure.kind}: {failure}"])
     outcomes = {result.outcome for result in results.values()}
@@ -116,6 +118,8 @@ def _judge(model: _core.Model, inputs: _Values, got: _Values, stored: _Values, f
 def _oracle_on(model: _core.Model, inputs: _Values, outputs: _Values) -> Literal["right", "wrong", "open", "unknown"]:
     try:
         report = check(model, inputs, outputs=outputs)
+    except LimitError:
+        raise
     except LockstepError:
         return "unknown"
     if report.verdict in ("wrong", "failed"):

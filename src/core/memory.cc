@@ -2,7 +2,6 @@
 
 #include <pthread.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <bit>
@@ -12,6 +11,7 @@
 #include <vector>
 
 #include "core/error.h"
+#include "core/limits.h"
 
 namespace lockstep {
 namespace {
@@ -48,6 +48,7 @@ void* obtain(size_t capacity) {
 }
 
 void give_back(Block* block) {
+  return_memory(sizeof(Block) + block->capacity);
   if (is_mapped(block->capacity)) {
     munmap(block, sizeof(Block) + block->capacity);
   } else {
@@ -129,9 +130,19 @@ class LargeBlocks {
   size_t bytes_ = 0;
 };
 
-size_t physical_memory() {
-  static const size_t bytes = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * static_cast<size_t>(getpagesize());
-  return bytes;
+// A new block, within the limit. The blocks that are kept for reuse go before anything is refused.
+void* obtain_or_refuse(size_t capacity) {
+  const size_t bytes = sizeof(Block) + std::min(capacity, SIZE_MAX / 2);
+  for (const bool last : {false, true}) {
+    if (last) release_cached_memory();
+    if (take_memory(bytes)) {
+      if (void* memory = obtain(capacity)) return memory;
+      return_memory(bytes);
+    } else if (last) {
+      exceed(Limit::Memory, "its tensors need another " + format_bytes(static_cast<double>(capacity)));
+    }
+  }
+  exceed(Limit::System, "out of memory for " + format_bytes(static_cast<double>(capacity)));
 }
 
 }  // namespace
@@ -150,14 +161,7 @@ Buffer::Buffer(size_t bytes) {
     block_->references.store(1, std::memory_order_relaxed);
     return;
   }
-  if (bytes > physical_memory()) fail("{} bytes are more than this machine's memory", bytes);
-  void* memory = obtain(capacity);
-  if (memory == nullptr) {
-    release_cached_memory();
-    memory = obtain(capacity);
-  }
-  if (memory == nullptr) fail("out of memory for {} bytes", bytes);
-  block_ = new (memory) Block;
+  block_ = new (obtain_or_refuse(capacity)) Block;
   block_->capacity = capacity;
 }
 

@@ -3,14 +3,24 @@
 #include <cstring>
 
 #include "core/convert.h"
+#include "core/limits.h"
 
 namespace lockstep {
+namespace {
+
+[[noreturn]] void refuse_size(const Tensor& tensor) {
+  const double bytes = static_cast<double>(tensor.size()) * static_cast<double>(size_of(tensor.dtype()));
+  exceed(Limit::TensorSize, fmt::format("{} takes {}", describe(tensor), format_bytes(bytes)));
+}
+
+}  // namespace
 
 Tensor::Tensor(DType dtype, Shape shape)
     : size_(shape.product()), shape_(std::move(shape)), dtype_(dtype), declared_(dtype) {
   if (dtype == DType::Undefined) fail("a tensor has no element type");
   int64_t bytes = 0;
   if (__builtin_mul_overflow(size_, size_of(dtype), &bytes)) fail("{} is too large", describe(*this));
+  if (bytes > limits().max_tensor_size) refuse_size(*this);
   buffer_ = Buffer(bytes);
   data_ = buffer_.data();
   if (dtype != DType::String) return;
@@ -35,6 +45,7 @@ Tensor Tensor::borrow(DType dtype, Shape shape, const void* data, std::shared_pt
   tensor.size_ = shape.product();
   tensor.shape_ = std::move(shape);
   tensor.dtype_ = tensor.declared_ = dtype;
+  if (tensor.bytes() > static_cast<size_t>(limits().max_tensor_size)) refuse_size(tensor);
   return tensor;
 }
 

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "core/error.h"
+#include "core/limits.h"
 #include "core/shape.h"
 
 namespace lockstep {
@@ -172,9 +173,11 @@ int thread_count() { return current_threads; }
 
 void detail::run_parallel(int64_t count, int64_t grain, FunctionRef<void(int64_t, int64_t)> body) {
   const int threads = current_threads;
-  if (threads == 1) return body(0, count);
   grain = std::max<int64_t>(grain, 1);
-  pool_of(threads).run(count, ceil_div(ceil_div(count, grain), threads * kRangesPerThread) * grain, body);
+  const Deadline deadline = Deadline::current();
+  const auto paced = [&](int64_t begin, int64_t end) { deadline.pace(begin, end, grain, body); };
+  if (threads == 1) return paced(0, count);
+  pool_of(threads).run(count, ceil_div(ceil_div(count, grain), threads * kRangesPerThread) * grain, paced);
 }
 
 }  // namespace lockstep

@@ -4,6 +4,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "core/limits.h"
 #include "engine/fusion/fusion.h"
 #include "model/schema.h"
 #include "ops/op.h"
@@ -43,11 +44,15 @@ bool fold(const Node& node, Constants& constants, bool exact) {
   std::vector<Value*> outputs;
   for (size_t i = 0; i < values.size(); ++i) outputs.push_back(node.has_output(i) ? &values[i] : nullptr);
   try {
+    Deadline::current().check();
     const std::unique_ptr<Kernel> kernel = Registry::builtin().make(node);
     if (!kernel || kernel->random()) return false;
     Call(*kernel, {.inputs = inputs, .outputs = outputs, .exact = exact}).run();
   } catch (const Error&) {
     return false;
+  } catch (const LimitError& e) {
+    if (e.limit() != Limit::Time) return false;
+    rethrow_with_context(describe(node));
   }
   if (std::any_of(outputs.begin(), outputs.end(), [](const Value* value) { return value && !value->is_tensor(); }))
     return false;

@@ -5,14 +5,13 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "core/limits.h"
 #include "engine/optimize.h"
+#include "model/nesting.h"
 #include "model/schema.h"
 
 namespace lockstep {
 namespace {
-
-constexpr int kDeepestNesting = 100;      // Of subgraphs and function calls together.
-constexpr size_t kMostSteps = 2'000'000;  // Functions that call each other twice over grow exponentially.
 
 // Stands in for a node that could not be planned.
 class Failing final : public Kernel {
@@ -111,7 +110,8 @@ class Planner {
   }
 
   Block plan_block(Graph graph, const Opsets& opsets, const Scope* outer, int depth) {
-    if (depth > kDeepestNesting) fail("subgraphs and functions nest more than {} deep", kDeepestNesting);
+    // A graph that is passed to a function lies deeper than check_nesting() sees.
+    if (depth > limits().max_depth + limits().max_call_depth) exceed(Limit::Depth, "its subgraphs nest too deeply");
     if (options_.optimize && !options_.custom_kernel) {
       for (const std::string& name : outer != nullptr ? outer_names(graph) : std::vector<std::string>{}) {
         const Slot slot = outer->find(name);
@@ -135,7 +135,7 @@ class Planner {
 
   Step plan_step(Node node, const Opsets& opsets, Scope& scope, int depth) {
     Step step{.node = std::move(node), .id = step_count_++};
-    if (step_count_ > kMostSteps) fail("with its functions expanded the model has more than {} nodes", kMostSteps);
+    Deadline::current().check();
     try {
       choose_kernel(step, opsets, scope, depth);
       for (const std::string& name : step.node.inputs)
@@ -236,6 +236,7 @@ class Planner {
 }  // namespace
 
 Plan make_plan(const Model& model, const EngineOptions& options, const std::vector<std::string>& overridden) {
+  check_nesting(model);
   return Planner(model, options).plan(overridden);
 }
 

@@ -2,24 +2,14 @@
 
 #include <algorithm>
 #include <atomic>
-#include <ctime>
 
+#include "core/limits.h"
 #include "engine/plan.h"
 
 namespace lockstep {
 namespace {
 
 std::atomic<void (*)()> interrupt_check = nullptr;
-
-int64_t coarse_milliseconds() {
-  timespec now{};
-#ifdef CLOCK_MONOTONIC_COARSE
-  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-#else
-  clock_gettime(CLOCK_MONOTONIC, &now);
-#endif
-  return now.tv_sec * 1000 + now.tv_nsec / 1'000'000;
-}
 
 }  // namespace
 
@@ -70,6 +60,7 @@ class Frame {
       if (inputs.size() != body->inputs.size()) {
         fail("the graph in '{}' has {} inputs, but is given {}", attribute, body->inputs.size(), inputs.size());
       }
+      if (iteration_ >= limits().max_trips) exceed(Limit::Trips, "it goes on");
       body_ = &*body;
       frame_.run_block(*body, inputs, outputs, this);
       ++iteration_;
@@ -127,9 +118,9 @@ class Frame {
 
   void poll() {
     constexpr int64_t kIntervalMs = 50;
-    const auto check = interrupt_check.load(std::memory_order_relaxed);
-    if (check == nullptr || coarse_milliseconds() - last_check_ < kIntervalMs) return;
-    check();
+    if (coarse_milliseconds() - last_check_ < kIntervalMs) return;
+    Deadline::current().check();
+    if (const auto check = interrupt_check.load(std::memory_order_relaxed)) check();
     last_check_ = coarse_milliseconds();
   }
 
@@ -143,6 +134,7 @@ class Frame {
 Program::Program(const Model& model, EngineOptions options, const std::vector<std::string>& overridden)
     : options_(std::move(options)) {
   const ThreadScope threads(options_.threads);
+  const Timed timed;
   plan_ = std::make_unique<const Plan>(make_plan(model, options_, overridden));
 }
 
@@ -168,6 +160,7 @@ std::vector<Value> Program::run(const Feeds& feeds, Observer* observer) const {
 
   std::vector<Value> outputs;
   const ThreadScope threads(options_.threads);
+  const Timed timed;
   frame->run_main(plan_->main, inputs, outputs, observer);  // After an error the frame is dropped, leftovers and all.
   const std::lock_guard lock(mutex_);
   idle_frames_.push_back(std::move(frame));

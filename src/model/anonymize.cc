@@ -2,6 +2,8 @@
 
 #include <set>
 
+#include "model/nesting.h"
+
 namespace lockstep {
 namespace {
 
@@ -46,13 +48,7 @@ struct Anonymizer {
       nodes.rename(node.name);
       for (std::string& name : node.inputs) values.rename(name);
       for (std::string& name : node.outputs) values.rename(name);
-      for (Attribute& attribute : node.attributes) {
-        for (auto& shared : attribute.graphs) {
-          Graph subgraph = *shared;
-          rename(subgraph);
-          shared = std::make_shared<const Graph>(std::move(subgraph));
-        }
-      }
+      edit_subgraphs(node, [this](Graph& subgraph) { rename(subgraph); });
     }
   }
 

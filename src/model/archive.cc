@@ -8,6 +8,7 @@
 #include <map>
 
 #include "core/error.h"
+#include "core/limits.h"
 
 namespace lockstep::archive {
 namespace {
@@ -21,8 +22,8 @@ constexpr size_t kChunk = size_t{8} << 20;  // The most of a file that stays in 
 // multiplies that again.
 class Allowance {
  public:
-  explicit Allowance(size_t zip_size)
-      : message_((size_t{4} << 20) + kRatio * zip_size), weights_((size_t{256} << 20) + kRatio * zip_size) {}
+  Allowance(size_t zip_size, uint64_t ratio)
+      : message_((size_t{4} << 20) + ratio * zip_size), weights_((size_t{256} << 20) + ratio * zip_size) {}
 
   bool take(const std::string& name, uint64_t size) {
     uint64_t& left = name == kModelEntry ? message_ : weights_;
@@ -32,7 +33,6 @@ class Allowance {
   }
 
  private:
-  static constexpr uint64_t kRatio = 100;
   uint64_t message_, weights_;
 };
 
@@ -61,7 +61,7 @@ ZipHandle open_zip(std::string_view bytes) {
 class ZipReader {
  public:
   ZipReader(std::string_view bytes, const MappedFile* file)
-      : zip_(open_zip(bytes)), file_(file), allowance_(bytes.size()) {
+      : zip_(open_zip(bytes)), file_(file), allowance_(bytes.size(), limits().max_expansion) {
     for (zip_int64_t i = 0; i < zip_get_num_entries(zip_.get(), 0); ++i) {
       if (const char* name = zip_get_name(zip_.get(), i, ZIP_FL_ENC_RAW)) indices_[name] = i;
     }
@@ -79,10 +79,7 @@ class ZipReader {
       fail("the entry '{}' cannot be read: {}", name, zip_strerror(zip_.get()));
     }
     if (!allowance_.take(name, status.size)) {
-      fail(
-          "the entry '{}' would expand to {} bytes, too many for a zip of this size; if you trust it, unzip it and "
-          "pass the folder",
-          name, status.size);
+      exceed(Limit::Expansion, fmt::format("the entry '{}' would expand to {} bytes", name, status.size));
     }
 
     const auto take = [&](char* out, size_t size) {
@@ -185,7 +182,7 @@ void write_zip(const std::vector<Entry>& entries, const std::string& path, bool 
   if (fs::is_directory(path, error)) fail("cannot write {}: it is a folder", path);
   write_entries(entries, path, compress ? ZIP_CM_DEFLATE : ZIP_CM_STORE);
   // What shrinks so far that it would be refused as a bomb is better stored as it is.
-  Allowance allowance(fs::file_size(path, error));
+  Allowance allowance(fs::file_size(path, error), Limits{}.max_expansion);
   const auto allowed = [&](const Entry& entry) { return allowance.take(entry.name, entry.bytes.size()); };
   if (!std::all_of(entries.begin(), entries.end(), allowed)) write_entries(entries, path, ZIP_CM_STORE);
 }

@@ -13,6 +13,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "core/limits.h"
 
 namespace lockstep {
 namespace {
@@ -62,9 +63,11 @@ MappedFile::MappedFile(const std::string& path) {
   const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
   if (descriptor < 0) fail("{}", last_error());
   void* memory = mmap(nullptr, status.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-  const std::string error = memory == MAP_FAILED ? last_error() : "";
+  const int error = memory == MAP_FAILED ? errno : 0;
   close(descriptor);
-  if (memory == MAP_FAILED) fail("it cannot be mapped: {}", error);
+  if (error == ENOMEM)
+    exceed(Limit::System, "out of memory to map " + format_bytes(static_cast<double>(status.st_size)));
+  if (error != 0) fail("it cannot be mapped: {}", std::generic_category().message(error));
   bytes_ = {static_cast<const char*>(memory), static_cast<size_t>(status.st_size)};
 }
 

@@ -5,6 +5,8 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "model/nesting.h"
+
 namespace lockstep {
 namespace {
 
@@ -32,14 +34,10 @@ std::string join(const std::vector<T>& values, bool list, const Format& format) 
 
 void substitute(Graph& graph, const Function& function, const Node& call) {
   for (Node& node : graph.nodes) {
+    edit_subgraphs(node, [&](Graph& subgraph) { substitute(subgraph, function, call); });
     std::vector<Attribute> bound;
     for (Attribute& attribute : node.attributes) {
       if (attribute.reference.empty()) {
-        for (auto& shared : attribute.graphs) {
-          Graph subgraph = *shared;
-          substitute(subgraph, function, call);
-          shared = std::make_shared<const Graph>(std::move(subgraph));
-        }
         bound.push_back(std::move(attribute));
         continue;
       }

@@ -1,8 +1,13 @@
 // Types, nodes, graphs, functions and models to and from their messages.
 
+#include <google/protobuf/io/coded_stream.h>
+
 #include <climits>
 
+#include "core/limits.h"
+#include "model/nesting.h"
 #include "model/proto.h"
+#include "model/wire.h"
 
 namespace lockstep::proto {
 namespace {
@@ -86,9 +91,14 @@ Kind kind_of(const onnx::AttributeProto& message) {
 void parse(std::string_view bytes, google::protobuf::MessageLite& message, const char* what) {
   if (bytes.size() > INT_MAX)
     fail("it is larger than protobuf's limit of 2 GiB; large weights belong in external data");
-  if (!message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) {
-    fail("it is not {}, or it is truncated or damaged", what);
-  }
+  // A subgraph takes three messages: a node, its attribute and the graph. The rest is for what the innermost holds.
+  const int deepest = 3 * static_cast<int>(limits().max_depth) + 12;
+  google::protobuf::io::CodedInputStream stream(reinterpret_cast<const uint8_t*>(bytes.data()),
+                                                static_cast<int>(bytes.size()));
+  stream.SetRecursionLimit(deepest);
+  if (message.MergeFromCodedStream(&stream) && stream.ConsumedEntireMessage()) return;
+  if (wire::nests_deeper(bytes, deepest)) exceed(Limit::Depth, "its subgraphs, types or values nest too deeply");
+  fail("it is not {}, or it is truncated or damaged", what);
 }
 
 Type read(const onnx::TypeProto& message) {
@@ -260,6 +270,7 @@ Model read(onnx::ModelProto& message, Sources& sources) {
   if (model.opsets.empty()) model.opsets[""] = 1;
   for (auto& function : *message.mutable_functions()) model.functions.push_back(read(function, sources));
   for (const auto& entry : message.metadata_props()) model.metadata.emplace_back(entry.key(), entry.value());
+  check_nesting(model);
   sort_nodes(model.graph);
   return model;
 }

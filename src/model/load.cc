@@ -1,12 +1,12 @@
 // The reading half of io.h.
 
-#include <google/protobuf/io/coded_stream.h>
 #include <onnx/defs/parser.h>
 
 #include <algorithm>
 #include <climits>
 #include <filesystem>
 
+#include "core/limits.h"
 #include "model/archive.h"
 #include "model/io.h"
 #include "model/proto.h"
@@ -48,7 +48,7 @@ bool is_text(std::string_view bytes) {
   return std::all_of(head.begin(), head.end(), [](unsigned char c) { return c >= ' ' || std::isspace(c) != 0; });
 }
 
-// libonnx's parser bounds its own recursion.
+// libonnx's parser bounds its own recursion, at 100 levels.
 void parse_text(std::string_view text, auto& message, const char* complaint) {
   constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
   constexpr size_t kLongestCause = 300;  // It quotes the line, which may be the whole file.
@@ -58,8 +58,13 @@ void parse_text(std::string_view text, auto& message, const char* complaint) {
     const auto status = onnx::OnnxParser::Parse(message, std::string(text));
     if (status.IsOK()) return;
     cause = status.ErrorMessage();
+  } catch (const LimitError&) {
+    throw;
   } catch (const std::exception& e) {
     cause = e.what();
+  }
+  if (cause.find("Maximum parser recursion depth") != std::string::npos) {
+    throw LimitError(Limit::Depth, "it is not in ONNX's syntax, which nests at most 100 deep at any --max-depth");
   }
   if (cause.size() > kLongestCause) cause.replace(kLongestCause / 2, cause.size() - kLongestCause, " ... ");
   std::replace(cause.begin(), cause.end(), '\n', ' ');
@@ -75,13 +80,7 @@ auto read_text(const std::string& text) {
 }
 
 void merge(std::string_view bytes, google::protobuf::MessageLite& message) {
-  if (bytes.size() > INT_MAX)
-    fail("it is larger than protobuf's limit of 2 GiB; large weights belong in external data");
-  google::protobuf::io::CodedInputStream stream(reinterpret_cast<const uint8_t*>(bytes.data()),
-                                                static_cast<int>(bytes.size()));
-  if (!message.MergeFromCodedStream(&stream) || !stream.ConsumedEntireMessage()) {
-    fail("it is not an ONNX model, or it is truncated or damaged");
-  }
+  proto::parse(bytes, message, "an ONNX model");
 }
 
 // Parses a message, except that the fields of one number go to `take`.

@@ -52,7 +52,7 @@ void write(const Graph& graph, onnx::GraphProto& message);
 void write(const Function& function, onnx::FunctionProto& message);
 void write(const Model& model, onnx::ModelProto& message);
 
-// Parses a message, or throws with `what` it should have been.
+// Parses a message, adding to what it holds, or throws with `what` it should have been.
 void parse(std::string_view bytes, google::protobuf::MessageLite& message, const char* what);
 
 }  // namespace lockstep::proto

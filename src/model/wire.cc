@@ -48,6 +48,13 @@ std::optional<Field> next_field(std::string_view& message) {
   return field;
 }
 
+bool nests_deeper(std::string_view message, int depth) {
+  while (const std::optional<Field> field = next_field(message)) {
+    if (field->payload && (depth == 0 || nests_deeper(*field->payload, depth - 1))) return true;
+  }
+  return false;
+}
+
 std::string field_start(int number, size_t length) {
   return varint(static_cast<uint64_t>(number) << 3 | kDelimited) + varint(length);
 }

@@ -16,6 +16,9 @@ struct Field {
 // Takes the first field off `message`. Gives nothing, and takes nothing, at the end or where it cannot be read.
 std::optional<Field> next_field(std::string_view& message);
 
+// Whether messages lie within each other more than `depth` deep, taking whatever reads as a message for one.
+bool nests_deeper(std::string_view message, int depth);
+
 // The key and the length that open a string or a message.
 std::string field_start(int number, size_t length);
 

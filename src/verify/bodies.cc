@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "model/nesting.h"
 #include "verify/oracle.h"
 
 namespace lockstep {
@@ -38,13 +39,7 @@ Case as_case(const Case& alone, Graph graph, const Opsets& opsets, const Feeds& 
 void omit(Graph& graph, const std::string& name) {
   for (Node& node : graph.nodes) {
     std::replace(node.inputs.begin(), node.inputs.end(), name, std::string());
-    for (Attribute& attribute : node.attributes) {
-      for (auto& shared : attribute.graphs) {
-        Graph subgraph = *shared;
-        omit(subgraph, name);
-        shared = std::make_shared<const Graph>(std::move(subgraph));
-      }
-    }
+    edit_subgraphs(node, [&](Graph& subgraph) { omit(subgraph, name); });
   }
 }
 

@@ -4,6 +4,7 @@
 #include <cctype>
 #include <set>
 
+#include "core/limits.h"
 #include "verify/compare.h"
 
 namespace lockstep {
@@ -138,6 +139,7 @@ class Generator {
   Generated run() {
     std::optional<Generated> fallback;
     std::string first_error;
+    std::exception_ptr too_large;
     std::set<std::string> tried;
     for (const Sizing& sizing : sizings()) {
       std::string flaws;
@@ -156,6 +158,10 @@ class Generator {
           return candidate;  // Only the runtime can tell.
         } catch (const Error& e) {
           if (first_error.empty()) first_error = e.what();
+        } catch (const LimitError& e) {
+          // An input that is read as a size or a count may ask for less with other values.
+          if (e.limit() != Limit::TensorSize) throw;
+          if (!too_large) too_large = std::current_exception();
         }
       }
       if (!fallback) continue;
@@ -164,6 +170,7 @@ class Generator {
           flaws));
       return *fallback;
     }
+    if (too_large) std::rethrow_exception(too_large);
     fail("no generated inputs fit the model ({}); give their shapes with --shape, or real ones with --inputs",
          first_error);
   }

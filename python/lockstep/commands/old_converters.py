@@ -10,6 +10,7 @@ from lockstep import _core
 from lockstep._foreign import Stated
 from lockstep._loading import to_model, to_path
 from lockstep.cli import guarded
+from lockstep.commands import _limits
 from lockstep.commands.convert import conclude
 from lockstep.converting import Plan
 from lockstep.errors import LockstepError
@@ -24,6 +25,7 @@ def caffe2_to_onnx(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--caffe2-init-net", metavar="FILE", help="the init net, which holds the weights")
     parser.add_argument("--value-info", metavar="JSON", help=f"ONNX's element type and a shape by input: {_EXAMPLE}")
     parser.add_argument("-o", "--output", required=True, metavar="FILE", help="where to write the ONNX model")
+    _limits.add_arguments(parser)
     args = parser.parse_args(argv)
 
     def work() -> int:
@@ -38,7 +40,7 @@ def caffe2_to_onnx(argv: Sequence[str] | None = None) -> int:
         )
         return conclude(Plan("caffe2", files, "onnx", [to_path(args.output)]).carry_out(model, model))
 
-    return guarded(parser.prog, work)
+    return guarded(parser.prog, work, args)
 
 
 def onnx_to_caffe2(argv: Sequence[str] | None = None) -> int:
@@ -46,6 +48,7 @@ def onnx_to_caffe2(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("model", metavar="ONNX_MODEL", help="an ONNX file or archive")
     parser.add_argument("-o", "--output", required=True, metavar="FILE", help="where to write the predict net")
     parser.add_argument("--init-net-output", required=True, metavar="FILE", help="where to write the init net")
+    _limits.add_arguments(parser)
     args = parser.parse_args(argv)
 
     def work() -> int:
@@ -53,7 +56,7 @@ def onnx_to_caffe2(argv: Sequence[str] | None = None) -> int:
         paths = [to_path(args.output), to_path(args.init_net_output)]
         return conclude(Plan("onnx", [args.model], "caffe2", paths).carry_out(model, model))
 
-    return guarded(parser.prog, work)
+    return guarded(parser.prog, work, args)
 
 
 def _parse_value_info(text: str) -> list[Stated]:

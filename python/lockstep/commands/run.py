@@ -30,7 +30,7 @@ def run(args: argparse.Namespace) -> int:
     try:
         evaluator = Evaluator(model, save_intermediate=args.save_intermediate, threads=args.threads, exact=args.exact)
     except LockstepError as error:
-        raise LockstepError(f"{args.model}: {error}") from None
+        raise type(error)(f"{args.model}: {error}") from None
     data = _common.inputs_from(args, model)
     generated = [info for info in data.infos if info.generated]
     for info in generated:

@@ -16,7 +16,7 @@ from lockstep.comparing.partings import Parting, find_partings, measure
 from lockstep.comparing.results import DiffReport, OutputChange, Remark, TensorCounts
 from lockstep.comparing.traces import Trace
 from lockstep.comparing.weights import Weights
-from lockstep.errors import LockstepError
+from lockstep.errors import LimitError, LockstepError
 from lockstep.inputs import Feeds, InputSource, gather
 from lockstep.report import GRAVITY, NodeVerdict
 
@@ -193,6 +193,8 @@ class _Comparison:
         first = b.overflows[0]
         try:
             native = dict(zip(b.outputs, _core.Engine(b.outline.model, optimize=False).run(b.feeds), strict=True))
+        except LimitError:
+            raise
         except LockstepError as error:
             return [Remark("wrong", [first.name], f"{first} overflows float16, and then {error}")]
         judged = _judge(b, {name: native[name] for name, out in self._outputs.items() if out.verdict != "unchecked"})

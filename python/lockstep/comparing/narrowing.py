@@ -19,7 +19,7 @@ from lockstep.comparing.gaps import Array, Gap, check_max_error, gap_between, la
 from lockstep.comparing.outline import Node, Outline
 from lockstep.comparing.results import NodeLoss, OutputChange, PrecisionReport, Remark
 from lockstep.comparing.search import smallest_passing
-from lockstep.errors import LockstepError, UnsupportedError
+from lockstep.errors import LimitError, LockstepError, UnsupportedError
 from lockstep.inputs import Feeds, InputSource, gather
 
 # Some 20 roundings of each type: what a sound network of ordinary depth stays within.
@@ -161,7 +161,7 @@ class _Study:
     def _try(self, feeds: Feeds, rights: list[Any], kept: list[bool], weights: set[str], casts: bool) -> list[Gap]:
         try:
             outputs = self._narrowing.run(feeds, kept, weights, casts)
-        except UnsupportedError:
+        except (UnsupportedError, LimitError):
             raise
         except LockstepError as error:  # Such as a size that was computed in floats.
             return [Gap(math.inf, math.inf, mismatch=str(error))] * len(rights)

@@ -17,7 +17,7 @@ import numpy as np
 import onnx
 
 from lockstep.checking import check
-from lockstep.errors import LockstepError
+from lockstep.errors import LimitError, LockstepError
 from lockstep.evaluator import Evaluator
 from lockstep.export import graphs
 from lockstep.export.variations import Array, finfo, is_float
@@ -75,6 +75,8 @@ class Judge:
                 return self._in_our_words(first)
             judgement = self._allowing_for_rounding(first, wide) if first.differs else first
             return self._in_our_words(judgement) if tolerance is None else self._within(tolerance, judgement)
+        except LimitError:
+            raise
         except LockstepError as error:
             return _wrong(f"the graph cannot run: {error}", ran=False)
 

@@ -15,7 +15,7 @@ import numpy as np
 import onnx
 
 from lockstep.cases import attach_functions
-from lockstep.errors import LockstepError
+from lockstep.errors import LimitError, LockstepError
 from lockstep.export import graphs
 from lockstep.export.framework import DynamicAxes, Framework
 from lockstep.export.judging import Judge, Judgement, Tolerance
@@ -108,6 +108,8 @@ class Subject:
         assert model is not None
         try:
             feeds, outputs = self.data_set(model, trial)
+        except LimitError:
+            raise
         except LockstepError as error:
             return Judgement([Finding("wrong", "exporter", f"the graph cannot run: {error}")], ran=False)
 

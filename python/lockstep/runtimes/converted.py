@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lockstep import _core
-from lockstep.errors import LockstepError
+from lockstep.errors import LimitError, LockstepError
 from lockstep.runtimes.base import Runtime, RuntimeFailure, Session
 
 
@@ -45,6 +45,8 @@ class _ConvertedSession(Session):
             if missing := [name for name in self._model.required_input_names if name not in feeds]:
                 raise LockstepError(f"there is no value for the input '{missing[0]}'")
             symbol, parameters = _core.mxnet_checkpoint(self._model, feeds)
+        except LimitError:
+            raise
         except LockstepError as error:
             raise RuntimeFailure("refused", f"Lockstep cannot convert the model for MXNet: {error}") from error
         nodes = json.loads(symbol)["nodes"]

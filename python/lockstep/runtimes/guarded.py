@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from lockstep.errors import LimitError
 from lockstep.runtimes.base import Runtime, RuntimeFailure, Session
 from lockstep.runtimes.values import plain_value
 
@@ -23,7 +24,7 @@ def describe(error: BaseException) -> str:
 def _as_refusal() -> Iterator[None]:
     try:
         yield
-    except RuntimeFailure:
+    except (RuntimeFailure, LimitError):
         raise
     except Exception as error:
         raise RuntimeFailure("refused", describe(error)) from error

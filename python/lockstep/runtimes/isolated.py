@@ -33,7 +33,10 @@ class _Lease:
         self._timeout = timeout
         self._finalizer = weakref.finalize(self, worker.end)
         search_path = None if interpreter else [os.path.abspath(entry) for entry in sys.path]
-        worker.send(("open", spelling, options, os.getcwd(), search_path), max(timeout, _STARTUP_SECONDS))
+        from lockstep import _core  # A worker imports this module too, and may lack the extension.
+
+        request = ("open", spelling, options, os.getcwd(), search_path, _core.get_limits())
+        worker.send(request, max(timeout, _STARTUP_SECONDS))
 
     def wait_until_open(self) -> None:
         if self.facts is None:

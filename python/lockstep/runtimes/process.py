@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -13,8 +14,8 @@ import tempfile
 import threading
 from typing import Any
 
-from lockstep.errors import LockstepError
-from lockstep.runtimes.base import RuntimeFailure
+from lockstep.errors import LimitError, LockstepError
+from lockstep.runtimes.base import RuntimeFailure, one_paragraph
 from lockstep.runtimes.wire import Channel
 
 _BOOTSTRAP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "bootstrap.py")
@@ -24,6 +25,11 @@ _LAST_WORDS_BYTES = 300
 _LONGEST_TIMEOUT = 2e6
 # How long a worker that has closed its connection gets to finish dying, so that its status is known.
 _DYING_SECONDS = 2.0
+# How C++, Python, Rust, the dynamic loader and the runtimes themselves say that memory or a thread was denied.
+_STARVED = (
+    r"bad.alloc|MemoryError|out of memory|(failed to|cannot|can't|unable to) allocate|memory allocation"
+    r"|failed to map segment|pthread_create|start new thread|Resource temporarily unavailable"
+)
 
 
 class Worker:
@@ -89,6 +95,10 @@ class Worker:
             raise
         self._log.seek(0)  # The worker shares this position.
         self._log.truncate()
+        if status == "limit":
+            raise LimitError(answer)
+        if status != "ok":
+            _refuse_if_starved(answer)
         if status == "usage":
             raise LockstepError(answer)
         if status != "ok":
@@ -123,6 +133,7 @@ class Worker:
                 self._process.wait(_DYING_SECONDS)
             message = describe_exit(self._process.returncode)
             last_words = self._last_words()
+            _refuse_if_starved(last_words)
             return RuntimeFailure("crashed", f"{message}, after printing: {last_words}" if last_words else message)
         finally:
             self.end()
@@ -132,6 +143,14 @@ class Worker:
         self._log.seek(start)
         lines = self._log.read().decode(errors="replace").strip().splitlines()
         return " ".join(lines[1:] if start and len(lines) > 1 else lines)
+
+
+def _refuse_if_starved(words: str) -> None:
+    """Under `ulimit -v`, a runtime that runs out of memory has met the user's limit, and is not at fault."""
+    from lockstep import _address_space, _core
+
+    if _address_space.limit() is not None and re.search(_STARVED, words, re.IGNORECASE):
+        raise LimitError(_core.out_of_memory(f"the runtime ran out of memory ({one_paragraph(words)})"))
 
 
 def worker_environment(interpreter: str | None) -> dict[str, str]:

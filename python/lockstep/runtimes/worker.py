@@ -9,7 +9,7 @@ import socket
 import sys
 from typing import Any
 
-from lockstep.errors import LockstepError
+from lockstep.errors import LimitError, LockstepError
 from lockstep.runtimes import catalog
 from lockstep.runtimes.base import Runtime, RuntimeFailure, Session, one_paragraph
 from lockstep.runtimes.guarded import describe
@@ -25,12 +25,18 @@ class _Host:
         self._sessions: dict[int, Session] = {}
         self._numbers = itertools.count()
 
-    def open(self, name: str, options: dict[str, str], folder: str, search_path: list[str] | None) -> dict[str, Any]:
+    def open(
+        self, name: str, options: dict[str, str], folder: str, search_path: list[str] | None, limits: dict[str, Any]
+    ) -> dict[str, Any]:
         os.chdir(folder)
         if search_path is not None and search_path != sys.path:
             sys.path[:] = search_path
             importlib.invalidate_caches()
         runtime = self._runtime = catalog.load(name, options)
+        # Only a runtime that uses our engine has loaded it, and in another environment that may be an older release.
+        engine = sys.modules.get("lockstep._core")
+        if engine is not None and hasattr(engine, "set_limits"):
+            engine.set_limits(limits)
         return {
             "version": runtime.version(),
             "can_disable_optimization": bool(runtime.can_disable_optimization),
@@ -67,6 +73,8 @@ def _answer(host: _Host, method: str, *arguments: Any) -> tuple[str, Any]:
         return "ok", getattr(host, method)(*arguments)
     except RuntimeFailure as failure:
         return failure.kind, failure.message
+    except LimitError as error:
+        return "limit", str(error)
     except LockstepError as error:
         return "usage", str(error)
     except Exception as error:

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "convert/mxnet/checkpoint.h"
+#include "core/limits.h"
 
 namespace lockstep::conversion::mxnet {
 namespace {
@@ -103,6 +104,7 @@ bool is_symbol(std::string_view bytes) {
 }
 
 Symbol read_symbol(std::string_view bytes) {
+  check_json_depth(bytes);
   try {
     return SymbolReader().read(Json::parse(bytes));
   } catch (const Json::exception& error) {
