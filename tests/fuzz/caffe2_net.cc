@@ -6,6 +6,7 @@
 
 #include "convert/caffe2/blobs.h"
 #include "convert/caffe2/net.h"
+#include "fuzzing.h"
 
 namespace caffe2 = lockstep::conversion::caffe2;
 
@@ -23,11 +24,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const std::string_view bytes(reinterpret_cast<const char*>(data), size);
   caffe2::looks_like_net(bytes);
   caffe2::Net net;
-  try {
-    net = caffe2::without_scopes(caffe2::parse_net(bytes));
-  } catch (const lockstep::Error&) {
-    return 0;
-  }
+  if (!succeeds([&] { net = caffe2::without_scopes(caffe2::parse_net(bytes)); })) return 0;
   caffe2::free_blobs(net);
   caffe2::last_writes(net);
   for (const lockstep::Node& node : net.nodes) caffe2::subnet_writes(node);

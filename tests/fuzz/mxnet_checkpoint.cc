@@ -7,19 +7,11 @@
 
 #include "convert/mxnet/checkpoint.h"
 #include "convert/mxnet/settings.h"
+#include "fuzzing.h"
 
 namespace mxnet = lockstep::conversion::mxnet;
 
 namespace {
-
-bool succeeds(lockstep::FunctionRef<void()> work) {
-  try {
-    work();
-    return true;
-  } catch (const lockstep::Error&) {
-    return false;
-  }
-}
 
 void read_settings(const lockstep::Node& node) {
   mxnet::Settings settings(node);
