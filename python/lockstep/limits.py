@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import zipfile
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lockstep import _core
 from lockstep.errors import LimitError
+
+if TYPE_CHECKING:
+    import zipfile
 
 __all__ = ["LimitError", "Limits", "applied", "current"]
 

@@ -33,7 +33,8 @@ TEXTS = {
     **{
         f"tree-{kind}": f"""g (float[3,2] x) => ({outputs}) {{{names} = ai.onnx.ml.TreeEnsemble{kind} <
             nodes_treeids = [0,0,0,0,0,1], nodes_nodeids = [0,1,2,3,4,0], nodes_featureids = [0,1,0,0,0,0],
-            nodes_modes = ["BRANCH_LEQ","BRANCH_GT","LEAF","LEAF","LEAF","LEAF"], nodes_values = [0.5,0.1,0.0,0.0,0.0,0.0],
+            nodes_modes = ["BRANCH_LEQ","BRANCH_GT","LEAF","LEAF","LEAF","LEAF"],
+            nodes_values = [0.5,0.1,0.0,0.0,0.0,0.0],
             nodes_truenodeids = [1,3,0,0,0,0], nodes_falsenodeids = [2,4,0,0,0,0], base_values = [0.5,0.5],
             {leaf}_treeids = [0,0,0,1], {leaf}_nodeids = [2,3,4,0], {leaf}_ids = [0,1,0,1],
             {leaf}_weights = [1.0,2.0,3.0,4.0], {more}> (x)}}"""

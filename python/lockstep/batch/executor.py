@@ -17,7 +17,7 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from lockstep.batch.sandbox import Budget, Lost, Pool, pack_call, unpack_answer
-from lockstep.errors import LockstepError
+from lockstep.errors import LimitError, LockstepError
 
 __all__ = ["Budget", "Lost", "Workers", "as_finished", "open_executor"]
 
@@ -97,7 +97,8 @@ def as_finished(
     """Yields each task with `function(task)`, in the order in which they finish.
 
     `tasks` may be endless: one is drawn only when there is room for it. `weigh` gives a task's size in bytes, and then
-    fewer large ones are in flight. A `LockstepError` from the function ends the run, and any other exception is `Lost`.
+    fewer large ones are in flight. A `LockstepError` from the function ends the run. A `LimitError` or any other
+    exception is `Lost`.
     """
     waiting = iter(tasks)
     flying: dict[Future[_Result], tuple[_Task, int]] = {}
@@ -130,6 +131,8 @@ def as_finished(
 def _outcome(future: Future[_Result]) -> _Result | Lost:
     try:
         return future.result()
+    except LimitError as error:  # It is about one model, and the others may fit.
+        return Lost("raised", str(error))
     except LockstepError:
         raise
     except Lost as lost:

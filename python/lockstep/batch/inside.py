@@ -13,6 +13,7 @@ import traceback
 from collections.abc import Mapping
 from multiprocessing.connection import Connection
 
+from lockstep import limits
 from lockstep.batch.sandbox import Lost
 from lockstep.runtimes import Runtime, resolve
 from lockstep.runtimes.bootstrap import die_with_parent
@@ -27,7 +28,7 @@ _scratch: str | None = None
 
 def cached_runtime(name: str, options: Mapping[str, str] | None = None, timeout: float | None = None) -> Runtime:
     """The runtime, started once in this process. Call this for each model, pass it to `check`, and do not close it."""
-    key = (name, tuple(sorted((options or {}).items())), timeout)
+    key = (name, tuple(sorted((options or {}).items())), timeout, limits.current())
     if key not in _runtimes:
         _runtimes[key] = resolve(name, options=options, timeout=timeout)
     runtime = _runtimes[key]
@@ -45,7 +46,8 @@ def scratch_folder() -> tempfile.TemporaryDirectory[str]:
 
 def _answer(call: bytes) -> bytes:
     try:
-        function, args, kwargs = pickle.loads(call)
+        callers_limits, function, args, kwargs = pickle.loads(call)
+        callers_limits.apply()
         return pickle.dumps((function(*args, **kwargs), None), pickle.HIGHEST_PROTOCOL)
     except MemoryError:
         return pickle.dumps((Lost("memory", "it ran out of memory"), ""))

@@ -22,6 +22,7 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any, Literal
 
+from lockstep import limits
 from lockstep.batch import memory
 from lockstep.errors import LockstepError
 from lockstep.runtimes.process import describe_exit, worker_environment
@@ -73,7 +74,8 @@ class _RemoteTraceback(Exception):
 
 
 def pack_call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> bytes:
-    return pickle.dumps((function, args, kwargs), pickle.HIGHEST_PROTOCOL)
+    """The call carries this process's limits, wherever it runs."""
+    return pickle.dumps((limits.current(), function, args, kwargs), pickle.HIGHEST_PROTOCOL)
 
 
 def unpack_answer(answer: bytes) -> Any:

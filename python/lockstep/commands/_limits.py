@@ -8,8 +8,7 @@ import re
 from collections.abc import Callable
 
 from lockstep import limits
-
-_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600}
+from lockstep.commands import _units
 
 
 def count(text: str) -> int:
@@ -21,21 +20,13 @@ def count(text: str) -> int:
 
 
 def size(text: str) -> int:
-    """Bytes, such as `4096`, `512M`, `1.5GB` or `2 GiB`. Every unit is a power of 1024."""
-    match = re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]+)?) ?(?:([KMGT])I?)?B?", text.upper())
-    if not match:
-        raise argparse.ArgumentTypeError(f"expected a size such as 512M or 4G, not '{text}'")
-    return int(float(match[1]) * 1024 ** " KMGT".index(match[2] or " "))
+    """A size with a unit, or plain bytes."""
+    return count(text) if text.isdigit() else _units.size(text)
 
 
 def seconds(text: str) -> float:
-    """Such as `30`, `0.5s`, `10m`, `2h` or `inf`."""
-    if text == "inf":
-        return math.inf
-    match = re.fullmatch(r"([0-9]*\.?[0-9]+)([smh]?)", text)
-    if not match:
-        raise argparse.ArgumentTypeError(f"expected a time such as 30s, 10m or 2h, not '{text}'")
-    return float(match[1]) * _SECONDS[match[2]]
+    """A time, or `inf` for no limit."""
+    return math.inf if text == "inf" else _units.duration(text)
 
 
 _DEFAULT = limits.Limits()
