@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from lockstep.comparing.diffing import diff as diff
     from lockstep.comparing.narrowing import precision as precision
     from lockstep.export import check_export as check_export
+    from lockstep.fuzzing.campaign import fuzz as fuzz
 
 __version__ = "0.1.0"
 __all__ = [
@@ -39,6 +40,8 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module("lockstep.export").check_export
     if name == "diff":
         return importlib.import_module("lockstep.comparing.diffing").diff
+    if name == "fuzz":
+        return importlib.import_module("lockstep.fuzzing.campaign").fuzz
     if name == "precision":
         return importlib.import_module("lockstep.comparing.narrowing").precision
     raise AttributeError(f"module 'lockstep' has no attribute '{name}'")

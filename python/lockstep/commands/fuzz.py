@@ -4,55 +4,134 @@ from __future__ import annotations
 
 import argparse
 import os
-import re
-from collections import Counter
+import shlex
+import textwrap
+import time
+from collections.abc import Callable
 
-from lockstep import runtimes
-from lockstep.checking import check
+from lockstep._files import write_text
+from lockstep._text import counted, printable
+from lockstep.batch import flags
+from lockstep.checking import Progress
+from lockstep.cli import INTERRUPTED
 from lockstep.commands import _common
-from lockstep.fuzzing.generating import Case, generate
-from lockstep.report import Report
+from lockstep.errors import LockstepError
+from lockstep.fuzzing import campaign, rendering
+from lockstep.fuzzing.generating import generate
+from lockstep.fuzzing.mutating import MUTATIONS
+from lockstep.fuzzing.originals import Original
+from lockstep.fuzzing.registry import recipes
+from lockstep.fuzzing.results import ITSELF, FuzzReport
+from lockstep.inputs import parse_shapes
+
+_REDRAW_SECONDS = 0.1
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    _common.add_runtime(parser)
-    parser.add_argument("--count", type=_common.whole_number, default=200, metavar="N", help="check N models")
-    parser.add_argument("--seed", type=_common.whole_number, default=0, metavar="N", help="the seed of the models")
-    parser.add_argument("--only", nargs="+", default=[], metavar="RECIPE", help="operators, patterns or their kinds")
-    parser.add_argument("--index", type=_common.whole_number, metavar="N", help="show and check model N alone")
-    parser.add_argument("--output", metavar="DIR", help="write a reproducer for each group")
-    parser.add_argument("--verbose", action="store_true", help="show a model for each group, and the discards")
+    number = _common.whole_number
+    parser.add_argument("models", nargs="*", metavar="MODEL", help="mutate these models, in place of generating any")
+    parser.add_argument(
+        "--runtime",
+        action="append",
+        metavar="NAME",
+        help="see `lockstep runtimes`; may be repeated (default: onnxruntime)",
+    )
+    parser.add_argument("--option", action="append", default=[], metavar="KEY=VALUE", help="an option of the runtime")
+    parser.add_argument("--timeout", type=float, metavar="SECONDS", help="for each load and each run of the runtime")
+    parser.add_argument("--time", type=flags.duration, metavar="TIME", help="search this long, such as 90s, 10m or 1h")
+    parser.add_argument("--count", type=number, metavar="N", help="check N models (default without --time: 1000)")
+    parser.add_argument("--seed", type=number, default=0, metavar="N", help="the seed of the models")
+    parser.add_argument("--index", type=number, metavar="N", help="print and check model N alone")
+    parser.add_argument(
+        "--only", nargs="+", action="extend", default=[], metavar="NAME", help="use these recipes alone"
+    )
+    parser.add_argument("--list", action="store_true", help="list the names that --only takes")
+    parser.add_argument("--inputs", metavar="PATH", help="the inputs of MODEL")
+    parser.add_argument("--shape", action="append", default=[], metavar="NAME=1x3x224x224", help="of an input of MODEL")
+    parser.add_argument(
+        "--output", default="fuzz-findings", metavar="DIR", help="for a reproducer of each bug (default: fuzz-findings)"
+    )
+    parser.add_argument("--no-output", action="store_const", const=None, dest="output", help="write no reproducers")
+    parser.add_argument("--baseline", metavar="OLD.json", help="fail only on groups that this report lacks")
+    parser.add_argument(
+        "--fail-on", choices=["wrong", "imprecise", "refused"], default="wrong", help="what exits 1, besides any bug"
+    )
+    parser.add_argument("--json", metavar="FILE", help="write the report as JSON")
+    parser.add_argument("--junit", metavar="FILE", help="write the report as JUnit XML")
+    parser.add_argument("--verbose", action="store_true", help="list every group, and the discarded attempts")
+    flags.add_executor_flags(parser, seconds=campaign.DEFAULT_MODEL_TIME)
 
 
 def run(args: argparse.Namespace) -> int:
-    groups: dict[tuple[str, ...], list[tuple[Case, Report]]] = {}
-    discards: dict[tuple[str, str], list[str]] = {}
-    verdicts: Counter[str] = Counter()
-    with runtimes.resolve(args.runtime, options=_common.parse_options(args.option), timeout=args.timeout) as runtime:
-        for index in range(args.count) if args.index is None else [args.index]:
-            case = generate(args.seed, index, args.only)
-            for reason in case.discards:
-                discards.setdefault((case.recipe, re.sub(r"-?\d+", "N", reason)[:90]), []).append(f"{index}: {reason}")
-            if not case.model:
-                continue
-            report = check(case.model, case.feeds, runtime, threads=1)
-            verdicts[report.verdict] += 1
-            if args.index is not None:
-                print(case, report, sep="\n\n")
-            for finding in report.findings:
-                verdict = finding.failure or finding.verdict
-                ops = "+".join(sorted({node.op_type for node in finding.details})) or case.recipe
-                reason = "" if verdict == "wrong" else re.sub(r"-?\d+", "N", finding.reason or "")[:200]
-                groups.setdefault((verdict, finding.cause or "", ops, reason), []).append((case, report))
-        for number, (key, hits) in enumerate(sorted(groups.items())):
-            print(f"{len(hits):5} {' '.join(key)}  --index {' '.join(str(case.index) for case, _ in hits[:5])}")
-            if key[0] in ("wrong", "crashed", "hung") and args.index is None:
-                case, report = min(hits, key=lambda hit: len(hit[0].model) + len(str(hit[0].feeds)))
-                if args.verbose:
-                    print(f"\nmodel {case.index}", case, report, "", sep="\n")
-                if args.output:
-                    check(case.model, case.feeds, runtime, reproducer=os.path.join(args.output, str(number)))
-    for (recipe, _), reasons in sorted(discards.items()):
-        print(f"{len(reasons):5} discarded {recipe}, as at {reasons[0][:400]}")
-    print(dict(verdicts))
-    return int(any(key[0] in ("wrong", "crashed", "hung") for key in groups))
+    if args.list:
+        return _list()
+    single = args.index is not None
+    if single and (args.time or args.count is not None):
+        raise LockstepError("--index checks one model, and so takes neither --time nor --count")
+    with _common.progress_bar() as bar:
+        report = campaign.fuzz(
+            args.runtime or "onnxruntime",
+            time=args.time,
+            count=1 if single else args.count,
+            seed=args.seed,
+            first=args.index or 0,
+            only=args.only,
+            models=args.models,
+            inputs=args.inputs,
+            shapes=parse_shapes(args.shape),
+            output=args.output,
+            baseline=args.baseline,
+            options=_common.parse_options(args.option),
+            timeout=args.timeout,
+            jobs=args.jobs,
+            scheduler=args.scheduler,
+            model_time=args.model_time,
+            model_memory=args.model_memory,
+            progress=bar and _progress(bar, args),
+        )
+    if single and report.count and all(group.signature.runtime != ITSELF for group in report.groups):
+        originals = [Original.load(model, args.inputs, parse_shapes(args.shape)) for model in args.models]
+        lines = str(generate(args.seed, args.index, args.only, originals)).split("\n")
+        print(*map(printable, lines), "", sep="\n")
+    _common.print_verdict(rendering.text(report, _next_command(report), verbose=args.verbose or single))
+    if args.json:
+        write_text(args.json, report.to_json())
+    if args.junit:
+        write_text(args.junit, rendering.junit(report, args.fail_on))
+    return INTERRUPTED if report.interrupted else report.exit_code(args.fail_on)
+
+
+def _list() -> int:
+    lists = {kind: sorted({r.name for r in recipes() if r.kind == kind}) for kind in ("operators", "patterns")}
+    for title, names in {**lists, "With a MODEL, the mutations": list(MUTATIONS)}.items():
+        print(f"{title}:", textwrap.indent(textwrap.fill(" ".join(names), 116), "  "), sep="\n")
+    return 0
+
+
+def _progress(bar: Progress, args: argparse.Namespace) -> Callable[[str, FuzzReport], None]:
+    start = drawn = time.monotonic()
+
+    def show(stage: str, report: FuzzReport) -> None:
+        nonlocal drawn
+        now = time.monotonic()
+        if stage == "reduce":
+            new = [group for group in report.bugs if not group.known]
+            bar(f"Reducing {counted(len(new), 'finding')}", sum(bool(group.reproducer) for group in new), len(new))
+        elif now - drawn > _REDRAW_SECONDS:
+            drawn = now
+            done, total = (
+                (now - start, args.time) if args.time else (report.count, args.count or campaign.DEFAULT_COUNT)
+            )
+            bar(f"{counted(report.count, 'model')}, {counted(len(report.bugs), 'group')} found", int(done), int(total))
+
+    return show
+
+
+def _next_command(report: FuzzReport) -> str | None:
+    for group in report.bugs:
+        if group.reproducer and group.reduced:
+            return shlex.join(["python", os.path.join(group.reproducer, "repro.py")])
+        if group.reproducer:
+            runtime = "lockstep" if group.signature.runtime == ITSELF else group.signature.runtime
+            return shlex.join(["lockstep", "check", group.reproducer, "--runtime", runtime])
+    return None

@@ -22,9 +22,7 @@ import numpy as np
 import onnx
 from onnx import defs, helper, numpy_helper
 
-from lockstep import _core
-from lockstep.errors import LockstepError
-from lockstep.fuzzing import elements
+from lockstep.fuzzing import elements, oracle
 from lockstep.fuzzing.choices import Choices, Discard, Domain, Shape
 from lockstep.fuzzing.elements import Array
 
@@ -109,6 +107,8 @@ class Builder(Choices):
         """Whether a model with an output that is not finite is discarded."""
         self.symbolic = self.chance(0.25)
         """Whether inputs may have sizes that the model does not state."""
+        self.prefix = ""
+        """Sets the names apart from those of another graph."""
         self.functions: list[onnx.FunctionProto] = []
         self._main = self._graph = onnx.GraphProto(name="fuzz")
         self._numbers = itertools.count()
@@ -135,6 +135,10 @@ class Builder(Choices):
         """Whether this version of the operator, or of another of the default domain, has such an attribute."""
         schema = self.schema if op is None else schema_of(op, self.opsets[""])
         return schema is not None and name in schema.attributes
+
+    def knows(self, op: str) -> bool:
+        """Whether the default domain has such an operator at this opset."""
+        return schema_of(op, self.opsets[""]) is not None
 
     def types(self, parameter: str = "", op: str | None = None, *, kind: str = "tensor") -> tuple[int, ...]:
         """The element types that a type parameter allows: by default, that of the first input.
@@ -267,7 +271,7 @@ class Builder(Choices):
         self._read.update(value.name for value in values)
 
     def name(self, stem: str) -> str:
-        return f"{stem}{next(self._numbers)}"
+        return f"{self.prefix}{stem}{next(self._numbers)}"
 
     # Bodies.
 
@@ -293,18 +297,22 @@ class Builder(Choices):
     # The model.
 
     def evaluate(self, name: str) -> Any:
-        try:
-            engine = _core.Engine(
-                _core.parse_model(self._model({name: None}).SerializeToString()), exact=True, threads=1
-            )
-            return engine.run(self.feeds, narrow=True)[0]
-        except LockstepError as error:
-            raise Discard(f"the oracle refuses it: {error}") from None
+        return oracle.run(self._model({name: None}).SerializeToString(), self.feeds)[0]
+
+    def results(self) -> list[Value]:
+        """What nodes give and no node reads."""
+        return [Value(self, name) for name in self._made() if name not in self._read]
+
+    def inner_values(self) -> list[Value]:
+        """What nodes give and other nodes read."""
+        return [Value(self, name) for name in self._made() if name in self._read]
+
+    def _made(self) -> list[str]:
+        return [name for node in self._main.node for name in node.output if name]
 
     def model(self) -> onnx.ModelProto:
         """The model so far, whose outputs have only the types that were stated."""
-        unread = {name: None for node in self._main.node for name in node.output if name and name not in self._read}
-        return self._model({**unread, **self._exposed})
+        return self._model({**{value.name: None for value in self.results()}, **self._exposed})
 
     def _model(self, outputs: dict[str, onnx.TypeProto | None]) -> onnx.ModelProto:
         opsets = [helper.make_opsetid(domain, version) for domain, version in self.opsets.items()]

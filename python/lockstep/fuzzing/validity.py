@@ -9,9 +9,7 @@ import numpy as np
 import onnx
 from onnx import checker, shape_inference
 
-from lockstep import _core
-from lockstep.errors import LockstepError
-from lockstep.fuzzing import elements
+from lockstep.fuzzing import elements, oracle
 from lockstep.fuzzing.builder import sequence_type, tensor_type
 from lockstep.fuzzing.choices import Discard
 
@@ -24,11 +22,7 @@ def completed(model: onnx.ModelProto, feeds: dict[str, Any], *, finite: bool = T
         inferred = shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
     except (shape_inference.InferenceError, checker.ValidationError, ValueError, RuntimeError) as error:
         raise Discard(f"shape inference refuses it: {error}") from None
-    try:
-        engine = _core.Engine(_core.parse_model(inferred.SerializeToString()), exact=True, threads=1)
-        results = engine.run(feeds, narrow=True)
-    except LockstepError as error:
-        raise Discard(f"the oracle refuses it: {error}") from None
+    results = oracle.run(inferred.SerializeToString(), feeds)
     if finite and not all(_is_finite(array) for result in results for array in _arrays(result)):
         raise Discard("an output is not finite")
     known = {value.name: value.type for value in inferred.graph.value_info}
