@@ -12,6 +12,7 @@ from lockstep.report import Finding, Report
 from lockstep.tensors import from_array_extended
 
 if TYPE_CHECKING:
+    from lockstep.batch.running import suite as suite
     from lockstep.comparing.diffing import diff as diff
     from lockstep.comparing.narrowing import precision as precision
     from lockstep.export import check_export as check_export
@@ -38,6 +39,8 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(f"lockstep.{name}")
     if name == "check_export":
         return importlib.import_module("lockstep.export").check_export
+    if name == "suite":
+        return importlib.import_module("lockstep.batch.running").suite
     if name == "diff":
         return importlib.import_module("lockstep.comparing.diffing").diff
     if name == "fuzz":

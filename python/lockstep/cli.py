@@ -19,6 +19,7 @@ from lockstep.errors import LockstepError
 COMMANDS = {
     "check": "judge whether a runtime computes a model correctly, node by node",
     "fuzz": "generate valid models and check a runtime on them, to find new bugs",
+    "suite": "check every model under some folders on several runtimes, and group the findings",
     "run": "run a model, natively or exactly",
     "replay": "run the test cases under a folder against their stored outputs",
     "convert": "convert a model to ONNX or from it, and check the result",

@@ -34,6 +34,7 @@ class Signature:
     """All that the findings of one group share. Nothing in it tells a model, a machine or a release."""
 
     runtime: str
+    """Empty for a model that Lockstep could not read or finish."""
     verdict: str
     cause: str | None
     operators: tuple[str, ...]
@@ -50,6 +51,8 @@ class Signature:
     @property
     def title(self) -> str:
         """One printable line, such as `Relu + Clip is wrong on onnxruntime (cause: optimizer, FuseReluClip)`."""
+        if not self.runtime:
+            return printable(f"{'Invalid' if self.verdict == 'error' else 'Not checked'}: {self.reason}")
         shown = [*self.operators[:_MOST_OPERATORS_SHOWN], *["..."] * (len(self.operators) > _MOST_OPERATORS_SHOWN)]
         subject = " + ".join(shown) or "The whole model"
         failures = {"refused": "is refused by", "crashed": "crashes", "hung": "hangs"}

@@ -22,7 +22,6 @@ _MOST_DRAWN_NODES = 60
 
 
 def render(report: Report) -> str:
-    script, style = _asset("page.js"), _asset("page.css")
     plot = figures.plot(report.nodes) if report.nodes else None
     counts = Counter(node.verdict for node in report.nodes)
     rows = [
@@ -37,12 +36,17 @@ def render(report: Report) -> str:
         findings=[_card(finding, place, report) for place, finding in enumerate(report.findings[:_MOST_FINDINGS])],
         plot=plot,
         data={"nodes": rows, "points": plot.points if plot else []},
-        script=Markup(script),
-        style=Markup(style),
-        # Should a name ever get past the escaping, the browser still runs and fetches nothing for it.
-        policy=f"default-src 'none'; img-src data:; script-src '{_digest(script)}'; style-src '{_digest(style)}'",
         version=lockstep.__version__,
+        **embedded("page.js", "page.css"),
     )
+
+
+def embedded(script_name: str, *style_names: str) -> dict[str, str]:
+    """A page's `script` and `style`, and the `policy` that allows nothing else."""
+    script, style = _asset(script_name), "".join(map(_asset, style_names))
+    # Should a name ever get past the escaping, the browser still runs and fetches nothing for it.
+    policy = f"default-src 'none'; img-src data:; script-src '{_digest(script)}'; style-src '{_digest(style)}'"
+    return {"script": Markup(script), "style": Markup(style), "policy": policy}
 
 
 def _card(finding: Finding, place: int, report: Report) -> dict[str, Any]:

@@ -83,7 +83,7 @@ def finding_lines(finding: Finding, *, several_data_sets: bool = False) -> Itera
     where = f", in data set {finding.data_set}" if several_data_sets else ""
     yield f"{subject}: {finding.verdict}{cause}{extent}{where}"
     for node in nodes:
-        yield f"  {_title(node) + ' ' if len(nodes) > 1 else ''}{_signature(node)}"
+        yield f"  {node_line(node) if len(nodes) > 1 else _signature(node)}"
     if finding.reason:
         lead = f"the runtime {finding.failure}: " if finding.failure else ""
         yield f"  {'explained by ' if finding.verdict == 'imprecise' else lead}{finding.reason}"
@@ -108,6 +108,11 @@ def evidence_lines(evidence: Evidence) -> Iterator[str]:
     elif math.isfinite(worst.error):
         bound = f"rounding explains up to {worst.bound:.1e}" if worst.bound else "nothing is rounded here"
         yield f"error {worst.error:.1e}; {bound}; {counted(round(evidence.bits), 'bit')} kept"
+
+
+def node_line(node: NodeInfo) -> str:
+    """A node's operator, name, types and attributes."""
+    return f"{_title(node)} {_signature(node)}"
 
 
 def _title(node: NodeInfo) -> str:

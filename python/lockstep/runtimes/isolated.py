@@ -102,6 +102,7 @@ class IsolatedRuntime(Runtime):
         self._timeout = timeout
         self._lock = threading.RLock()
         self._facts: dict[str, Any] = {}
+        self._on_failure: Callable[[RuntimeFailure], None] | None = None
         self._lease: _Lease | None = self._start(reuse=True)
 
     @functools.cached_property
@@ -141,23 +142,43 @@ class IsolatedRuntime(Runtime):
             if lease is not None:
                 lease.give_back()
 
-    def start_next_model(self) -> None:
-        """For one runtime that checks many models: from now on a crash counts only if a new worker repeats it."""
+    def start_next_model(self, on_failure: Callable[[RuntimeFailure], None] | None = None) -> None:
+        """For one runtime that checks many models: from now on a crash counts only if a new worker repeats it.
+
+        `on_failure` is shown each failure with this model before it is raised.
+        """
         with self._lock:
+            self._on_failure = on_failure
             if self._lease is not None and self._lease.facts is not None:
                 self._lease.worker.second_hand = True
+
+    def restart(self) -> None:
+        """Goes on with a worker that has served no model."""
+        with self._lock:
+            if self._lease is not None:
+                self._lease.worker.end()
+            self.close()
+            self._lease = self._start(reuse=False)
 
     def with_worker(self, job: Callable[[_Lease], _Result]) -> _Result:
         """Runs a job on a worker that is ready for it."""
         with self._lock:
-            lease = self._open_lease(reuse=True)
             try:
-                return job(lease)
+                return self._attempt(job)
             except RuntimeFailure as failure:
-                if failure.kind != "crashed" or not lease.worker.second_hand:
-                    raise
-            # The model of an earlier check may have corrupted that worker's memory. Only a new one can tell.
-            return job(self._open_lease(reuse=False))
+                if self._on_failure is not None:
+                    self._on_failure(failure)
+                raise
+
+    def _attempt(self, job: Callable[[_Lease], _Result]) -> _Result:
+        lease = self._open_lease(reuse=True)
+        try:
+            return job(lease)
+        except RuntimeFailure as failure:
+            if failure.kind != "crashed" or not lease.worker.second_hand:
+                raise
+        # The model of an earlier check may have corrupted that worker's memory. Only a new one can tell.
+        return job(self._open_lease(reuse=False))
 
     def drop_closed_sessions(self) -> None:
         """Frees their memory now. A crash in cleaning up says nothing about the outputs that are in hand."""

@@ -1,0 +1,231 @@
+"""The suite's tasks, which run in a worker: one model on one runtime."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import re
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from lockstep import _core
+from lockstep.batch import grouping
+from lockstep.batch.inside import cached_runtime, scratch_folder
+from lockstep.batch.results import Cell, Column, Sighting, unjudged
+from lockstep.checking import check
+from lockstep.errors import LockstepError
+from lockstep.report import Finding, Report
+from lockstep.reports import text
+from lockstep.runtimes import Runtime, RuntimeFailure
+from lockstep.runtimes.base import one_paragraph
+from lockstep.runtimes.isolated import IsolatedRuntime
+
+_CANARY = b'<ir_version: 7, opset_import: ["": 13]> canary (float[2] x) => (float[2] y) { y = Relu(x) }'
+_KILLED = re.compile(r"killed by SIG(KILL|TERM|INT|HUP)\b")
+_RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
+# A runtime's message has lost its middle already, at a place that depends on the length of the paths in it.
+_HEAD, _TAIL = 110, 270
+_MOST_DETAILS = 12
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What every check of a suite shares."""
+
+    timeout: float
+    seconds: float
+    seed: int = 0
+    samples: int = 1
+    thorough: bool = False
+
+
+@dataclass
+class Job:
+    """`model` and `inputs` lie in `folder`, or, for a worker with another disk, are among `contents`."""
+
+    number: int
+    column: Column
+    settings: Settings
+    folder: str
+    model: str
+    inputs: str | None
+    contents: dict[str, bytes | None] | None = field(repr=False)
+    threads: int = 1
+    wanted: frozenset[str] = frozenset()
+    """The groups to make reproducers for."""
+    anonymize: bool = False
+
+    def weight(self) -> int:
+        return sum(len(data) for data in (self.contents or {}).values() if data)
+
+
+class _OutOfTime(BaseException):
+    """Ends a check from within the runtime's call, as an interrupt would."""
+
+
+def introduce(column: Column, settings: Settings) -> tuple[str, dict[str, str]]:
+    """A runtime's version and what it runs on. Raises if it does not start."""
+    runtime = cached_runtime(column.spelling, column.options, settings.timeout)
+    return runtime.version(), runtime.environment()
+
+
+def judge(job: Job) -> Cell:
+    with _unpacked(job) as folder:
+        try:
+            report = _check_soundly(job, folder)
+        except LockstepError as error:
+            _runtime(job)  # If that is what is wrong, no model is to blame.
+            reason = _portable(str(error), job, folder)
+            kind = re.sub(r"^(?:_ )+", "", grouping.gist(reason, [job.model]))
+            return unjudged("error", reason, kind[:_HEAD])
+        findings = [_sighting(finding, job, folder) for finding in report.findings]
+    return Cell(report.verdict, len(report.nodes), findings)
+
+
+def reproduce(job: Job) -> dict[str, dict[str, bytes]]:
+    """The files of one reproducer for each wanted group that gives one. A confirmed one is preferred."""
+    made: dict[str, dict[str, bytes]] = {}
+    with _unpacked(job) as folder, scratch_folder() as output:
+        try:
+            report = _check(job, folder, output)
+        except LockstepError:
+            return {}
+        for finding in sorted(report.findings, key=lambda f: not (f.reproducer and f.reproducer.confirmed)):
+            key = _sighting(finding, job, folder).signature.key
+            if key in job.wanted and key not in made and finding.reproducer and finding.reproducer.folder:
+                made[key] = dict(_read_folder(finding.reproducer.folder))
+    return made
+
+
+def _read_folder(folder: str) -> Iterator[tuple[str, bytes]]:
+    for parent, _, names in os.walk(folder):
+        for path in (os.path.join(parent, name) for name in names):
+            with open(path, "rb") as file:
+                yield os.path.relpath(path, folder), file.read()
+
+
+@contextlib.contextmanager
+def _unpacked(job: Job) -> Iterator[str]:
+    if job.contents is None:
+        yield job.folder
+        return
+    with contextlib.ExitStack() as stack:
+        try:
+            folder = stack.enter_context(scratch_folder())
+            for name, data in job.contents.items():
+                path = os.path.join(folder, name)
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+                if data is None:
+                    os.symlink(os.path.dirname(folder), path)  # To be refused as the original is.
+                    continue
+                with open(path, "wb") as file:
+                    file.write(data)
+        except OSError as error:
+            raise LockstepError(f"a worker cannot store a model's files: {error}") from None
+        job.contents.clear()
+        yield folder
+
+
+def _runtime(job: Job) -> Runtime:
+    column = job.column
+    runtime = cached_runtime(column.spelling, column.options, job.settings.timeout)
+    if runtime.version() != column.version:
+        raise LockstepError(f"one worker has {column.name} {column.version}, but another has {runtime.version()}")
+    return runtime
+
+
+def _check_soundly(job: Job, folder: str) -> Report:
+    """Checks again in a new worker if a failure may be the doing of an earlier model, or of somebody's signal."""
+    runtime = _runtime(job)
+    if not isinstance(runtime, IsolatedRuntime):
+        return _check(job, folder)
+    has_canary = _sang_at_first(runtime)
+    report = _check(job, folder)
+    if report.verdict not in ("wrong", "failed"):
+        return report
+
+    def is_spoilt() -> bool:  # As a GPU's context is, for good, after one bad access.
+        return has_canary and not _sings(runtime)
+
+    killed = any(finding.failure == "crashed" and _KILLED.search(finding.reason or "") for finding in report.findings)
+    if killed or is_spoilt():
+        runtime.restart()
+        report = _check(job, folder)
+        if is_spoilt():
+            runtime.restart()
+    return report
+
+
+@functools.cache
+def _canary() -> bytes:
+    return _core.parse_model(_CANARY).serialize()
+
+
+def _sings(runtime: IsolatedRuntime) -> bool:
+    """Whether the runtime gets a trivial model right."""
+    try:
+        with runtime.prepare(_canary(), optimize=False) as session:
+            return np.array_equal(session.run({"x": np.array([-1, 2], np.float32)}), [[0, 2]])
+    except (RuntimeFailure, LockstepError):
+        return False
+
+
+_sang_at_first: Callable[[IsolatedRuntime], bool] = functools.cache(_sings)
+
+
+def _check(job: Job, folder: str, reproducer: str | None = None) -> Report:
+    runtime, settings = _runtime(job), job.settings
+    last_chance = time.monotonic() + settings.seconds - 1.25 * settings.timeout
+
+    def on_failure(failure: RuntimeFailure) -> None:
+        # Finding the node repeats a hang many times. Better to blame the runtime for the model than to lose the model.
+        if failure.kind != "refused" and time.monotonic() > last_chance:
+            raise _OutOfTime(failure)
+
+    if isinstance(runtime, IsolatedRuntime):
+        runtime.start_next_model(on_failure)
+    try:
+        return check(
+            os.path.normpath(os.path.join(folder, job.model)),
+            None if job.inputs is None else os.path.normpath(os.path.join(folder, job.inputs)),
+            runtime,
+            samples=settings.samples if job.inputs is None else 1,
+            seed=settings.seed,
+            thorough=settings.thorough,
+            reproducer=reproducer,
+            anonymize=job.anonymize,
+            threads=job.threads,
+        )
+    except _OutOfTime as stop:
+        (failure,) = stop.args
+        return Report(findings=[Finding("failed", reason=failure.message, failure=failure.kind)])
+    finally:
+        if isinstance(runtime, IsolatedRuntime):
+            runtime.start_next_model()
+
+
+def _portable(message: str, job: Job, folder: str) -> str:
+    """The message as it would be on any machine, and in any run."""
+    places = {folder, os.path.realpath(folder), one_paragraph(folder)}
+    for place in sorted(places - {os.sep}, key=len, reverse=True):
+        message = message.replace(f"{place}: ", "").replace(place + os.sep, "").replace(place, ".")
+    message = grouping.steady(message.removeprefix(f"{job.model}: ").partition(", after printing")[0])
+    return message if len(message) <= _HEAD + _TAIL + 5 else f"{message[:_HEAD]} ... {message[-_TAIL:]}"
+
+
+def _sighting(finding: Finding, job: Job, folder: str) -> Sighting:
+    if finding.reason:
+        finding.reason = _portable(finding.reason, job, folder)
+        if finding.verdict == "wrong" and any(node.op_type.startswith(_RANDOM) for node in finding.details):
+            finding.reason = grouping.gist(finding.reason)
+    return Sighting(
+        grouping.signature(finding, job.column.name),
+        finding.nodes,
+        finding.reason,
+        [text.node_line(node) for node in finding.details[:_MOST_DETAILS]],
+        finding.level,
+    )

@@ -1,0 +1,281 @@
+"""`lockstep.suite`."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import hashlib
+import os
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeAlias
+
+import lockstep
+from lockstep import _core
+from lockstep._files import replacing
+from lockstep._text import file_name
+from lockstep.batch import judging, store
+from lockstep.batch.baseline import Baseline
+from lockstep.batch.discovery import Entry, discover
+from lockstep.batch.executor import Budget, Lost, Workers, as_finished, cores, open_executor
+from lockstep.batch.grouping import steady
+from lockstep.batch.results import Cell, Column, Group, Row, SuiteReport, gather_groups, unjudged
+from lockstep.checking import Progress
+from lockstep.errors import LockstepError
+from lockstep.runtimes import DEFAULT_TIMEOUT
+
+_Path: TypeAlias = "str | os.PathLike[str]"
+# A name, or a name with options of its own.
+RuntimeChoice: TypeAlias = "str | tuple[str, Mapping[str, object]]"
+
+_LOSSES = {
+    "crashed": "Lockstep itself crashed",
+    "hung": "the check ran out of time (--model-time)",
+    "memory": "Lockstep itself ran out of memory (--model-memory)",
+    "raised": "Lockstep itself failed",
+}
+# A finding need not shrink to a reproducer in every model that has it.
+_MODELS_TRIED = 3
+
+
+def suite(
+    paths: _Path | Sequence[_Path],
+    runtimes: str | Sequence[RuntimeChoice] = "onnxruntime",
+    *,
+    options: Mapping[str, object] | None = None,
+    baseline: _Path | SuiteReport | None = None,
+    reproducer: _Path | None = None,
+    anonymize: bool = False,
+    samples: int = 1,
+    seed: int = 0,
+    thorough: bool = False,
+    timeout: float | None = None,
+    model_time: float = Budget.seconds,
+    model_memory: int | None = None,
+    jobs: int = 0,
+    scheduler: str | None = None,
+    store: _Path | None = None,
+    fresh: bool = False,
+    progress: Progress | None = None,
+) -> SuiteReport:
+    """Checks every model and test case under the paths on each runtime, and groups the findings.
+
+    Args:
+        paths: Folders and files.
+        runtimes: Names such as "onnxruntime", each alone or in a pair with its own options. They run in other
+            processes, so a function must be installed as a plug-in.
+        options: Options for every runtime.
+        baseline: An earlier report, or its JSON file. Then only what is new decides the exit code.
+        reproducer: A folder, which gets one small test case for each wrong or failed group.
+        anonymize: Strips names and metadata from the reproducers.
+        samples: The number of sets of inputs to generate, from `seed`, for a model that has none.
+        thorough: Looks for bad fusions that the outputs hide on large models too.
+        timeout: Seconds for each load and each run of a runtime; by default a quarter of `model_time`, up to 300.
+        model_time: Seconds for one model on one runtime.
+        model_memory: Resident bytes for the oracle and for the runtime, each; by default half of the machine's.
+        jobs: The number of checks at once; 0 means every core, or every thread of the cluster.
+        scheduler: The address of a Dask scheduler, whose workers then do the checks.
+        store: A file that keeps the results for later runs. Without it they are kept only until this run is complete.
+        fresh: Ignores the results that are stored.
+
+    Raises:
+        LockstepError: An argument is invalid, or a runtime does not start. A bad model is a row of the report instead.
+    """
+    if samples < 1 or not 0 <= seed < 2**63:
+        raise LockstepError("the number of samples must be at least 1, and the seed must not be negative")
+    budget = Budget(model_time, model_memory)
+    timeout = min(DEFAULT_TIMEOUT, model_time / 4) if timeout is None else timeout
+    settings = judging.Settings(float(timeout), float(model_time), seed, samples, thorough)
+    columns = _columns([runtimes] if isinstance(runtimes, str) else runtimes, options or {})
+    earlier = None if baseline is None else Baseline(baseline)
+    places = [paths] if isinstance(paths, (str, os.PathLike)) else list(paths)
+    entries = discover(places)
+    if reproducer is not None:
+        _make_folder(reproducer)
+
+    with contextlib.ExitStack() as stack:
+        executor = stack.enter_context(open_executor(jobs=jobs, scheduler=scheduler, budget=budget))
+        # With few checks at once, the oracle's threads use the cores that are left. They change no result.
+        at_once = min(jobs or cores(), len(entries) * len(columns))
+        run = _Run(entries, columns, settings, executor, 1 if scheduler else max(1, cores() // at_once), progress)
+        recipes = run.introduce_runtimes(budget)
+        kept = _open_store(store, places, columns)
+        if kept is not None:
+            stack.callback(kept.close)
+            if fresh:
+                kept.records.clear()
+        report = run.judge_all(recipes, kept)
+        report.fixed = earlier and earlier.mark(report.models)
+        report.groups = gather_groups(report.models)
+        if reproducer is not None:
+            run.reproduce(report.groups, os.fspath(reproducer), anonymize)
+        if kept is not None and store is None:
+            kept.remove()  # A runtime that is rebuilt keeps its version, so the next run must not rely on this one.
+    return report
+
+
+def _columns(choices: Sequence[RuntimeChoice], shared: Mapping[str, object]) -> list[Column]:
+    columns: list[Column] = []
+    seen: Counter[str] = Counter()
+    if not isinstance(choices, Sequence) or not choices:
+        raise LockstepError("the runtimes must be a name or a list of names")
+    for choice in choices:
+        spelling, own = choice if isinstance(choice, tuple) else (choice, {})
+        if not isinstance(spelling, str):
+            raise LockstepError(
+                "a suite runs in other processes, so it takes runtimes by name; install it as a plug-in"
+            )
+        options = {str(k): str(int(v) if isinstance(v, bool) else v) for k, v in sorted({**shared, **own}.items())}
+        if any((column.spelling, column.options) == (spelling, options) for column in columns):
+            continue
+        name = spelling.partition("@")[0]
+        seen[name] += 1
+        columns.append(Column(name if seen[name] == 1 else f"{name}#{seen[name]}", spelling, options))
+    return columns
+
+
+def _make_folder(folder: _Path) -> None:
+    try:
+        os.makedirs(folder, exist_ok=True)
+    except OSError as error:
+        raise LockstepError(f"cannot write {os.fspath(folder)}: {error.strerror}") from None
+
+
+def _open_store(path: _Path | None, places: Sequence[_Path], columns: list[Column]) -> store.Store | None:
+    if path is not None:
+        return store.Store(path)
+    identity = sorted(os.path.realpath(place) for place in places), [column.spelling for column in columns]
+    try:
+        return store.Store(store.default_path(*identity))
+    except LockstepError as error:
+        warnings.warn(f"{error}. This run cannot be resumed; name a file with --store.", stacklevel=3)
+        return None
+
+
+def _build() -> str:
+    """Tells this build of Lockstep from another of the same release."""
+    with open(_core.__file__, "rb") as file:
+        return f"{lockstep.__version__} {hashlib.sha256(file.read()).hexdigest()}"
+
+
+class _Run:
+    def __init__(
+        self,
+        entries: list[Entry],
+        columns: list[Column],
+        settings: judging.Settings,
+        executor: Workers,
+        threads: int,
+        progress: Progress | None,
+    ) -> None:
+        self._entries = entries
+        self._columns = columns
+        self._settings = settings
+        self._executor = executor
+        self._threads = threads
+        self._progress = progress or (lambda stage, done, total: None)
+        self._rows = [Row(entry.name, None, {}, _check_arguments(entry), entry.inputs is None) for entry in entries]
+
+    def introduce_runtimes(self, budget: Budget) -> dict[str, str]:
+        """Fills in the versions. Returns for each runtime a fingerprint of what decides a result, but the model."""
+        futures = [self._executor.submit(judging.introduce, column, self._settings) for column in self._columns]
+        shared = _build(), dataclasses.asdict(self._settings), budget.memory
+        recipes = {}
+        for column, future in zip(self._columns, futures, strict=True):
+            try:
+                column.version, environment = future.result()
+            except Lost as lost:
+                advice = f"; {_LOSSES[lost.kind]}" if lost.kind in ("hung", "memory") else ""
+                raise LockstepError(f"cannot start the runtime '{column.spelling}'{advice}: {lost}") from None
+            recipes[column.name] = store.fingerprint(shared, dataclasses.asdict(column), environment)
+        return recipes
+
+    def judge_all(self, recipes: dict[str, str], kept: store.Store | None) -> SuiteReport:
+        report = SuiteReport(self._columns, self._rows)
+        stored = kept.records if kept else {}
+        done, total = 0, len(self._rows) * len(self._columns)
+
+        def key_of(number: int, column: Column) -> str:
+            return store.fingerprint(recipes[column.name], self._rows[number].digest, self._entries[number].model)
+
+        def note(number: int, column: Column, cell: Cell) -> None:
+            nonlocal done
+            self._rows[number].results[column.name] = cell
+            done += 1
+            self._progress("Checking", done, total)
+
+        def jobs() -> Iterator[judging.Job]:
+            for number, entry in enumerate(self._entries):
+                problem, due = entry.error, []
+                try:
+                    if problem is None:
+                        self._rows[number].digest = entry.digest()
+                        due = [column for column in self._columns if key_of(number, column) not in stored]
+                        yield from self._jobs(number, due)
+                except OSError as error:
+                    problem = f"cannot read {os.path.basename(error.filename or 'it')}: {error.strerror}"
+                for column in self._columns:
+                    if problem is not None:
+                        note(number, column, unjudged("error", problem, problem.rpartition(": ")[2]))
+                    elif column not in due:
+                        note(number, column, Cell.from_record(stored[key_of(number, column)]))
+                        report.resumed += 1
+
+        for job, result in as_finished(self._executor, judging.judge, jobs(), weigh=judging.Job.weight):
+            cell = _cell_of(result) if isinstance(result, Lost) else result
+            if kept is not None:
+                kept.add(key_of(job.number, job.column), cell.to_record())
+            note(job.number, job.column, cell)
+        for row in self._rows:
+            row.results = {column.name: row.results[column.name] for column in self._columns}
+        return report
+
+    def reproduce(self, groups: list[Group], folder: str, anonymize: bool) -> None:
+        """Writes one reproducer for each group that blames nodes, from the smallest model that gives one."""
+        wanted = {g.key: g for g in groups if g.verdict in ("wrong", "failed") and g.signature.operators}
+        numbers = {row.name: number for number, row in enumerate(self._rows)}
+        columns = {column.name: column for column in self._columns}
+
+        def jobs(attempt: int) -> Iterator[judging.Job]:
+            keys: dict[tuple[str, str], set[str]] = {}
+            for group in wanted.values():
+                runtime = group.signature.runtime
+                smallest = sorted(group.models, key=lambda name: self._rows[numbers[name]].results[runtime].nodes)
+                if group.reproducer is None and attempt < len(smallest):
+                    keys.setdefault((smallest[attempt], runtime), set()).add(group.key)
+            for (name, runtime), of_model in keys.items():
+                with contextlib.suppress(OSError):  # The model has gone meanwhile.
+                    (job,) = self._jobs(numbers[name], [columns[runtime]])
+                    yield dataclasses.replace(job, wanted=frozenset(of_model), anonymize=anonymize)
+
+        for attempt in range(_MODELS_TRIED):
+            for _, made in as_finished(self._executor, judging.reproduce, jobs(attempt), weigh=judging.Job.weight):
+                for key, files in {} if isinstance(made, Lost) else made.items():
+                    _write_reproducer(wanted[key], files, folder)
+                self._progress("Shrinking reproducers", sum(bool(g.reproducer) for g in wanted.values()), len(wanted))
+
+    def _jobs(self, number: int, columns: list[Column]) -> list[judging.Job]:
+        entry = self._entries[number]
+        contents = None if self._executor.shares_files or not columns else entry.contents()
+        source = os.path.abspath(entry.folder), entry.model, entry.inputs, contents
+        return [judging.Job(number, column, self._settings, *source, self._threads) for column in columns]
+
+
+def _cell_of(lost: Lost) -> Cell:
+    return unjudged("incomplete", f"{_LOSSES[lost.kind]}: {steady(lost.summary)}", _LOSSES[lost.kind])
+
+
+def _check_arguments(entry: Entry) -> list[str]:
+    path = os.path.normpath(entry.path)
+    path = os.path.join(".", path) if path.startswith("-") else path
+    if entry.inputs is None or os.path.isdir(path):
+        return [path]
+    return [path, "--inputs", os.path.normpath(os.path.join(entry.folder, entry.inputs))]
+
+
+def _write_reproducer(group: Group, files: dict[str, bytes], folder: str) -> None:
+    group.reproducer = f"test_{group.verdict}_{file_name('_'.join(group.signature.operators))}_{group.key}"
+    for name, data in files.items():
+        with replacing(os.path.join(folder, group.reproducer, name)) as file:
+            file.write(data)

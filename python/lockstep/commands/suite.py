@@ -1,0 +1,132 @@
+"""`lockstep suite`."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shlex
+import sys
+import warnings
+from typing import Any
+
+from lockstep._files import write_text
+from lockstep._text import counted, printable
+from lockstep.batch import flags
+from lockstep.batch.results import SuiteReport
+from lockstep.batch.running import suite
+from lockstep.commands import _common
+from lockstep.errors import LockstepError
+from lockstep.reports import suite_junit, suite_text
+
+
+class _InOrder(argparse.Action):
+    """Keeps --runtime and --option in one list, since an option belongs to the runtime before it."""
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, value: Any, flag: str | None = None) -> None:
+        namespace.choices = [*namespace.choices, (self.const, value)]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="+", metavar="PATH", help="models, test cases, and folders of them at any depth")
+    for kind, metavar, text in (
+        ("runtime", "NAME", "see `lockstep runtimes`; may be repeated (default: onnxruntime)"),
+        ("option", "KEY=VALUE", "an option of the runtime before it, or of all if none is"),
+    ):
+        parser.add_argument(
+            f"--{kind}", action=_InOrder, dest="choices", const=kind, default=[], metavar=metavar, help=text
+        )
+    parser.add_argument(
+        "--timeout", type=float, metavar="SECONDS", help="for each load and each run (default: --model-time / 4)"
+    )
+    parser.add_argument("--seed", type=_common.whole_number, default=0, metavar="N", help="of generated inputs")
+    parser.add_argument(
+        "--samples", type=_common.whole_number, default=1, metavar="N", help="sets of inputs for a model that has none"
+    )
+    parser.add_argument("--thorough", action="store_true", help="look for hidden bad fusions in large models too")
+    parser.add_argument("--baseline", metavar="OLD.json", help="fail only on what is new since this report")
+    parser.add_argument("--fail-on", choices=["wrong", "imprecise"], default="wrong", help="the least that exits 1")
+    parser.add_argument("--json", metavar="FILE", help="write the report as JSON")
+    parser.add_argument("--html", metavar="FILE", help="write a matrix of models by runtimes as one offline page")
+    parser.add_argument("--junit", metavar="FILE", help="write JUnit XML, with a test for each model on each runtime")
+    parser.add_argument("--reproducer", metavar="DIR", help="write a small test case for each wrong or failed group")
+    parser.add_argument("--anonymize", action="store_true", help="strip names and metadata from the reproducers")
+    parser.add_argument("--store", metavar="FILE", help="keep results here, and check again only what has changed")
+    parser.add_argument("--fresh", action="store_true", help="ignore stored results, rather than resume")
+    flags.add_executor_flags(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    shared: dict[str, str] = {}
+    runtimes: list[tuple[str, dict[str, str]]] = []
+    for kind, value in args.choices:
+        if kind == "runtime":
+            runtimes.append((value, {}))
+        else:
+            (runtimes[-1][1] if runtimes else shared).update(_common.parse_options([value]))
+    for path in filter(None, (args.json, args.junit, args.html)):
+        _require_writable(path)
+
+    with _common.progress_bar() as progress, warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: _tell(str(message))
+        report = suite(
+            args.paths,
+            runtimes or "onnxruntime",
+            options=shared,
+            baseline=args.baseline,
+            reproducer=args.reproducer,
+            anonymize=args.anonymize,
+            samples=args.samples,
+            seed=args.seed,
+            thorough=args.thorough,
+            timeout=args.timeout,
+            model_time=args.model_time,
+            model_memory=args.model_memory,
+            jobs=args.jobs,
+            scheduler=args.scheduler,
+            store=args.store,
+            fresh=args.fresh,
+            progress=progress,
+        )
+    if report.resumed:
+        _tell(f"{counted(report.resumed, 'result')} came from an earlier run; --fresh checks them again")
+    if args.json:
+        write_text(args.json, report.to_json())
+    if args.junit:
+        write_text(args.junit, suite_junit.render(report, args.fail_on))
+    if args.html:
+        from lockstep.reports import suite_html  # Jinja is slow to import.
+
+        write_text(args.html, suite_html.render(report))
+    _common.print_verdict(suite_text.render(report, _next_command(args, report)))
+    return report.exit_code(args.fail_on)
+
+
+def _tell(message: str) -> None:
+    print(f"lockstep suite: {printable(message)}", file=sys.stderr)
+
+
+def _require_writable(path: str) -> None:
+    """Says now what would otherwise be found out after hours."""
+    nearest = os.path.abspath(path)
+    while not os.path.exists(nearest):
+        nearest = os.path.dirname(nearest)
+    if os.path.isdir(path):
+        raise LockstepError(f"cannot write {path}: it is a folder")
+    if not os.access(nearest, os.W_OK) or not (os.path.exists(path) or os.path.isdir(nearest)):
+        raise LockstepError(f"cannot write {path}: {nearest} is not a writable folder or file")
+
+
+def _next_command(args: argparse.Namespace, report: SuiteReport) -> str | None:
+    group = next((group for group in report.deciding if group.verdict not in ("imprecise", "unspecified")), None)
+    if group is None:
+        return None
+    if group.reproducer:
+        return shlex.join(["python", os.path.join(args.reproducer, group.reproducer, "repro.py")])
+    row, runtime, _ = group.example
+    column = next(column for column in report.runtimes if column.name == runtime)
+    words = ["lockstep", "check", *row.check_arguments, "--runtime", column.spelling]
+    words += [word for key, value in column.options.items() for word in ("--option", f"{key}={value}")]
+    if row.generated:
+        words += ["--seed", str(args.seed)] * bool(args.seed) + ["--samples", str(args.samples)] * (args.samples > 1)
+    words += ["--thorough"] * args.thorough + ["--timeout", f"{args.timeout or 0:g}"] * bool(args.timeout)
+    return shlex.join(words)
