@@ -33,6 +33,7 @@ target_compile_definitions(lockstep PRIVATE ${LOCKSTEP_HWY_DEFINITIONS})
 target_link_libraries(lockstep PUBLIC fmt::fmt PRIVATE ${LOCKSTEP_ONNX} ${LOCKSTEP_PRIVATE_LIBRARIES})
 lockstep_flags(lockstep)
 include(cmake/Codebooks.cmake)
+include(cmake/Schemas.cmake)
 include(cmake/Converters.cmake)
 
 # Only loops that the compiler can vectorise gain from -O3, and code that runs once per node or file gains nothing from

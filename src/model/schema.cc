@@ -8,13 +8,10 @@
 #include <unordered_set>
 
 #include "model/proto.h"
+#include "model/schema_table.h"
 
 namespace lockstep {
 namespace {
-
-const onnx::OpSchema* find_schema(const Node& node, int opset) {
-  return onnx::OpSchemaRegistry::Schema(node.op_type, opset, node.domain);
-}
 
 // The model as a message in which large weights are inputs. The checker and inference need only their types.
 onnx::ModelProto without_weights(const Model& model) {
@@ -49,7 +46,7 @@ void resolve(Node& node, const Opsets& opsets) {
   if (newest > 0 && opset > newest)
     unsupported("opset {} of {} is newer than {}, the last that Lockstep knows", opset, domain, newest);
 
-  const onnx::OpSchema* schema = find_schema(node, opset);
+  const onnx::OpSchema* schema = find_schema(node.domain, node.op_type, opset);
   node.version = schema != nullptr ? schema->since_version() : opset;
   if (schema == nullptr) return;
   proto::Sources sources;
@@ -58,31 +55,6 @@ void resolve(Node& node, const Opsets& opsets) {
     onnx::AttributeProto value = attribute.default_value;
     node.attributes.push_back(proto::read(value, sources));
   }
-}
-
-std::optional<Function> schema_function(const Node& node, const Opsets& opsets, const std::vector<Type>& input_types) {
-  const int opset = opsets.at(node.domain);
-  const onnx::OpSchema* schema = find_schema(node, opset);
-  if (schema == nullptr) return std::nullopt;
-  onnx::FunctionProto message;
-  if (schema->HasContextDependentFunction()) {
-    onnx::NodeProto call;
-    proto::write(node, call);
-    std::vector<onnx::TypeProto> types(input_types.size());
-    for (size_t i = 0; i < types.size(); ++i) proto::write(input_types[i], types[i]);
-    try {
-      if (!schema->BuildContextDependentFunction(onnx::FunctionBodyBuildContextImpl(call, types), message, opset))
-        return std::nullopt;
-    } catch (const std::exception&) {
-      return std::nullopt;
-    }
-  } else if (const onnx::FunctionProto* body = schema->HasFunction() ? schema->GetFunction(opset) : nullptr) {
-    message = *body;
-  } else {
-    return std::nullopt;
-  }
-  proto::Sources sources;
-  return proto::read(message, sources);
 }
 
 int64_t ir_version_for(const Opsets& opsets) {
