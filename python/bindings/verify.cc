@@ -4,6 +4,7 @@
 
 #include "bindings.h"
 #include "engine/evaluator.h"
+#include "model/files.h"
 #include "model/io.h"
 #include "report.h"
 #include "verify/check.h"
@@ -30,8 +31,8 @@ auto in_python(const Work& work) {
 
 class PythonSession final : public Session {
  public:
-  PythonSession(const nb::object& session, std::vector<ValueInfo> outputs)
-      : session_(share(session)), outputs_(std::move(outputs)) {}
+  PythonSession(const nb::object& session, std::vector<ValueInfo> outputs, std::unique_ptr<TemporaryFolder> files)
+      : files_(std::move(files)), session_(share(session)), outputs_(std::move(outputs)) {}
   PythonSession(const PythonSession&) = delete;
   PythonSession& operator=(const PythonSession&) = delete;
   ~PythonSession() override {
@@ -63,6 +64,7 @@ class PythonSession final : public Session {
   }
 
  private:
+  std::unique_ptr<TemporaryFolder> files_;  // Those that the model came in, if any.
   std::shared_ptr<nb::object> session_;
   std::vector<ValueInfo> outputs_;
 };
@@ -74,6 +76,13 @@ class PythonRuntime final : public Runtime {
       : runtime_(runtime), source_(source), can_disable_(nb::cast<bool>(runtime.attr("can_disable_optimization"))) {}
 
   std::unique_ptr<Session> prepare(const Model& model, const SessionOptions& options) override {
+    if (is_large(model)) {
+      auto files = std::make_unique<TemporaryFolder>();
+      const std::string path = files->path() + "/" + kTestCaseModel;
+      save_with_external_data(model, path);
+      make_room();
+      return in_python([&] { return open(nb::cast(path), model, options, std::move(files)); });
+    }
     std::string bytes = serialize(model);
     return in_python([&] {
       const nb::bytes source = to_bytes(bytes);
@@ -83,6 +92,7 @@ class PythonRuntime final : public Runtime {
   }
   std::unique_ptr<Session> prepare_untouched(const Model& model, const SessionOptions& options) override {
     if (source_.is_none()) return prepare(model, options);
+    if (is_large(model)) make_room();
     return in_python([&] { return open(source_, model, options); });
   }
   bool can_disable_optimization() const override { return can_disable_; }
@@ -90,14 +100,27 @@ class PythonRuntime final : public Runtime {
   std::vector<std::string> rewrites() const override { return list("rewrites"); }
 
  private:
+  // A message is copied three or four times on its way into a runtime, and cannot pass 2 GiB.
+  static bool is_large(const Model& model) {
+    constexpr size_t kLargestMessage = size_t{384} << 20;
+    size_t bytes = 0;
+    for (const Initializer& weight : model.graph.initializers) bytes += weight.tensor.bytes();
+    return bytes > kLargestMessage;
+  }
+  static void make_room() {
+    drop_mapped_pages();
+    release_cached_memory();
+  }
+
   std::vector<std::string> list(const char* method) const {
     return in_python([&] { return nb::cast<std::vector<std::string>>(runtime_.attr(method)()); });
   }
-  std::unique_ptr<Session> open(nb::handle source, const Model& model, const SessionOptions& options) const {
+  std::unique_ptr<Session> open(nb::handle source, const Model& model, const SessionOptions& options,
+                                std::unique_ptr<TemporaryFolder> files = nullptr) const {
     const nb::object level = options.level.empty() ? nb::none() : nb::cast(options.level);
     const nb::object session = runtime_.attr("prepare")(source, "optimize"_a = options.optimize, "level"_a = level,
                                                         "disabled"_a = options.disabled);
-    return std::make_unique<PythonSession>(session, model.graph.outputs);
+    return std::make_unique<PythonSession>(session, model.graph.outputs, std::move(files));
   }
 
   nb::handle runtime_, source_;

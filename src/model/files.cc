@@ -10,6 +10,8 @@
 #include <cerrno>
 #include <cstring>
 #include <filesystem>
+#include <mutex>
+#include <set>
 #include <utility>
 
 #include "core/error.h"
@@ -52,6 +54,16 @@ void create_folders(const fs::path& folder, std::vector<std::string>& created) {
   if (fs::create_directory(folder)) created.push_back(folder);
 }
 
+struct Mappings {
+  std::mutex mutex;
+  std::set<const MappedFile*> files;
+};
+
+Mappings& mappings() {
+  static auto* all = new Mappings;  // Never destroyed, since a tensor in static storage may hold a mapping.
+  return *all;
+}
+
 }  // namespace
 
 MappedFile::MappedFile(const std::string& path) {
@@ -69,14 +81,35 @@ MappedFile::MappedFile(const std::string& path) {
     exceed(Limit::System, "out of memory to map " + format_bytes(static_cast<double>(status.st_size)));
   if (error != 0) fail("it cannot be mapped: {}", std::generic_category().message(error));
   bytes_ = {static_cast<const char*>(memory), static_cast<size_t>(status.st_size)};
+  const std::lock_guard lock(mappings().mutex);
+  mappings().files.insert(this);
 }
 
 MappedFile::~MappedFile() {
+  const std::lock_guard lock(mappings().mutex);
+  mappings().files.erase(this);
   if (!bytes_.empty()) munmap(const_cast<char*>(bytes_.data()), bytes_.size());
 }
 
 void MappedFile::drop_pages() const {
   if (!bytes_.empty()) madvise(const_cast<char*>(bytes_.data()), bytes_.size(), MADV_DONTNEED);
+}
+
+void drop_mapped_pages() {
+  const std::lock_guard lock(mappings().mutex);
+  for (const MappedFile* file : mappings().files) file->drop_pages();
+}
+
+TemporaryFolder::TemporaryFolder() {
+  std::error_code error;
+  path_ = fs::temp_directory_path(error) / "lockstep-XXXXXX";
+  if (error || mkdtemp(path_.data()) == nullptr)
+    fail("cannot make a temporary folder: {}; set TMPDIR", error ? error.message() : last_error());
+}
+
+TemporaryFolder::~TemporaryFolder() {
+  std::error_code ignored;
+  fs::remove_all(path_, ignored);
 }
 
 FileWriter::FileWriter(std::string path) : path_(std::move(path)) {

@@ -25,6 +25,23 @@ class MappedFile {
   std::string_view bytes_;
 };
 
+// Has every mapped file drop its pages.
+void drop_mapped_pages();
+
+// A folder under the system's temporary one, which goes with all that it holds.
+class TemporaryFolder {
+ public:
+  TemporaryFolder();
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder();
+
+  const std::string& path() const { return path_; }
+
+ private:
+  std::string path_;
+};
+
 // Writes to a temporary file beside `path`, which commit() renames. Without that call nothing is left behind.
 class FileWriter {
  public:

@@ -149,16 +149,20 @@ void save_packed(const Model& model, const std::string& path, Packing packing) {
 }
 
 void save_model(const Model& model, const std::string& path) {
-  Pieces pieces(model);
-  std::optional<FileWriter> data;
-  if (pieces.size() > INT_MAX) {
-    pieces = Pieces(model, std::filesystem::path(path).filename().string() + ".data");
-    data.emplace(path + ".data");
-    for (const proto::Bytes& piece : pieces.data()) data->write(piece.view);
-  }
+  const Pieces pieces(model);
+  if (pieces.size() > INT_MAX) return save_with_external_data(model, path);
   FileWriter file(path);
   pieces.for_each([&](std::string_view piece) { file.write(piece); });
-  if (data) data->commit();
+  file.commit();
+}
+
+void save_with_external_data(const Model& model, const std::string& path) {
+  const Pieces pieces(model, std::filesystem::path(path).filename().string() + ".data");
+  FileWriter data(path + ".data");
+  for (const proto::Bytes& piece : pieces.data()) data.write(piece.view);
+  FileWriter file(path);
+  pieces.for_each([&](std::string_view piece) { file.write(piece); });
+  data.commit();
   file.commit();
 }
 

@@ -33,6 +33,8 @@ std::string serialize(const Node& node);
 // Writes one protobuf file, with the weights in "<path>.data" if they are too large for that. A failed write leaves the
 // old files whole.
 void save_model(const Model& model, const std::string& path);
+// The same, with the weights in that file whatever their size.
+void save_with_external_data(const Model& model, const std::string& path);
 void save_packed(const Model& model, const std::string& path, Packing packing);
 
 // These change a model's packing and nothing else, where a Model drops doc strings and the like. They go through one

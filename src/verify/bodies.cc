@@ -60,7 +60,7 @@ BodyRun function_run(const Case& alone, const Function& function, const Feeds& o
   }
   Opsets opsets = function.opsets;
   opsets.insert(alone.model.opsets.begin(), alone.model.opsets.end());
-  return {.body = as_case(alone, std::move(body), opsets, values, constant_parameters)};
+  return {.name = call.label(), .body = as_case(alone, std::move(body), opsets, values, constant_parameters)};
 }
 
 }  // namespace
@@ -82,7 +82,8 @@ std::vector<BodyRun> body_runs(const Case& alone, int64_t leading) {
     return {function_run(alone, *function, outer, constants)};
   if (node.op_type == "If") {
     const std::string branch = outer.at(node.inputs.at(0)).tensor().item<bool>() ? "then_branch" : "else_branch";
-    return {{.attribute = branch, .body = as_case(alone, node.graph(branch), alone.model.opsets, outer, constants)}};
+    return {{.name = node.label() + "/" + branch,
+             .body = as_case(alone, node.graph(branch), alone.model.opsets, outer, constants)}};
   }
 
   // The oracle runs the node, and each body's inputs are noted as its nodes read them.
@@ -118,7 +119,7 @@ std::vector<BodyRun> body_runs(const Case& alone, int64_t leading) {
       values[name] = value.narrowed();
       still_constant.erase(name);
     }
-    runs.push_back({run.attribute, run.iteration,
+    runs.push_back({node.label() + "/" + run.attribute, run.iteration,
                     as_case(alone, node.graph(run.attribute), alone.model.opsets, values, still_constant)});
   }
   return runs;

@@ -11,9 +11,12 @@ namespace lockstep {
 
 // One run of one body, with all that it read.
 struct BodyRun {
-  std::string attribute;   // Empty for a function.
+  std::string name;        // "loop/body", or the calling node's own for a function.
   int64_t iteration = -1;  // -1 for a body that runs once.
   Case body;
+
+  // What goes before the names of its nodes: "loop/body[3]/".
+  std::string path() const { return name + (iteration < 0 ? "" : "[" + std::to_string(iteration) + "]") + "/"; }
 };
 
 // Whether the node has subgraphs or calls one of the model's functions.

@@ -2,7 +2,9 @@
 
 #include <numeric>
 
+#include "core/convert.h"
 #include "core/threads.h"
+#include "simd/errors.h"
 
 namespace lockstep {
 namespace {
@@ -58,6 +60,10 @@ std::vector<double> row_scales(const Rule::Rows& rows, std::span<const double> v
   parallel_for(std::ssize(scales), grain_for(rows.length), [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) {
       const double* first = &values[rows.element(row, 0)];
+      if (rows.inner == 1) {
+        scales[row] = simd::magnitude(first, rows.length).largest;
+        continue;
+      }
       for (int64_t j = 0; j < rows.length; ++j) {
         const double size = std::fabs(first[j * rows.inner]);
         if (size > scales[row] && size < kInfinity) scales[row] = size;
@@ -96,7 +102,7 @@ Bounds::Bounds(const Rule& rule, const Comparison& values, const Arithmetic& ari
   const bool by_rows = rule.kind == Rule::Kind::Rows || rule.kind == Rule::Kind::Whole;
   if (by_rows) row_scales_ = row_scales(rule.rows, values.rights());
 
-  if (rule.kind == Rule::Kind::Sum && needs_all_magnitudes()) squares_ = rule.magnitudes(2).as<double>();
+  if (rule.kind == Rule::Kind::Sum && needs_all_magnitudes()) squares_ = rule.magnitudes(2);
   first_pass();
   if (out_.empty()) return;
   if (rule.kind == Rule::Kind::Sum && !squares_) measure_sums();
@@ -119,8 +125,10 @@ void Bounds::squared_floors(int64_t begin, int64_t count, double* out) const {
   const double* right = values_.rights().data() + begin;
   const double margin = arithmetic_.margin * unit_;
   if (rule_.kind == Rule::Kind::Sum && squares_ && !rule_.after_slope) {
-    const double* squares = squares_.data<double>() + begin;
-    for (int64_t k = 0; k < count; ++k) out[k] = margin * margin * (squares[k] + right[k] * right[k]);
+    convert(squares_.dtype(), squares_.view(begin, {count}).raw(), DType::Float64, out, count);
+    for (int64_t k = 0; k < count; ++k) out[k] = margin * margin * (out[k] + right[k] * right[k]);
+  } else if (rule_.kind == Rule::Kind::Sum && !squares_) {
+    for (int64_t k = 0; k < count; ++k) out[k] = margin * margin * right[k] * right[k];
   } else if (rule_.kind == Rule::Kind::Ulps || rule_.kind == Rule::Kind::Activation) {
     const double floor = rule_.kind == Rule::Kind::Activation ? unit_ * kActivationFloor : 0;
     for (int64_t k = 0; k < count; ++k) {
@@ -146,19 +154,16 @@ void Bounds::first_pass() {
     double squared_ratio = 0;
   };
   std::vector<Part> parts(ceil_div(values_.size(), kBlock));
-  const double* right = values_.rights().data();
   parallel_for(std::ssize(parts), grain_for(2 * kBlock), [&](int64_t first, int64_t last) {
     double floors[kBlock];
+    double largest = 0;
     for (int64_t block = first; block < last; ++block) {
       const int64_t begin = block * kBlock;
       const int64_t count = std::min(kBlock, values_.size() - begin);
       squared_floors(begin, count, floors);
-      double largest = 0;
-      for (int64_t k = 0, i = begin; k < count; ++k, ++i) {
-        const double difference = values_.got(i) - right[i];
-        const double square = difference * difference;
-        // Whatever is not plainly inside, by overflow, underflow or NaN too, gets the careful test.
-        if (difference == 0 || (square <= largest * floors[k] && square > 0 && floors[k] < kInfinity)) continue;
+      // Whatever is not plainly inside, by overflow, underflow or NaN too, gets the careful test.
+      for (int64_t k = 0; (k += values_.count_inside(begin + k, count - k, floors + k, largest)) < count; ++k) {
+        const int64_t i = begin + k;
         const double error = values_.error(i);
         const double bound = own_bound(i);
         if (!(error <= bound)) {
@@ -176,13 +181,16 @@ void Bounds::first_pass() {
   }
 }
 
+double Bounds::squares_at(int64_t element) const {
+  return squares_.dtype() == DType::Float32 ? squares_.data<float>()[element] : squares_.data<double>()[element];
+}
+
 double Bounds::scale(int64_t element) const {
   if (!row_scales_.empty()) return row_scales_[rule_.rows.row_of(element)] + tiny_;
   const double right = values_.right(element);
   const double size = std::isfinite(right) ? std::fabs(right) : 0;
   if (!squares_) return size + tiny_;
-  const double spread =
-      std::sqrt(squares_.data<double>()[element]) * (rule_.after_slope ? rule_.after_slope(element) : 1);
+  const double spread = std::sqrt(squares_at(element)) * (rule_.after_slope ? rule_.after_slope(element) : 1);
   if (!std::isfinite(spread)) return size + tiny_;
   return (size < 1e150 && spread < 1e150 && size > 1e-150 ? std::sqrt(spread * spread + size * size)
                                                           : std::hypot(spread, size)) +
@@ -228,7 +236,7 @@ void Bounds::keep_those_out() {
 void Bounds::measure_sums() {
   constexpr int64_t kFewEnoughToList = 256;
   if (rule_.magnitudes && std::ssize(out_) > kFewEnoughToList) {
-    squares_ = rule_.magnitudes(2).as<double>();
+    squares_ = rule_.magnitudes(2);
     return;
   }
   squares_ = Tensor::zeros(DType::Float64, {values_.size()});

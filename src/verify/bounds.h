@@ -33,6 +33,7 @@ class Bounds {
   double ratio() const { return ratio_; }
 
  private:
+  double squares_at(int64_t element) const;
   double own_bound(int64_t element) const;
   bool needs_all_magnitudes() const;
   void squared_floors(int64_t begin, int64_t count, double* out) const;
@@ -51,7 +52,7 @@ class Bounds {
   double ratio_ = 0;
   double witness_ = 1;                              // W, in units of u·N.
   std::unordered_map<int64_t, double> exceptions_;  // A larger W for single rows, or for sums that overflow.
-  Tensor squares_;                                  // Of sums: Σ term².
+  Tensor squares_;                                  // Of sums: Σ term², in float32 or float64.
   std::vector<double> row_scales_;
 };
 

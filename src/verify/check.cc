@@ -6,6 +6,7 @@
 #include "model/schema.h"
 #include "verify/optimizer.h"
 #include "verify/reproduce.h"
+#include "verify/schedule.h"
 #include "verify/sweep.h"
 
 namespace lockstep {
@@ -13,7 +14,8 @@ namespace {
 
 using Sizes = std::unordered_map<std::string, size_t>;
 
-// The case as the verifier needs it: a fed initializer takes its fed value, and optionals have their types.
+// The case as the verifier needs it: a fed initializer takes its fed value, optionals have their types, and weights are
+// decoded as they are used.
 Case normalized(Case given) {
   check_feeds(given.model.graph, given.feeds);
   for (Initializer& weight : given.model.graph.initializers) {
@@ -22,6 +24,7 @@ Case normalized(Case given) {
   const auto& nodes = given.model.graph.nodes;
   if (std::any_of(nodes.begin(), nodes.end(), [](const Node& node) { return node.op_type.starts_with("Optional"); }))
     infer_types(given.model);
+  decode_weights_late(given.model.graph);
   return given;
 }
 
@@ -47,6 +50,16 @@ struct Subject {
     }
   }
 
+  bool is_small() const {
+    constexpr size_t kMostWeights = size_t{8} << 20;
+    constexpr size_t kMostTensors = size_t{256} << 20;
+    size_t weights = 0;
+    size_t tensors = 0;
+    for (const Initializer& weight : given.model.graph.initializers) weights += weight.tensor.bytes();
+    for (const auto& [name, bytes] : sizes) tensors += bytes;
+    return weights <= kMostWeights && tensors <= kMostTensors;
+  }
+
   // For each output, whether it comes from one of the nodes, directly or not.
   std::vector<bool> outputs_after(const NodeSet& nodes) const {
     const std::vector<bool> reached = slicer.downstream_of(nodes);
@@ -62,9 +75,9 @@ struct Subject {
   Outcome judge(const std::vector<Value>& got, const std::vector<bool>& skipped, Report& report) {
     referee.estimate_noise(1);
     Outcome outcome = referee.judge(got, skipped);
-    if (std::any_of(outcome.outputs.begin(), outcome.outputs.end(),
-                    [](const OutputResult& output) { return output.drifts; }) &&
-        !outcome.needed_jumps) {
+    // The tolerance is quoted for an output that drifts. Where runs are cheap, a steadier one is worth three more.
+    const auto drifts = [](const OutputResult& output) { return output.drifts; };
+    if (std::any_of(outcome.outputs.begin(), outcome.outputs.end(), drifts) && !outcome.needed_jumps && is_small()) {
       referee.estimate_noise(4);
       outcome = referee.judge(got, skipped);
     }
@@ -113,7 +126,7 @@ class Checker {
       report.findings.push_back(finding_of(*failure_));
       return std::move(report);
     }
-    context_.keep_values = !failure_ && (options_.thorough || is_small());
+    context_.keep_values = !failure_ && (options_.thorough || subject_.is_small());
     checked_ = check_nodes(context_, subject_.slicer, subject_.given.feeds, subject_.sizes);
     stage("outputs");
     check_whole();
@@ -130,16 +143,6 @@ class Checker {
  private:
   void stage(std::string_view name) const {
     if (options_.progress) options_.progress(name, 0, 0);
-  }
-
-  bool is_small() const {
-    constexpr size_t kMostWeights = size_t{8} << 20;
-    constexpr size_t kMostTensors = size_t{256} << 20;
-    size_t weights = 0;
-    size_t tensors = 0;
-    for (const Initializer& weight : original_.model.graph.initializers) weights += weight.tensor.bytes();
-    for (const auto& [name, bytes] : subject_.sizes) tensors += bytes;
-    return weights <= kMostWeights && tensors <= kMostTensors;
   }
 
   void run_untouched() {
@@ -201,7 +204,7 @@ class Checker {
     const bool in_doubt =
         failure_ || outcome.gravest.verdict != Verdict::Ok || outcome.needed_jumps || !checked_.opaque.empty();
     const size_t known = report.findings.size();
-    if (in_doubt && !same_as_node_by_node()) search(twice);
+    if (in_doubt && !same_as_node_by_node()) search(twice, outcome.needed_jumps && !second_);
     if (context_.keep_values) search_hidden();
     for (size_t k = known; k < report.findings.size(); ++k) mark_nodes(report.findings[k]);
     if (report.findings.size() > known) return find_workaround(known, twice);
@@ -234,9 +237,13 @@ class Checker {
     return nodes;
   }
 
-  void search(bool twice) {
+  void search(bool twice, bool right_but_for_jumps) {
     const Feeds values = trace(subject_.given, &checked_.stand_ins);
-    const NodeSet found = search_optimizer(context_, subject_.slicer, cleared(values), values, twice);
+    const Slicer& slicer = subject_.slicer;
+    const NodeSet nodes = cleared(values);
+    const NodeSet found = right_but_for_jumps && nodes.size() == slicer.size()
+                              ? search_between_edges(context_, slicer, subject_.referee.oracle().edges(), values)
+                              : search_optimizer(context_, slicer, nodes, values, twice);
     blamed_.insert(found.begin(), found.end());
   }
 

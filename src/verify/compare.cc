@@ -3,6 +3,8 @@
 #include <cstring>
 #include <map>
 
+#include "simd/errors.h"
+
 namespace lockstep {
 namespace {
 
@@ -33,13 +35,19 @@ Tensor values_by_keys(const Value& map, const Tensor& keys) {
   return values;
 }
 
+simd::Magnitude magnitude_of(const Tensor& tensor) {
+  if (tensor.dtype() == DType::Float32) return simd::magnitude(tensor.data<float>(), tensor.size());
+  return simd::magnitude(tensor.as<double>().data<double>(), tensor.size());
+}
+
 Judgement wrong_because(std::string reason) {
   return {.verdict = Verdict::Wrong, .reason = std::move(reason), .ratio = kInfinity};
 }
 
 }  // namespace
 
-Comparison::Comparison(const Tensor& got, const Tensor& right) : got_(got), right_(right), floats_(is_float(type())) {
+Comparison::Comparison(const Tensor& got, const Tensor& right)
+    : got_(got), right_(right), floats_(is_float(type())), small_integers_(is_integer(type()) && size_of(type()) < 8) {
   if (type() == DType::String || is_complex(type())) return;
   // Most tensors are float32, and widening those would cost as much as comparing them.
   got_numbers_ = got.dtype() == DType::Float32 ? got : got.as<double>();
@@ -53,7 +61,12 @@ Comparison::Comparison(const Tensor& got, const Tensor& right) : got_(got), righ
   highest_ = highest(type());
 }
 
-bool Comparison::differs(int64_t i) const {
+int64_t Comparison::count_inside(int64_t begin, int64_t count, const double* limits, double share) const {
+  return single_ != nullptr ? simd::count_inside(single_ + begin, rights_ + begin, limits, count, share)
+                            : simd::count_inside(wide_ + begin, rights_ + begin, limits, count, share);
+}
+
+bool Comparison::differs_in_bytes(int64_t i) const {
   if (type() == DType::String) return got_.data<std::string>()[i] != right_.data<std::string>()[i];
   const size_t size = size_of(type());
   return std::memcmp(static_cast<const char*>(got_.raw()) + i * size, static_cast<const char*>(right_.raw()) + i * size,
@@ -90,14 +103,8 @@ Judgement Comparison::evidence(const std::vector<int64_t>& out, FunctionRef<doub
   return result;
 }
 
-double largest_magnitude(const Tensor& tensor) {
-  const Tensor values = tensor.as<double>();
-  double largest = 0;
-  for (const double x : values.span<double>()) {
-    if (std::fabs(x) > largest && std::fabs(x) < kInfinity) largest = std::fabs(x);
-  }
-  return largest;
-}
+double largest_magnitude(const Tensor& tensor) { return magnitude_of(tensor).largest; }
+bool all_finite(const Tensor& tensor) { return magnitude_of(tensor).finite; }
 
 std::optional<Judgement> mismatch_in_form(const Value& got, const Value& right) {
   if (describe(got) == describe(right)) return std::nullopt;

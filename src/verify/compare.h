@@ -41,23 +41,29 @@ class Comparison {
     return floats_ ? distance(got(i), rights_[i], highest_) : differs(i) ? kInfinity : 0;
   }
 
+  // Of `count` floats from `begin` on, how many leading ones are equal or have 0 < error² <= share·limit.
+  int64_t count_inside(int64_t begin, int64_t count, const double* limits, double share) const;
+
   // The evidence for the elements in `out`, which exceed their bounds. It leaves the verdict to the caller.
   Judgement evidence(const std::vector<int64_t>& out, FunctionRef<double(int64_t)> bound) const;
 
  private:
   static constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
-  bool differs(int64_t i) const;
+  bool differs(int64_t i) const { return small_integers_ ? got(i) != rights_[i] : differs_in_bytes(i); }
+  bool differs_in_bytes(int64_t i) const;
 
   Tensor got_, right_, got_numbers_, right_numbers_;
   const float* single_ = nullptr;
   const double* wide_ = nullptr;
   const double* rights_ = nullptr;
   bool floats_;
+  bool small_integers_;  // Doubles hold them exactly.
   double highest_ = 0;
 };
 
 // The largest finite magnitude in a tensor of numbers.
 double largest_magnitude(const Tensor& tensor);
+bool all_finite(const Tensor& tensor);
 
 // A wrong judgement if the two differ in kind, type, shape or length; the items of a sequence are not looked at.
 std::optional<Judgement> mismatch_in_form(const Value& got, const Value& right);

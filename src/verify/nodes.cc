@@ -51,12 +51,7 @@ bool is_narrow_float(const Value& value) {
 // Whether `got` is not finite somewhere that `right` is.
 bool loses_finite_values(const Value& got, const Value& right) {
   if (!got.is_tensor() || !is_float(got.tensor().declared()) || mismatch_in_form(got, right)) return false;
-  if (got.tensor().dtype() == DType::Float32) {
-    int finite = 1;
-    for (const float x : got.tensor().span<float>())
-      finite &= static_cast<int>(std::fabs(x) <= std::numeric_limits<float>::max());
-    if (finite != 0) return false;
-  }
+  if (all_finite(got.tensor())) return false;
   const Comparison values(got.tensor(), right.tensor());
   for (int64_t i = 0; i < values.size(); ++i) {
     if (!std::isfinite(values.got(i)) && std::isfinite(values.right(i))) return true;
@@ -338,12 +333,9 @@ class NodeChecker {
     }
     Verdict gravest = Verdict::Ok;
     for (const BodyRun& run : body_runs(alone, leading)) {
-      const std::string body = node.label() + (run.attribute.empty() ? "" : "/" + run.attribute);
-      context_.reached.insert(place_.scope + body);
-      const std::string iteration = run.iteration < 0 ? "" : fmt::format("[{}]", run.iteration);
+      context_.reached.insert(place_.scope + run.name);
       const Slicer slicer(run.body.model);
-      NodeChecker inner(context_, slicer, run.body.feeds,
-                        {place_.path + body + iteration + "/", place_.scope + body + "/"});
+      NodeChecker inner(context_, slicer, run.body.feeds, {place_.path + run.path(), place_.scope + run.name + "/"});
       for (size_t next = 0; next < slicer.size();) next = inner.check_range(next, inner.window_end(next, {}));
       bodies_opaque_ |= !inner.checked_.opaque.empty();
       gravest = std::max(gravest, inner.gravest_);

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "core/threads.h"
+#include "simd/errors.h"
 #include "verify/bounds.h"
 
 namespace lockstep {
@@ -10,12 +11,15 @@ namespace {
 
 // Drawing from a table is several times faster than computing each number, and noise needs no finer tails.
 constexpr size_t kTableSize = 8192;
+constexpr int64_t kBlock = 1024;  // Each has its own stream, so that the thread count does not matter.
 
-const std::array<float, kTableSize>& normal_table() {
+// Its first block is repeated at its end.
+const std::array<float, kTableSize + kBlock>& normal_table() {
   static const auto table = [] {
-    std::array<float, kTableSize> numbers{};
+    std::array<float, kTableSize + kBlock> numbers{};
     Random random(0);
-    for (float& number : numbers) number = static_cast<float>(random.normal());
+    std::generate_n(numbers.begin(), kTableSize, [&] { return static_cast<float>(random.normal()); });
+    std::copy_n(numbers.begin(), kBlock, numbers.begin() + kTableSize);
     return numbers;
   }();
   return table;
@@ -53,19 +57,21 @@ Tensor sizes_of_rows(const Rule& rule, const Tensor& exact, DType precision) {
   const double conditioning = typical > 1 && typical < kInfinity ? typical : 1;
   Tensor sizes(DType::Float64, exact.shape());
   auto* out = sizes.data<double>();
-  for (int64_t row = 0; row < std::ssize(scales); ++row) {
-    const int64_t first = rule.rows.element(row, 0);
-    const int64_t end = first + rule.rows.length * rule.rows.inner;
-    const double inverse = scales[row] > 0 ? 1 / scales[row] : 0;
-    double squares = 0;
-    for (int64_t i = first; i < end; i += rule.rows.inner) {
-      const double share = values[i] * inverse;
-      squares += std::fabs(share) <= 2 ? share * share : 0;
+  parallel_for(std::ssize(scales), grain_for(rule.rows.length), [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) {
+      const int64_t first = rule.rows.element(row, 0);
+      const int64_t last = first + rule.rows.length * rule.rows.inner;
+      const double inverse = scales[row] > 0 ? 1 / scales[row] : 0;
+      double squares = 0;
+      for (int64_t i = first; i < last; i += rule.rows.inner) {
+        const double share = values[i] * inverse;
+        squares += std::fabs(share) <= 2 ? share * share : 0;
+      }
+      const double floor = scales[row] * std::sqrt(squares / static_cast<double>(rule.rows.length));
+      for (int64_t i = first; i < last; i += rule.rows.inner)
+        out[i] = std::max(floor, std::fabs(values[i])) * conditioning;
     }
-    const double floor = scales[row] * std::sqrt(squares / static_cast<double>(rule.rows.length));
-    for (int64_t i = first; i < end; i += rule.rows.inner)
-      out[i] = std::max(floor, std::fabs(values[i])) * conditioning;
-  }
+  });
   return sizes;
 }
 
@@ -120,7 +126,6 @@ inline double Noise::sigma(int64_t element, double value) const {
 }
 
 Tensor Noise::added_to(Tensor exact, uint64_t run, uint64_t place) const {
-  constexpr int64_t kBlock = 4096;  // Each has its own stream, so that the thread count does not matter.
   Tensor noisy = exact.dtype() != DType::Float64 ? exact.as<double>()
                  : exact.unique()                ? std::move(exact)
                                                  : exact.clone();
@@ -129,20 +134,24 @@ Tensor Noise::added_to(Tensor exact, uint64_t run, uint64_t place) const {
   // Noise of half a float64 rounding would itself be rounded away.
   const double boost = type == DType::Float64 ? 2 : 1;
   const auto& table = normal_table();
-  parallel_for(ceil_div(noisy.size(), kBlock), 4, [&](int64_t first, int64_t last) {
+  parallel_for(ceil_div(noisy.size(), kBlock), 16, [&](int64_t first, int64_t last) {
     for (int64_t block = first; block < last; ++block) {
-      // A random start and a random odd stride make the table a fresh stream.
-      Random random(run << 48 ^ place, block);
-      const uint64_t start = random.bits();
-      const uint64_t stride = random.bits() | 1;
-      const bool spares = spares_exact_results_ && type == DType::Float32;
-      for (int64_t i = block * kBlock, end = std::min(noisy.size(), (block + 1) * kBlock); i < end; ++i) {
-        const double value = values[i];
-        const double moved = value + boost * sigma(i, value) * table[(start + i * stride) % kTableSize];
-        // One IEEE operation whose result the type can hold does not round.
-        const bool spared = spares && static_cast<float>(value) == value;
-        if (spared || !std::isfinite(moved) || (keeps_sign_ && value == 0)) continue;
-        values[i] = keeps_sign_ && moved * value < 0 ? 0 : moved;
+      // A random start and a random sign make the table a fresh stream.
+      const uint64_t bits = Random(run << 48 ^ place, block).bits();
+      const float* normal = &table[bits % kTableSize];
+      const double factor = bits >> 63 != 0 ? boost : -boost;
+      const simd::NoiseShape shape{.relative = factor * relative_,
+                                   .floor = floor_,
+                                   .unit = factor * unit_,
+                                   .keeps_sign = keeps_sign_,
+                                   // One IEEE operation whose result the type can hold does not round.
+                                   .spares_float32s = spares_exact_results_ && type == DType::Float32};
+      const int64_t begin = block * kBlock;
+      const int64_t count = std::min(kBlock, noisy.size() - begin);
+      if (sigmas_ && sigmas_.dtype() == DType::Float32) {
+        simd::add_noise(values + begin, count, normal, sigmas_.data<float>() + begin, shape);
+      } else {
+        simd::add_noise(values + begin, count, normal, sigmas_ ? sigmas_.data<double>() + begin : nullptr, shape);
       }
     }
   });

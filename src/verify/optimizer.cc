@@ -31,22 +31,30 @@ class Search {
     const Outcome outcome = whole.run({});
     if (outcome.gravest.verdict == Verdict::Ok && !outcome.needed_jumps) return {};
 
-    // Past a step at its edge only gross faults show, so the stretches between such steps are judged apart.
-    NodeSet steps;
-    for (size_t k = 0; k < nodes.size(); ++k) {
-      if (whole.referee().oracle().edges().contains(k) || is_quantizer(slicer_.node(nodes[k])))
-        steps.push_back(nodes[k]);
-    }
     const size_t known = context_.report.findings.size();
-    if (!steps.empty()) {
-      for (const NodeSet& stretch : stretches(nodes, steps)) search_stretch(stretch, steps);
-    }
+    search_stretches(nodes, whole.referee().oracle().edges());
     if (context_.report.findings.size() == known && outcome.gravest.verdict != Verdict::Ok)
       search(nodes, outcome.gravest.verdict);
     return std::move(blamed_);
   }
 
+  NodeSet run_between(const std::map<size_t, std::string>& edges) && {
+    search_stretches(slicer_.all(), edges);
+    return std::move(blamed_);
+  }
+
  private:
+  // Past a step at its edge only gross faults show, so the stretches between such steps are judged apart. The `edges`
+  // are positions within `nodes`.
+  void search_stretches(const NodeSet& nodes, const std::map<size_t, std::string>& edges) {
+    NodeSet steps;
+    for (size_t k = 0; k < nodes.size(); ++k) {
+      if (edges.contains(k) || is_quantizer(slicer_.node(nodes[k]))) steps.push_back(nodes[k]);
+    }
+    if (steps.empty()) return;
+    for (const NodeSet& stretch : stretches(nodes, steps)) search_stretch(stretch, steps);
+  }
+
   Case cut(const NodeSet& nodes, Expose expose = Expose::Boundary) const {
     return cut_case(slicer_, nodes, expose, values_);
   }
@@ -124,10 +132,7 @@ class Search {
     for (const BodyRun& run : body_runs(cut({node}, Expose::All), kLeadingIterations)) {
       const Slicer slicer(run.body.model);
       const Feeds values = trace(run.body);
-      const std::string path =
-          fmt::format("{}{}{}{}{}/", path_, slicer_.node(node).label(), run.attribute.empty() ? "" : "/", run.attribute,
-                      run.iteration < 0 ? "" : fmt::format("[{}]", run.iteration));
-      Search(context_, slicer, values, twice_, path).run(slicer.all());
+      Search(context_, slicer, values, twice_, path_ + run.path()).run(slicer.all());
       if (context_.report.findings.size() == known) continue;
       blame({node});
       return true;
@@ -284,6 +289,11 @@ std::vector<std::string> fewest_rewrites(const Runtime& runtime,
 NodeSet search_optimizer(Context& context, const Slicer& slicer, const NodeSet& cleared, const Feeds& values,
                          bool twice) {
   return Search(context, slicer, values, twice, "").run(cleared);
+}
+
+NodeSet search_between_edges(Context& context, const Slicer& slicer, const std::map<size_t, std::string>& edges,
+                             const Feeds& values) {
+  return Search(context, slicer, values, false, "").run_between(edges);
 }
 
 }  // namespace lockstep

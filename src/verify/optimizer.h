@@ -38,4 +38,8 @@ std::vector<std::string> fewest_rewrites(const Runtime& runtime,
 NodeSet search_optimizer(Context& context, const Slicer& slicer, const NodeSet& cleared, const Feeds& values,
                          bool twice);
 
+// The same for a whole model whose outputs are right only if the steps at `edges` may have jumped.
+NodeSet search_between_edges(Context& context, const Slicer& slicer, const std::map<size_t, std::string>& edges,
+                             const Feeds& values);
+
 }  // namespace lockstep

@@ -138,7 +138,9 @@ class Oracle::Run final : public Observer {
         continue;
       }
       noises[i] = noise_for(visit, i);
-      if (usual && noises[i] && oracle_.noise_bytes_ + noises[i]->bytes() <= kNoiseKept) {
+      // Most checks make one noisy run, which has no use for these.
+      const bool again = pass_ != Pass::Smooth || run_ > 0 || oracle_.has_steps();
+      if (usual && again && noises[i] && oracle_.noise_bytes_ + noises[i]->bytes() <= kNoiseKept) {
         oracle_.noise_bytes_ += noises[i]->bytes();
         oracle_.noises_.emplace(name, *noises[i]);
       }

@@ -48,11 +48,11 @@ class NoiseBounds {
 };
 
 // Gives the verdict on elements that are out of bounds, with what can be told of the cause from an output alone.
-void explain(const Node* producer, const Comparison& values, const std::vector<int64_t>& out,
+void explain(bool quantized, const Comparison& values, const std::vector<int64_t>& out,
              FunctionRef<double(int64_t)> bound, Judgement& judgement) {
   const auto all = [&](const auto& test) { return std::all_of(out.begin(), out.end(), test); };
   judgement.verdict = Verdict::Wrong;
-  if (producer != nullptr && is_quantizer(*producer) && is_integer(values.type()) &&
+  if (quantized && is_integer(values.type()) &&
       all([&](int64_t i) { return std::fabs(values.got(i) - values.right(i)) <= 1; })) {
     judgement.verdict = Verdict::Imprecise;
     judgement.reason = "a rewrite of quantised nodes, within one step";
@@ -64,19 +64,14 @@ void explain(const Node* producer, const Comparison& values, const std::vector<i
   }
 }
 
-const Node* producer_of(const Graph& graph, const std::string& name) {
-  for (const Node& node : graph.nodes) {
-    if (std::find(node.outputs.begin(), node.outputs.end(), name) != node.outputs.end()) return &node;
-  }
-  return nullptr;
-}
-
 }  // namespace
 
 Referee::Referee(const Case& given, OracleOptions options) : oracle_(given, std::move(options)) {
   smooth_.spreads.resize(oracle_.outputs().size());
   jumps_ = smooth_;
 }
+
+const Slicer& Referee::slicer() const { return slicer_ ? *slicer_ : slicer_.emplace(oracle_.given().model); }
 
 void Referee::run_until(Oracle::Pass pass, Runs& runs, int count) {
   for (; runs.count < count; ++runs.count) {
@@ -106,13 +101,13 @@ Judgement Referee::judge_output(size_t output, const Value& got, bool jumps, Out
   size_t offset = 0;
   Judgement judgement = judge_tensors(got, right, [&](const Tensor& given, const Tensor& exact) {
     const Comparison values(given, exact);
-    const auto bounds_from = [&](const Runs& runs) {
+    const auto bounds_from = [&](const Runs& runs, int count) {
       const std::span<const double> all = runs.spreads[output].squares;
       return NoiseBounds(all.size() >= offset + values.size() ? all.subspan(offset, values.size()) : all.first(0),
-                         runs.count, values);
+                         count, values);
     };
-    const NoiseBounds smooth = bounds_from(smooth_);
-    const NoiseBounds jumping = bounds_from(jumps_);
+    const NoiseBounds smooth = bounds_from(smooth_, smooth_.count);
+    const NoiseBounds jumping = bounds_from(jumps_, kEdgeRuns);  // Runs not yet made count as adding nothing.
     offset += values.size();
     const auto bound = [&](int64_t i) {
       return jumps ? std::max(smooth.at(i, true), jumping.at(i, false)) : smooth.at(i, true);
@@ -137,7 +132,8 @@ Judgement Referee::judge_output(size_t output, const Value& got, bool jumps, Out
     }
     if (out.empty()) return Judgement{.shape = exact.shape(), .ratio = ratio};
     Judgement evidence = values.evidence(out, bound);
-    explain(producer_of(oracle_.given().model.graph, result.name), values, out, bound, evidence);
+    const auto producer = slicer().producer(result.name);
+    explain(producer && is_quantizer(slicer().node(*producer)), values, out, bound, evidence);
     return evidence;
   });
   judgement.tensor = result.name;
@@ -157,11 +153,13 @@ Outcome Referee::judge_with(const std::vector<Value>& got, const std::vector<boo
 }
 
 // Returns whether any step is at its edge.
-bool Referee::prepare_jumps() {
+bool Referee::prepare_jumps(int runs) {
   if (!oracle_.has_steps() && oracle_.edges().empty()) return false;
-  if (after_edge_.empty()) {
-    for (int run = 0; run < kEdgeRuns; ++run) oracle_.noisy_run(Oracle::Pass::Edges, run);
-    const Slicer slicer(oracle_.given().model);
+  if (edge_runs_ < runs) {
+    for (; edge_runs_ < runs; ++edge_runs_) oracle_.noisy_run(Oracle::Pass::Edges, edge_runs_);
+    jumps_ = {.spreads = std::vector<Spread>(oracle_.outputs().size())};
+    after_edge_.clear();
+    const Slicer& slicer = this->slicer();
     NodeSet sources;
     for (const auto& [index, step] : oracle_.edges()) sources.push_back(index);
     const std::vector<bool> reached = slicer.downstream_of(sources);
@@ -172,7 +170,7 @@ bool Referee::prepare_jumps() {
       after_edge_.push_back(producer && (reached[*producer] || holds_edge));
     }
   }
-  if (!oracle_.edges().empty()) run_until(Oracle::Pass::Jumps, jumps_, kEdgeRuns);
+  if (!oracle_.edges().empty()) run_until(Oracle::Pass::Jumps, jumps_, edge_runs_);
   return !oracle_.edges().empty();
 }
 
@@ -188,7 +186,10 @@ Outcome Referee::judge(const std::vector<Value>& got, const std::vector<bool>& s
       const bool may_yet_be_nan = gravest.bits && gravest.worst->error == kInfinity;
       return gravest.ratio > 100 && !may_yet_be_nan && (runs >= 4 || (runs == 1 && gravest.out >= 32));
     };
-    if ((runs >= 4 || settled(outcome.gravest)) && prepare_jumps()) {
+    // More runs only add edges and spread, so what passes with one would pass with all.
+    const bool ripe = runs >= 4 || settled(outcome.gravest);
+    for (const int edge_runs : {1, kEdgeRuns}) {
+      if (!ripe || outcome.needed_jumps || !prepare_jumps(edge_runs)) continue;
       outcome = judge_with(got, skipped, true);
       outcome.needed_jumps = outcome.gravest.verdict == Verdict::Ok;
     }

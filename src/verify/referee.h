@@ -35,12 +35,15 @@ class Referee {
   };
 
   void run_until(Oracle::Pass pass, Runs& runs, int count);
-  bool prepare_jumps();
+  bool prepare_jumps(int runs);
   Outcome judge_with(const std::vector<Value>& got, const std::vector<bool>& skipped, bool jumps) const;
   Judgement judge_output(size_t output, const Value& got, bool jumps, OutputResult& result) const;
+  const Slicer& slicer() const;
 
   Oracle oracle_;
+  mutable std::optional<Slicer> slicer_;  // Most verdicts need none.
   Runs smooth_, jumps_;
+  int edge_runs_ = 0;
   std::vector<bool> after_edge_;  // For each output, whether other nodes lie between it and a step at its edge.
 };
 
