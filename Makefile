@@ -18,7 +18,7 @@ OLD_PEERS := build/envs/onnxruntime-1.26
 export LOCKSTEP_OLD_PYTHON ?= $(CURDIR)/$(OLD_PEERS)/bin/python
 export LOCKSTEP_TEST_CASES := $(CURDIR)/build/backend-cases
 
-.PHONY: setup demo test test-cpp test-python sanitize lint format tidy bench acceptance wheel clean
+.PHONY: setup demo test test-cpp test-python sanitize fuzz lint format tidy bench acceptance wheel clean
 
 setup: .venv/.package .venv/.peers
 
@@ -68,6 +68,11 @@ sanitize: build/backend-cases/.done
 	      -DPython_EXECUTABLE=$(CURDIR)/$(BIN)/python
 	cmake --build build/sanitize --target lockstep_tests
 	build/sanitize/tests/cpp/lockstep_tests --gtest_brief=1
+
+FUZZ_SECONDS ?= 60
+fuzz: sanitize
+	tools/debian-packages.sh fuzz
+	for target in onnx_model caffe2_net mxnet_checkpoint; do tests/fuzz/run.sh $$target $(FUZZ_SECONDS) || exit; done
 
 lint: setup tidy
 	tools/debian-packages.sh lint
@@ -119,7 +124,7 @@ bench: setup $(OLD_PEERS)/.done $(LOCKSTEP_TORCH_PYTHON)
 	$(BIN)/python bench/conformance.py
 	$(BIN)/python bench/verdicts.py
 
-acceptance: setup wheel $(OLD_PEERS)/.done $(FRAMEWORKS)
+acceptance: setup wheel fuzz $(OLD_PEERS)/.done $(FRAMEWORKS)
 	$(BIN)/python -m pytest -q tests/acceptance --ignore tests/acceptance/torch --ignore tests/acceptance/paddle
 	for python in $(LOCKSTEP_TORCH_PYTHON) $(LOCKSTEP_PADDLE_PYTHON); do \
 	  $$python -m pip install --quiet pytest dist/*.whl && \

@@ -40,6 +40,7 @@ WEIGHTS = {
     "dtln": 8,
     "silero-vad": 6,
     "gtcrn": 2,
+    "magika": 0.25,
 }
 CHECKED_SHARE = 0.08
 # A corruption may leave a valid model that is merely enormous, and such a run proves nothing more by being long.

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the Debian packages of the named groups that are missing: build, test, lint.
+# Installs the Debian packages of the named groups that are missing: build, test, lint, fuzz.
 set -euo pipefail
 
 declare -A groups=(
@@ -8,6 +8,7 @@ declare -A groups=(
            libutf8proc-dev libgtest-dev libgmock-dev"
   [test]="chromium chromium-driver"
   [lint]="clang-format"
+  [fuzz]="clang libclang-rt-dev"
 )
 
 if ! command -v dpkg-query >/dev/null; then

@@ -5,6 +5,7 @@
 
 #include <filesystem>
 
+#include "core/limits.h"
 #include "model/files.h"
 #include "model/io.h"
 #include "model/test_case.h"
@@ -55,6 +56,8 @@ TEST_F(Archive, DamageIsRefusedOrHarmless) {
         try {
           parse_model(damaged);
         } catch (const Error&) {
+          ++refused;
+        } catch (const LimitError&) {
           ++refused;
         }
       }

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cmath>
 
+#include "core/limits.h"
 #include "core/random.h"
 #include "core/threads.h"
 #include "core/value.h"
@@ -70,7 +71,7 @@ TEST(Tensor, ViewsShareAndShapesAreChecked) {
   EXPECT_THROW(x.data<double>(), Error);
   EXPECT_THROW(Tensor(DType::Float32, {-1}), Error);
   EXPECT_THROW(Tensor(DType::Float32, {int64_t{1} << 40, int64_t{1} << 40}), Error);
-  EXPECT_THROW(Tensor(DType::Float32, {int64_t{1} << 50}), Error);
+  EXPECT_THROW(Tensor(DType::Float32, {int64_t{1} << 50}), LimitError);
 }
 
 TEST(Tensor, AWidenedTensorRemembersItsType) {

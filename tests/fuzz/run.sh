@@ -4,7 +4,7 @@
 #   tests/fuzz/run.sh onnx_model|caffe2_net|mxnet_checkpoint [SECONDS [LIBFUZZER_FLAG...]]
 #
 # Clang compiles only the sources whose coverage should guide the target. The rest comes from the library that
-# `make sanitize` builds, or from that in $LOCKSTEP_SANITIZED.
+# `make sanitize` builds, or from that in $LOCKSTEP_SANITIZED. Name further sources in $LOCKSTEP_FUZZ_GUIDED.
 set -eu
 cd "$(dirname "$0")/../.."
 target=$1
@@ -45,9 +45,10 @@ case $target in
 esac
 
 flags="-std=c++20 -O1 -g1 -fsanitize=address,undefined -fno-sanitize=vptr,function -fno-sanitize-recover=all -Isrc
-       -isystem $library/generated -isystem $library/libonnx -DONNX_ML=1 -DONNX_NAMESPACE=onnx -DONNX_USE_LITE_PROTO=1"
+       -isystem $library/generated -isystem $library/libonnx -DONNX_ML=1 -DONNX_NAMESPACE=onnx -DONNX_USE_LITE_PROTO=1
+       ${CXXFLAGS:-}"
 objects=
-for source in "tests/fuzz/$target.cc" tests/fuzz/fmt_for_clang.cc $guided; do
+for source in "tests/fuzz/$target.cc" tests/fuzz/fmt_for_clang.cc $guided ${LOCKSTEP_FUZZ_GUIDED:-}; do
   object=$out/$(echo "$source" | tr / -).o
   $(command -v ccache) clang++ $flags -fsanitize=fuzzer-no-link -c "$source" -o "$object"
   objects="$objects $object"
