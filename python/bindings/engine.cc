@@ -2,6 +2,7 @@
 #include <nanobind/stl/set.h>
 
 #include "engine/evaluator.h"
+#include "engine/profiler.h"
 #include "engine/recorder.h"
 #include "hooks.h"
 #include "model/io.h"
@@ -64,6 +65,20 @@ void make_engine(Engine* self, Model model, bool exact, int threads, bool optimi
   without_gil([&] { new (self) Engine(std::move(model), options); });
 }
 
+nb::tuple profile_steps(const Model& model, const nb::dict& feeds, bool exact, int threads, double seconds) {
+  const Feeds values = to_feeds(feeds, model.graph);
+  const Profile found =
+      without_gil([&] { return profile(model, {.exact = exact, .threads = threads}, values, seconds); });
+  nb::list steps;
+  for (const StepTime& step : found.steps) {
+    nb::list nodes;
+    for (const auto& [name, op_type] : step.nodes) nodes.append(nb::make_tuple(to_text(name), to_text(op_type)));
+    steps.append(nb::make_tuple(to_text(step.op_type), to_text(step.scope), to_text(step.name), nodes, step.calls,
+                                step.seconds));
+  }
+  return nb::make_tuple(found.runs, found.seconds, steps);
+}
+
 nb::tuple value_names(const Model& model) {
   nb::list weights;
   nb::list computed;
@@ -96,6 +111,8 @@ void bind_engine(nb::module_& m) {
           "trace"_a = nb::none(), "recorder"_a = nb::none(),
           "The named values, or the outputs. Exact floats come as float64, unless `narrow` rounds them to their type.");
 
+  m.def("profile", profile_steps, "model"_a, "feeds"_a, nb::kw_only(), "exact"_a = false, "threads"_a = 0,
+        "seconds"_a = 1.0, "The number of runs, the mean seconds of one, and those of each step of the plan.");
   m.def("value_names", value_names, "model"_a, "The names of the initializers, and those that the nodes compute.");
   m.def("serialize_types", serialize_types, "model"_a, "A ModelProto that holds the graph's declared types alone.");
   m.def(

@@ -5,6 +5,7 @@
 
 #include "core/limits.h"
 #include "engine/plan.h"
+#include "engine/profiler.h"
 
 namespace lockstep {
 namespace {
@@ -25,6 +26,7 @@ class Frame {
 
   void run_main(const Block& block, std::span<Value> inputs, std::vector<Value>& outputs, Observer* observer) {
     observer_ = observer;
+    keep_inputs_ = observer != nullptr && dynamic_cast<BlindObserver*>(observer) == nullptr;
     last_check_ = coarse_milliseconds();
     run_block(block, inputs, outputs, nullptr);
   }
@@ -41,7 +43,7 @@ class Frame {
                                .outputs = outputs(),
                                .exact = frame.exact_,
                                .constant = step.constant,
-                               .dying = frame.observer_ == nullptr ? step.dying : 0,  // It may look at the inputs.
+                               .dying = frame.keep_inputs_ ? 0 : step.dying,
                                .cache = step.cache.get(),
                                .subgraphs = this}) {}
 
@@ -128,6 +130,7 @@ class Frame {
   std::vector<Value*> operands_;
   bool exact_;
   Observer* observer_ = nullptr;
+  bool keep_inputs_ = false;  // The observer may look at them after a step.
   int64_t last_check_ = 0;
 };
 
