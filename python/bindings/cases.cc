@@ -1,8 +1,9 @@
-// Archives and test cases.
+// Archives, test cases, and what reading a file of values needs.
 
 #include "bindings.h"
 #include "model/io.h"
 #include "model/test_case.h"
+#include "model/wire.h"
 
 namespace lockstep::python {
 namespace {
@@ -24,9 +25,63 @@ nb::dict to_dict(DataSet::Values values, const std::vector<ValueInfo>& infos) {
   return dict;
 }
 
+const char* kind_of(const Type& type) {
+  switch (type.kind) {
+    case Type::Kind::Unknown: return "unknown";
+    case Type::Kind::Sequence: return "sequence";
+    case Type::Kind::Map: return "map";
+    case Type::Kind::Optional: return "optional";
+    default: return "tensor";
+  }
+}
+
+nb::object sizes_of(const Type& type) {
+  if (!type.shape) return nb::none();
+  nb::list sizes;
+  for (const Dim& dim : *type.shape) sizes.append(dim.size < 0 ? nb::none() : nb::cast(dim.size));
+  return sizes;
+}
+
+nb::dict declared_types(const Model& model, bool outputs) {
+  nb::dict types;
+  for (const ValueInfo& info : outputs ? model.graph.outputs : model.graph.inputs)
+    types[to_text(info.name)] = Type(info.type);
+  return types;
+}
+
+nb::object name_in_message(const nb::bytes& data) {
+  constexpr int kTensorName = 8;
+  constexpr int kContainerName = 1;  // A tensor has its sizes there, which are seldom packed.
+  std::string_view message = view_of(data);
+  std::string_view name;
+  while (const std::optional<wire::Field> field = wire::next_field(message)) {
+    if (field->payload && (field->number == kTensorName || (field->number == kContainerName && name.empty())))
+      name = *field->payload;
+  }
+  return to_text(name);
+}
+
+void bind_types(nb::module_& m) {
+  nb::class_<Type>(m, "ValueType", "The type that a model declares for a value.")
+      .def(nb::init<>())
+      .def_prop_ro("kind", kind_of)
+      .def_prop_ro("dtype",
+                   [](const Type& type) { return to_text(type.dtype == DType::Undefined ? "" : name(type.dtype)); })
+      .def_prop_ro("shape", sizes_of)
+      .def_prop_ro("element", [](const Type& type) { return type.element ? *type.element : Type{}; })
+      .def("__str__", [](const Type& type) { return to_text(describe(type)); });
+  m.def("declared_types", declared_types, "model"_a, "outputs"_a = false, "Of the inputs, or the outputs, by name.");
+  m.def("name_in_message", name_in_message, "data"_a, "The name that a serialised value holds, or nothing.");
+  m.def(
+      "parse_value",
+      [](const nb::bytes& data, const Type& type) { return to_python(parse_value(view_of(data), type)); }, "data"_a,
+      "type"_a, "From a TensorProto, or the message for another kind of value.");
+}
+
 }  // namespace
 
 void bind_cases(nb::module_& m) {
+  bind_types(m);
   nb::enum_<Packing>(m, "Packing", "How a model is stored.")
       .value("protobuf", Packing::Protobuf)
       .value("zip", Packing::Zip)

@@ -55,9 +55,13 @@ Tensor to_strings(nb::handle array, const Shape& shape) {
 Tensor to_tensor(nb::handle object, DType expected) {
   const bool typed =
       PyArray_Check(object.ptr()) || PyArray_IsScalar(object.ptr(), Generic) || nb::hasattr(object, "__array__");
-  PyArray_Descr* wanted = typed || expected == DType::Undefined ? nullptr : descriptor_of(expected);
+  // numpy would cut 1.5 down to an integer, and turn 1e40 into infinity, without a word.
+  const nb::object source =
+      typed || expected == DType::Undefined
+          ? nb::borrow(object)
+          : nb::module_::import_("lockstep.readers.fitting").attr("fit_nested")(object, to_text(name(expected)));
   const nb::object array =
-      checked(PyArray_CheckFromAny(object.ptr(), wanted, 0, 0, NPY_ARRAY_CARRAY_RO | NPY_ARRAY_NOTSWAPPED, nullptr));
+      checked(PyArray_CheckFromAny(source.ptr(), nullptr, 0, 0, NPY_ARRAY_CARRAY_RO | NPY_ARRAY_NOTSWAPPED, nullptr));
   const npy_intp* dims = PyArray_DIMS(as_array(array));
   const Shape shape(dims, dims + PyArray_NDIM(as_array(array)));
   const DType dtype = dtype_of_array(array);
@@ -178,6 +182,7 @@ Feeds to_feeds(const nb::dict& feeds, const Graph& graph) {
       converted[name] = to_value(object, input != graph.inputs.end() ? input->type : unknown);
     } catch (const nb::python_error& e) {
       if (!e.matches(PyExc_Exception)) throw;
+      if (e.matches(PyExc_RuntimeError)) fail("the input '{}': {}", name, nb::str(e.value()).c_str());
       fail("the input '{}' is no array: {}", name, nb::str(e.value()).c_str());
     } catch (...) {
       rethrow_with_context(fmt::format("the input '{}'", name));

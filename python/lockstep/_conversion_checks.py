@@ -13,7 +13,7 @@ from lockstep import _core, frameworks
 from lockstep._text import counted, printable
 from lockstep.checking import check
 from lockstep.errors import LimitError, LockstepError, UnsupportedError
-from lockstep.inputs import Feeds, InputSource, gather, read_arrays
+from lockstep.inputs import Feeds, InputSource, gather, read_values
 from lockstep.report import Report
 
 _FLOAT32 = 1
@@ -84,7 +84,9 @@ class Checker:
         if self._feeds is None:
             return
         names = self._model.output_names
-        arrays = dict(expected) if isinstance(expected, Mapping) else read_arrays(expected, names)
+        arrays = (
+            dict(expected) if isinstance(expected, Mapping) else read_values(expected, self._model, outputs=True)[0]
+        )
         # An output that overwrote an input had to get a name of its own.
         arrays = {f"{key}_1" if key in self._feeds and f"{key}_1" in names else key: v for key, v in arrays.items()}
         outputs = {name: arrays[name] for name in names if name in arrays}

@@ -3,7 +3,7 @@
 import enum
 from collections.abc import Callable, Mapping, Sequence
 from collections.abc import Set as AbstractSet
-from typing import Any, Protocol, TypeAlias, TypeVar, type_check_only
+from typing import Any, Literal, Protocol, TypeAlias, TypeVar, type_check_only
 
 _Values: TypeAlias = dict[str, Any]
 _Progress: TypeAlias = Callable[[str, int, int], None]
@@ -37,6 +37,23 @@ class Model:
     def save(self, path: str) -> None: ...
     def check_feeds(self, feeds: _Values) -> None: ...
 
+class ValueType:
+    """The type that a model declares for a value. A new one is unknown."""
+
+    @property
+    def kind(self) -> Literal["unknown", "tensor", "sequence", "map", "optional"]: ...
+    @property
+    def dtype(self) -> str:
+        """Of a tensor's elements or a map's keys; empty if unknown."""
+
+    @property
+    def shape(self) -> list[int | None] | None: ...
+    @property
+    def element(self) -> ValueType: ...
+
+def declared_types(model: Model, outputs: bool = False) -> dict[str, ValueType]: ...
+def name_in_message(data: bytes) -> str: ...
+def parse_value(data: bytes, type: ValueType) -> Any: ...
 def load_model(path: str) -> Model: ...
 def parse_model(data: bytes, folder: str = "") -> Model: ...
 def operators() -> list[tuple[str, str, int, int]]: ...
@@ -98,6 +115,11 @@ class Engine:
         trace: Trace | None = None,
         recorder: Recorder | None = None,
     ) -> list[Any]: ...
+
+def profile(
+    model: Model, feeds: _Values, *, exact: bool = False, threads: int = 0, seconds: float = 1.0
+) -> tuple[int, float, list[tuple[str, str, str, list[tuple[str, str]], float, float]]]:
+    """The runs, the seconds of one, and each step's operator, scope, name, nodes, calls and seconds."""
 
 # Archives and test cases.
 

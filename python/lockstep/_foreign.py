@@ -10,7 +10,9 @@ import numpy as np
 
 from lockstep import _core
 from lockstep.errors import LockstepError
-from lockstep.inputs import InputSource, inputs_beside, read_arrays
+from lockstep.inputs import LONE_INPUT, InputSource, inputs_beside
+from lockstep.readers.files import TYPED_SUFFIXES, files_in, read_files
+from lockstep.readers.wanted import Wanted
 
 # A name, ONNX's number for the element type or 0, and the sizes if they are known, with -1 for any size.
 Stated: TypeAlias = "tuple[str, int, list[int] | None]"
@@ -31,15 +33,23 @@ def stated_inputs(
     inputs: InputSource, shapes: Mapping[str, Sequence[int]] | None, types: Mapping[str, Any] | None = None
 ) -> list[Stated]:
     """What sample values, shapes and types tell of a model's inputs. The last two prevail."""
-    if isinstance(inputs, (str, os.PathLike)):
-        inputs = read_arrays(inputs, ["arr_0"])
+    if LONE_INPUT in (shapes or {}):
+        raise LockstepError("a model that is not ONNX needs each shape with its input's name, as in --shape data=1x3x8")
+    untyped: set[str] = set()
+    if files := files_in(inputs, Wanted()):
+        inputs = {}
+        for file in files:
+            values = read_files([file], Wanted()).sets[0]
+            inputs |= values
+            if file.suffix not in TYPED_SUFFIXES and not os.path.isdir(file.path):  # In text, 1 may well mean 1.0.
+                untyped |= values.keys()
     elif isinstance(inputs, Sequence) and inputs:
         inputs = inputs[0]
-    if inputs is not None and (not isinstance(inputs, Mapping) or "arr_0" in inputs):
+    if inputs is not None and not isinstance(inputs, Mapping):
         raise LockstepError("the inputs of a model that is not ONNX must be given by name")
     arrays = {name: np.asarray(value) for name, value in (inputs or {}).items()}
     all_shapes = {**{name: array.shape for name, array in arrays.items()}, **(shapes or {})}
-    all_types = {**{name: array.dtype for name, array in arrays.items()}, **(types or {})}
+    all_types = {**{name: array.dtype for name, array in arrays.items() if name not in untyped}, **(types or {})}
     return [
         (
             name,

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from lockstep import _core
 from lockstep._loading import ModelSource, to_model, to_path
 from lockstep.errors import LockstepError
-from lockstep.inputs import DataSets, Feeds, InputSource, gather, read_values
+from lockstep.inputs import DataSets, Feeds, InputSource, gather, names_files, read_values
 from lockstep.report import Report, from_engine, merge
 
 if TYPE_CHECKING:
@@ -41,8 +41,9 @@ def check(
 
     Args:
         model: A ModelProto, its bytes, or the path of a model, an archive or a test case.
-        inputs: Values by name, a list of such dicts, or the path of an .npz file or a data set. Without them a test
-            case's own are used, or else `samples` seeded sets are generated, with the given `shapes`.
+        inputs: Values by name, a list of such dicts, a data frame, or the paths of .npz, .npy, .pb, JSON or CSV files
+            or of a data set. Without them a test case's own are used, or else `samples` seeded sets are generated,
+            with the given `shapes`.
         runtime: A name such as "onnxruntime" or "reference", an adapter, or a function
             `(model: onnx.ModelProto, feeds: dict, optimize: bool) -> list`.
         outputs: Values that were recorded elsewhere for these inputs, to be judged in place of a runtime.
@@ -121,8 +122,8 @@ def _load(
 def _recordings(model: _core.Model, outputs: Any, data: DataSets) -> list[Feeds]:
     if any(info.generated for info in data.infos):
         raise LockstepError("recorded outputs need the inputs that gave them: pass --inputs")
-    if isinstance(outputs, (str, os.PathLike)):
-        sets = read_values(outputs, _core.expose_all(model) if os.path.isdir(outputs) else model, outputs=True)
+    if names_files(outputs):
+        sets = read_values(outputs, model, outputs=True)
     elif isinstance(outputs, Mapping):
         sets = [dict(outputs)]
     elif all(isinstance(item, Mapping) for item in outputs):

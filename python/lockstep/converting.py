@@ -71,7 +71,7 @@ def convert(
         opset: The opset of the ONNX that is written, from 13 up.
         shapes: The shapes of the inputs, with -1 for any size. Other formats do not record them.
         types: The element types of the inputs, where they are not what their first reader usually takes.
-        inputs: Values by name, or an .npz file, which give shapes and types and are used in the checks.
+        inputs: Values by name, or their files, which give shapes and types and are used in the checks.
         expected: The right outputs for those inputs.
         dynamic_batch: Makes the first axis of the inputs dynamic where the model allows.
         check: Whether to run and compare the result.

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
-import zipfile
-import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -16,11 +15,19 @@ from lockstep import _core
 from lockstep._loading import to_path
 from lockstep._text import counted
 from lockstep.errors import LockstepError
+from lockstep.readers.files import File, files_in, read_file, read_files
+from lockstep.readers.fitting import fit_nested
+from lockstep.readers.wanted import Reading, Wanted, within
 from lockstep.report import InputInfo
 
 Feeds: TypeAlias = dict[str, Any]
-# Values by name, several sets of them, or the path of an .npz file, a data set or a test case.
-InputSource: TypeAlias = "Mapping[str, Any] | Sequence[Mapping[str, Any]] | str | os.PathLike[str] | None"
+# Values or files by name, several sets of them, or the paths of files, data sets or a test case.
+InputSource: TypeAlias = (
+    "Mapping[str, Any] | Sequence[Mapping[str, Any]] | str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None"
+)
+
+LONE_INPUT = ""
+"""Among shapes, stands for the name of a model's only input."""
 
 
 @dataclass
@@ -30,52 +37,43 @@ class DataSets:
     feeds: list[Feeds]
     infos: list[InputInfo]
     notes: list[str] = field(default_factory=list)
+    by_row: bool = False
+    """Whether the sets are the rows of one table, which the model takes one at a time."""
 
 
 def parse_shapes(flags: Iterable[str]) -> dict[str, list[int]]:
-    """Reads `--shape` flags: NAME=1x3x8, NAME=1,3,8 or NAME=[1, 3, 8]."""
-    shapes = {}
+    """Reads `--shape` flags: NAME=1x3x8, NAME=1,3,8 or NAME=[1, 3, 8]. The only input needs no name."""
+    shapes: dict[str, list[int]] = {}
     for flag in flags:
-        name, equals, sizes = flag.rpartition("=")
-        bare = sizes.strip().strip("[]()").strip().rstrip(",")
-        words = re.split(r"\s*[xX\N{MULTIPLICATION SIGN},]\s*", bare) if bare else []
-        if not (name and equals and all(re.fullmatch(r"[0-9]{1,15}", word) for word in words)):
+        name, equals, text = flag.rpartition("=")
+        bare = text.strip().strip("[]()").strip().rstrip(",")
+        words = re.split(r"\s*[xX*\N{MULTIPLICATION SIGN},]\s*|\s+", bare) if bare else []
+        if not (name if equals else words) or not all(re.fullmatch(r"[0-9]{1,15}", word) for word in words):
             raise LockstepError(f"--shape '{flag}' must be a name and whole sizes, such as input=1x3x224x224")
-        shapes[name] = [int(word) for word in words]
+        sizes = [int(word) for word in words]
+        if shapes.setdefault(name, sizes) != sizes:
+            raise LockstepError(f"--shape '{flag}' is the second shape for that input")
     return shapes
 
 
 def read_arrays(path: str | os.PathLike[str], names: Sequence[str]) -> Feeds:
-    """The arrays in an .npz file by name, or the one in an .npy file. Unnamed ones take `names` in order."""
-    try:
-        with open(path, "rb") as file:
-            if not file.read(6).startswith((b"PK", b"\x93NUMPY")):
-                raise ValueError("it is not an .npz or .npy file")
-            file.seek(0)
-            loaded = np.load(file, allow_pickle=False)
-            arrays = {"arr_0": loaded} if isinstance(loaded, np.ndarray) else dict(loaded.items())
-    except OSError as error:
-        raise LockstepError(f"{os.fspath(path)}: {error.strerror or error}") from None
-    except Exception as error:  # numpy passes on whatever its parsers raise for a damaged file.
-        damaged = isinstance(error, (zipfile.BadZipFile, zlib.error, EOFError))
-        raise LockstepError(f"{os.fspath(path)}: {'it is truncated or damaged' if damaged else error}") from None
-    if list(arrays) != [f"arr_{i}" for i in range(len(arrays))] or arrays.keys() & set(names):
-        return arrays
-    if len(arrays) != len(names):
-        expected = ", ".join(f"'{name}'" for name in names)
-        raise LockstepError(f"{os.fspath(path)} holds {counted(len(arrays), 'unnamed array')}; expected {expected}")
-    return dict(zip(names, arrays.values(), strict=True))
+    """The values in a file by name, whatever their types. Unnamed ones take `names` in order."""
+    wanted = Wanted({name: _core.ValueType() for name in names}, list(names), "value")
+    return read_file(File(os.fspath(path)), wanted).sets[0]
 
 
-def read_values(path: str | os.PathLike[str], model: _core.Model, *, outputs: bool = False) -> list[Feeds]:
-    """The inputs, or the outputs, in a file, a data set's folder, or each data set of a test case."""
-    if not os.path.isdir(path):
-        return [read_arrays(path, model.output_names if outputs else model.required_input_names)]
-    folders = _core.data_set_folders(to_path(path)) or [to_path(path)]
-    sets = [_core.load_data_set(folder, model)[outputs] for folder in folders]
-    if not any(sets) and (outputs or model.required_input_names):
-        raise LockstepError(f"{os.fspath(path)} holds no {'output' if outputs else 'input'}_N.pb files")
-    return sets
+def read_values(source: InputSource, model: _core.Model, *, outputs: bool = False) -> list[Feeds]:
+    """The inputs, or the outputs, in files, a data set's folder, or each data set of a test case."""
+    wanted = Wanted.outputs_of(model) if outputs else Wanted.inputs_of(model)
+    files = files_in(source, wanted)
+    if files is None:
+        raise LockstepError(f"there is no file {source}")
+    return read_files(files, wanted, model).sets
+
+
+def names_files(source: object) -> bool:
+    """Whether the source is a path or a list of them."""
+    return not isinstance(source, Mapping) and files_in(source, Wanted()) is not None
 
 
 def inputs_beside(source: object) -> str | None:
@@ -108,14 +106,43 @@ def gather(
     if shapes or samples != 1:
         raise LockstepError("shapes and samples are for generated inputs, but inputs are given")
 
-    origin = f"{os.fspath(inputs)}: " if isinstance(inputs, (str, os.PathLike)) else ""
-    sets = read_values(inputs, model) if isinstance(inputs, (str, os.PathLike)) else _as_sets(model, inputs)
-    for feeds in sets:
-        try:
+    wanted = Wanted.inputs_of(model)
+    files = files_in(inputs, wanted)
+    reading = read_files(files, wanted, model) if files else _read_objects(model, inputs, wanted)
+    with within(", ".join(file.path for file in files)) if files else contextlib.nullcontext():
+        for feeds in reading.sets:
             model.check_feeds(feeds)
-        except LockstepError as error:
-            raise LockstepError(f"{origin}{error}") from None
-    return DataSets(sets, [_info(name, value, None) for name, value in sets[0].items()])
+    notes = list(dict.fromkeys(wanted.notes))
+    if reading.by_row:
+        notes.append(f"The model takes one row at a time, so each of the {len(reading.sets):,} rows is a data set.")
+    infos = [_info(name, value, None) for name, value in reading.sets[0].items()]
+    return DataSets(reading.sets, infos, notes, reading.by_row)
+
+
+def _read_objects(model: _core.Model, inputs: Any, wanted: Wanted) -> Reading:
+    if not (hasattr(inputs, "columns") and hasattr(inputs, "isna")):
+        return Reading(
+            [{name: _typed(name, value, wanted) for name, value in one.items()} for one in _as_sets(model, inputs)]
+        )
+    from lockstep.readers.tables import of_records, read_table
+
+    # A data frame. As objects, its columns keep their own types.
+    cells = inputs.astype(object).where(~inputs.isna(), None)
+    return read_table(of_records(list(inputs.columns), cells.to_numpy().tolist(), "row"), wanted)
+
+
+def _typed(name: str, value: Any, wanted: Wanted) -> Any:
+    """Numbers and lists as arrays, since not every runtime takes those."""
+    declared = wanted.type_of(name)
+    if (
+        declared.kind != "tensor"
+        or not declared.dtype
+        or not isinstance(value, (int, float, str, list, tuple))
+        or isinstance(value, np.generic)
+    ):
+        return value
+    with within(f"the input '{name}'"):
+        return fit_nested(value, declared.dtype)
 
 
 def _as_sets(model: _core.Model, inputs: Any) -> list[Feeds]:
@@ -131,6 +158,11 @@ def _as_sets(model: _core.Model, inputs: Any) -> list[Feeds]:
 
 
 def _generate(model: _core.Model, shapes: dict[str, list[int]], samples: int, seed: int) -> DataSets:
+    if LONE_INPUT in shapes:
+        if len(model.required_input_names) != 1 or len(shapes) != 1:
+            inputs = Wanted.inputs_of(model).listed()
+            raise LockstepError(f"a shape needs its input's name, as in --shape NAME=1x3x8; the model takes {inputs}")
+        shapes = {model.required_input_names[0]: shapes[LONE_INPUT]}
     made = [_core.generate_inputs(model, {}, shapes, seed + i) for i in range(samples)]
     feeds, choices, notes = made[0]
     infos = [_info(name, feeds[name], choices[name]) for name in model.required_input_names]

@@ -7,7 +7,7 @@ import contextlib
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from typing import TextIO
+from typing import Any, TextIO
 
 from lockstep import _core
 from lockstep._loading import to_model
@@ -37,10 +37,27 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="an ONNX file, an archive, a test case, or a model to convert")
 
 
+class _Files(argparse.Action):
+    """Leaves one path as it is, and makes a list of several."""
+
+    def __call__(self, parser: argparse.ArgumentParser, args: argparse.Namespace, path: Any, flag: Any = None) -> None:
+        earlier = getattr(args, self.dest)
+        setattr(
+            args,
+            self.dest,
+            path if earlier is None else [earlier, path] if isinstance(earlier, str) else [*earlier, path],
+        )
+
+
+def add_files(parser: argparse.ArgumentParser, flag: str, summary: str) -> None:
+    """A flag for files of values, which may be repeated."""
+    parser.add_argument(flag, action=_Files, metavar="[NAME=]PATH", help=f"{summary}; repeat it for several files")
+
+
 def add_inputs(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--inputs", metavar="PATH", help="an .npz file by input name, or a data set's folder")
+    add_files(parser, "--inputs", "an .npz, .npy, .pb, JSON or CSV file, or a data set's folder")
     parser.add_argument(
-        "--shape", action="append", default=[], metavar="NAME=1x3x224x224", help="the shape of a generated input"
+        "--shape", action="append", default=[], metavar="[NAME=]1x3x224x224", help="the shape of a generated input"
     )
     parser.add_argument("--seed", type=whole_number, default=0, metavar="N", help="the seed of generated inputs")
 

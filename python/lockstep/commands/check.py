@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--samples", type=_common.whole_number, default=1, metavar="N", help="generate N sets of inputs"
     )
     _common.add_runtime(parser)
-    parser.add_argument("--outputs", metavar="PATH", help="judge outputs that were recorded elsewhere, not a runtime")
+    _common.add_files(parser, "--outputs", "judge outputs that were recorded elsewhere, not a runtime")
     parser.add_argument("--fail-on", choices=["wrong", "imprecise"], default="wrong", help="the least that exits 1")
     parser.add_argument("--json", metavar="FILE", help="write the report as JSON")
     parser.add_argument("--html", metavar="FILE", help="write the report as one offline page")

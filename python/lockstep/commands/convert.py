@@ -22,8 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--shape", action="append", default=[], metavar="NAME=1x3x224x224", help="the shape of an input"
     )
     parser.add_argument("--type", action="append", default=[], metavar="NAME=int32", help="the type of an input")
-    parser.add_argument("--inputs", metavar="FILE.npz", help="inputs by name: they give shapes and types, and are run")
-    parser.add_argument("--expected", metavar="FILE.npz", help="the right outputs for those inputs")
+    _common.add_files(parser, "--inputs", "inputs by name: they give shapes and types, and are run")
+    parser.add_argument("--expected", metavar="FILE", help="the right outputs for those inputs")
     parser.add_argument("--static-batch", action="store_true", help="keep the first axis of the inputs as it is given")
     parser.add_argument("--no-check", action="store_true", help="do not run or compare the result")
     parser.add_argument("--seed", type=_common.whole_number, default=0, metavar="N", help="of generated inputs")

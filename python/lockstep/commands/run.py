@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -40,19 +40,38 @@ def run(args: argparse.Namespace) -> int:
     if generated:
         print("Change the inputs with --inputs PATH, --shape NAME=DIMS or --seed N.\n")
 
-    for number, feeds in enumerate(data.feeds):
-        outputs = dict(zip(evaluator.output_names, evaluator.run(None, feeds), strict=True))
-        if len(data.feeds) > 1:
+    results: Iterable[list[Any]] = (evaluator.run(None, feeds) for feeds in data.feeds)
+    several = len(data.feeds) > 1
+    if data.by_row:
+        results = list(results)
+        if joined := _joined(results):
+            results, several = [joined], False
+    for number, result in enumerate(results):
+        outputs = dict(zip(evaluator.output_names, result, strict=True))
+        if several:
             print(f"Data set {number}")
         for name, value in outputs.items():
             print(printable(f"{name}: {_summary(value)}"))
         if args.output and number == 0:
             _write_npz(args.output, outputs)
     if args.output:
-        print(printable(f"Wrote {'the outputs of data set 0 to ' if len(data.feeds) > 1 else ''}{args.output}"))
+        print(printable(f"Wrote {'the outputs of data set 0 to ' if several else ''}{args.output}"))
     if args.save_intermediate:
         print(printable(f"Saved each node as a test case under {args.save_intermediate}"))
     return 0
+
+
+def _joined(rows: list[list[Any]]) -> list[Any] | None:
+    """The outputs for a table's rows as if they had been one batch, unless their shapes differ."""
+    joined: list[Any] = []
+    for values in zip(*rows, strict=True):
+        if all(isinstance(value, list) and len(value) == 1 for value in values):
+            joined.append([value[0] for value in values])
+        elif all(isinstance(value, np.ndarray) and value.shape == values[0].shape for value in values):
+            joined.append(np.concatenate(values) if values[0].shape[:1] == (1,) else np.stack(values))
+        else:
+            return None
+    return joined
 
 
 def _summary(value: Any) -> str:

@@ -157,7 +157,7 @@ def input_lines(inputs: list[InputInfo]) -> Iterator[str]:
     generated = [info for info in inputs if info.generated]
     if not generated:
         return
-    yield "  Generated inputs (use your own with --inputs FILE.npz, or others with --seed and --samples):"
+    yield "  Generated inputs (use your own with --inputs FILE, or others with --seed and --samples):"
     for info in generated:
         flag = f"  (--shape {shlex.quote(info.name + '=' + 'x'.join(map(str, info.shape)))})" if info.shape else ""
         yield f"    {info.name}: {info.type}, {info.generated}{flag}"

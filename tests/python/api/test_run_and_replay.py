@@ -64,7 +64,7 @@ def test_run_generates_inputs_and_writes_every_kind_of_output_without_pickles(lo
     [
         ("run absent.onnx", "absent.onnx: there is no such file"),
         ("run . --inputs x.npz", "holds neither model.onnx nor __MODEL_PROTO"),
-        ("run m.onnx --inputs wide.npz", "'x' is float64[20], but the model expects float32[N]"),
+        ("run m.onnx --inputs wide.npz", "the input 'x': at [0], 1e+40 does not fit float32"),
         ("run m.onnx --save-intermediate m.onnx", "cannot write the folder m.onnx"),
         ("replay absent", "no such folder"),
         ("replay .", "holds no test case"),
@@ -72,7 +72,7 @@ def test_run_generates_inputs_and_writes_every_kind_of_output_without_pickles(lo
 )
 def test_bad_input_gets_one_message(line, message, lockstep):
     onnx.save(MODEL, "m.onnx")
-    np.savez("wide.npz", x=X.astype(np.float64))
+    np.savez("wide.npz", x=np.full(20, 1e40))
     code, text = lockstep(line)
     assert code == 2
     assert message in text

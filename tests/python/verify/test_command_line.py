@@ -92,7 +92,7 @@ def test_a_bad_model_gets_one_message(files, capsys, command, contents, message)
     ("arrays", "message"),
     [
         ({"other": normal(5, 16)}, "no input 'other'; it takes 'secret_input' (float32[N,16])"),
-        ({"secret_input": normal(5, 16, dtype=float)}, "is float64[5,16], but the model expects float32[N,16]"),
+        ({"secret_input": np.full((5, 16), "a")}, "is string[5,16], but the model expects float32[N,16]"),
         ({"secret_input": normal(5, 17)}, "is float32[5,17], but the model expects float32[N,16]"),
         ({"secret_input": np.array([{}], object)}, "pickle"),
         ({}, "secret_input"),

@@ -59,12 +59,25 @@ def test_outputs_that_stay_constant_are_pointed_out():
     assert "constant" in generated(parse("(float[5] x) => (float[5] y) { y = Sub (x, x) }")).notes[0]
 
 
-@pytest.mark.parametrize("sizes", ["1x3x8", "1,3,8", "[1, 3, 8]", "(1, 3, 8)", "1 X 3 X 8"])
+@pytest.mark.parametrize("sizes", ["1x3x8", "1,3,8", "[1, 3, 8]", "(1, 3, 8)", "1 X 3 X 8", "1 3 8"])
 def test_shapes_are_read_as_people_write_them(sizes):
     assert parse_shapes([f"serving/in:0={sizes}"]) == {"serving/in:0": [1, 3, 8]}
+    assert parse_shapes([f"a=b={sizes}", "scalar=[]"]) == {"a=b": [1, 3, 8], "scalar": []}
 
 
-@pytest.mark.parametrize("flag", ["x", "=1x2", "x=1x-2", "x=1.5", "x=1xx2"])
+def test_the_only_input_needs_no_name_for_its_shape():
+    model = parse("(float[N,M] x) => (float[N,M] y) { y = Neg (x) }")
+    assert generated(model, shapes=parse_shapes(["[2, 5]"])).feeds[0]["x"].shape == (2, 5)
+    with pytest.raises(lockstep.LockstepError, match=r"needs its input's name.*'attention_mask'"):
+        generated(ENCODER, shapes=parse_shapes(["2x5"]))
+
+
+def test_two_shapes_for_one_input_are_refused():
+    with pytest.raises(lockstep.LockstepError, match="second shape"):
+        parse_shapes(["x=1x2", "x=2x1"])
+
+
+@pytest.mark.parametrize("flag", ["x", "", "=1x2", "x=1x-2", "x=1.5", "x=1xx2"])
 def test_a_bad_shape_is_refused(flag):
     with pytest.raises(lockstep.LockstepError, match="--shape"):
         parse_shapes([flag])
