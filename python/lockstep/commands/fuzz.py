@@ -46,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--only", nargs="+", action="extend", default=[], metavar="NAME", help="use these recipes alone"
     )
     parser.add_argument("--list", action="store_true", help="list the names that --only takes")
-    parser.add_argument("--inputs", metavar="PATH", help="the inputs of MODEL")
+    _common.add_files(parser, "--inputs", "the inputs of MODEL")
     parser.add_argument("--shape", action="append", default=[], metavar="NAME=1x3x224x224", help="of an input of MODEL")
     parser.add_argument(
         "--output", default="fuzz-findings", metavar="DIR", help="for a reproducer of each bug (default: fuzz-findings)"

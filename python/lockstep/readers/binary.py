@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import zipfile
 import zlib
 from typing import IO, Any
 
 import numpy as np
 
-from lockstep import _core
+from lockstep import _core, limits
 from lockstep._text import counted
 from lockstep.errors import LockstepError
 from lockstep.readers.fitting import fit_array
@@ -22,7 +23,11 @@ def read_numpy(file: IO[bytes], wanted: Wanted) -> Feeds:
     """The arrays in an .npz file by name, or the one in an .npy file. Unnamed ones go by their order."""
     try:
         loaded = np.load(file, allow_pickle=False)
+        if not isinstance(loaded, np.ndarray):
+            limits.check_expansion(loaded.zip, os.fstat(file.fileno()).st_size, "the zip")
         arrays = {"arr_0": loaded} if isinstance(loaded, np.ndarray) else dict(loaded.items())
+    except LockstepError:
+        raise
     except Exception as error:  # numpy passes on whatever its parsers raise for a damaged file.
         damaged = isinstance(error, (zipfile.BadZipFile, zlib.error, EOFError))
         raise LockstepError("it is truncated or damaged" if damaged else str(error)) from None

@@ -76,6 +76,13 @@ def test_unclear_files_are_refused(source, message):
         read(PAIR, source())
 
 
+def test_an_npz_may_not_expand_without_limit(monkeypatch):
+    monkeypatch.setattr(lockstep.limits, "_FREE_EXPANSION", 0)
+    np.savez_compressed("x.npz", x=np.zeros(1 << 20, np.float32))
+    with pytest.raises(lockstep.limits.LimitError, match=r"x\.npz: .*--max-expansion"):
+        read("float[N] x", "x.npz")
+
+
 COLUMNS = "float[N,1] age, string[N,1] sex"
 PEOPLE = [{"age": [[29], [None]], "sex": [["f"], ["m"]]}]
 
