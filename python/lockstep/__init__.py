@@ -13,6 +13,7 @@ from lockstep.tensors import from_array_extended
 
 if TYPE_CHECKING:
     from lockstep.batch.running import suite as suite
+    from lockstep.benchmarking.latency import bench as bench
     from lockstep.comparing.diffing import diff as diff
     from lockstep.comparing.narrowing import precision as precision
     from lockstep.export import check_export as check_export
@@ -37,6 +38,8 @@ def __getattr__(name: str) -> Any:
     # These load when first used, since importing onnx takes longer than most commands do.
     if name in ("backend", "cases", "export", "limits", "testing"):
         return importlib.import_module(f"lockstep.{name}")
+    if name == "bench":
+        return importlib.import_module("lockstep.benchmarking.latency").bench
     if name == "check_export":
         return importlib.import_module("lockstep.export").check_export
     if name == "suite":

@@ -64,7 +64,7 @@ def check(
         adapter = None if outputs is not None else runtimes.resolve(runtime, options=options, timeout=timeout)
         if adapter is not None and isinstance(runtime, str):
             stack.enter_context(adapter)
-        source, loaded = _load(model, inputs, shapes)
+        source, loaded = load_for_runtime(model, inputs, shapes)
         if adapter is None and inputs is None and isinstance(outputs, (str, os.PathLike)) and os.path.isdir(outputs):
             inputs = outputs
         data = gather(loaded, inputs, source=model, shapes=shapes, samples=samples, seed=seed)
@@ -100,7 +100,7 @@ def check(
     return report
 
 
-def _load(
+def load_for_runtime(
     model: ModelSource, inputs: InputSource, shapes: Mapping[str, Sequence[int]] | None
 ) -> tuple[str | bytes | None, _core.Model]:
     """The model as the user would hand it to a runtime, if it is in such a form, and as the engine takes it."""

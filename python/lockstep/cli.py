@@ -21,6 +21,7 @@ COMMANDS = {
     "fuzz": "generate valid models and check a runtime on them, to find new bugs",
     "suite": "check every model under some folders on several runtimes, and group the findings",
     "run": "run a model, natively or exactly",
+    "bench": "time a model on several runtimes, and profile it",
     "replay": "run the test cases under a folder against their stored outputs",
     "convert": "convert a model to ONNX or from it, and check the result",
     "diff": "tell whether two models compute the same, and where they first part",

@@ -80,6 +80,35 @@ def add_runtime(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--timeout", type=float, metavar="SECONDS", help="for each load and each run of the runtime")
 
 
+class _InOrder(argparse.Action):
+    """Keeps --runtime and --option in one list, since an option belongs to the runtime before it."""
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, value: Any, flag: str | None = None) -> None:
+        namespace.choices = [*namespace.choices, (self.const, value)]
+
+
+def add_runtimes(parser: argparse.ArgumentParser, *, default: str) -> None:
+    for kind, metavar, text in (
+        ("runtime", "NAME", f"see `lockstep runtimes`; may be repeated (default: {default})"),
+        ("option", "KEY=VALUE", "an option of the runtime before it, or of all if none is"),
+    ):
+        parser.add_argument(
+            f"--{kind}", action=_InOrder, dest="choices", const=kind, default=[], metavar=metavar, help=text
+        )
+
+
+def runtimes_from(args: argparse.Namespace) -> tuple[list[tuple[str, dict[str, str]]], dict[str, str]]:
+    """The runtimes of `add_runtimes`, each with its own options, and the options of them all."""
+    shared: dict[str, str] = {}
+    runtimes: list[tuple[str, dict[str, str]]] = []
+    for kind, value in args.choices:
+        if kind == "runtime":
+            runtimes.append((value, {}))
+        else:
+            (runtimes[-1][1] if runtimes else shared).update(parse_options([value]))
+    return runtimes, shared
+
+
 def parse_options(flags: Iterable[str]) -> dict[str, str]:
     options = {}
     for flag in flags:

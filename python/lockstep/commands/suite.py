@@ -7,7 +7,6 @@ import os
 import shlex
 import sys
 import warnings
-from typing import Any
 
 from lockstep._files import write_text
 from lockstep._text import counted, printable
@@ -19,22 +18,9 @@ from lockstep.errors import LockstepError
 from lockstep.reports import suite_junit, suite_text
 
 
-class _InOrder(argparse.Action):
-    """Keeps --runtime and --option in one list, since an option belongs to the runtime before it."""
-
-    def __call__(self, parser: Any, namespace: argparse.Namespace, value: Any, flag: str | None = None) -> None:
-        namespace.choices = [*namespace.choices, (self.const, value)]
-
-
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", nargs="+", metavar="PATH", help="models, test cases, and folders of them at any depth")
-    for kind, metavar, text in (
-        ("runtime", "NAME", "see `lockstep runtimes`; may be repeated (default: onnxruntime)"),
-        ("option", "KEY=VALUE", "an option of the runtime before it, or of all if none is"),
-    ):
-        parser.add_argument(
-            f"--{kind}", action=_InOrder, dest="choices", const=kind, default=[], metavar=metavar, help=text
-        )
+    _common.add_runtimes(parser, default="onnxruntime")
     parser.add_argument(
         "--timeout", type=float, metavar="SECONDS", help="for each load and each run (default: --model-time / 4)"
     )
@@ -56,13 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    shared: dict[str, str] = {}
-    runtimes: list[tuple[str, dict[str, str]]] = []
-    for kind, value in args.choices:
-        if kind == "runtime":
-            runtimes.append((value, {}))
-        else:
-            (runtimes[-1][1] if runtimes else shared).update(_common.parse_options([value]))
+    runtimes, shared = _common.runtimes_from(args)
     for path in filter(None, (args.json, args.junit, args.html)):
         _require_writable(path)
 

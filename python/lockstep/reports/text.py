@@ -152,12 +152,12 @@ def _summary(report: Report) -> Iterator[str]:
             yield f"    {report.amplifier} amplifies rounding the most, {report.amplification:,.0f} times"
 
 
-def input_lines(inputs: list[InputInfo]) -> Iterator[str]:
+def input_lines(inputs: list[InputInfo], flags: str = "--seed and --samples") -> Iterator[str]:
     """How the generated inputs were made."""
     generated = [info for info in inputs if info.generated]
     if not generated:
         return
-    yield "  Generated inputs (use your own with --inputs FILE, or others with --seed and --samples):"
+    yield f"  Generated inputs (use your own with --inputs FILE, or others with {flags}):"
     for info in generated:
         flag = f"  (--shape {shlex.quote(info.name + '=' + 'x'.join(map(str, info.shape)))})" if info.shape else ""
         yield f"    {info.name}: {info.type}, {info.generated}{flag}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
@@ -10,6 +11,7 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 
 from lockstep.errors import LockstepError
+from lockstep.runtimes import timing
 
 FailureKind = Literal["refused", "crashed", "hung"]
 _Self = TypeVar("_Self")
@@ -54,6 +56,14 @@ class Session(_Closing, ABC):
     @abstractmethod
     def run(self, feeds: dict[str, Any]) -> list[Any]:
         """Returns the model's outputs in order: arrays, lists for sequences, dicts for maps, None for nothing."""
+
+    def seconds(self, feeds: dict[str, Any], repeats: int) -> float:
+        """The mean time of so many runs, taken where the runtime is."""
+        return timing.seconds(functools.partial(self.run, feeds), repeats)
+
+    def load_seconds(self) -> float | None:
+        """How long the runtime took to load the model, if that is known."""
+        return None
 
 
 class Runtime(_Closing, ABC):

@@ -25,11 +25,23 @@ class _ConvertedSession(Session):
         self._converted_for: object = None
 
     def run(self, feeds: dict[str, Any]) -> list[Any]:
+        return self._session_for(feeds).run(self._variables_in(feeds))
+
+    def seconds(self, feeds: dict[str, Any], repeats: int) -> float:
+        return self._session_for(feeds).seconds(self._variables_in(feeds), repeats)
+
+    def load_seconds(self) -> float | None:
+        return self._session.load_seconds() if self._session else None
+
+    def _session_for(self, feeds: dict[str, Any]) -> Session:
         if self._session is None or self._converted_for != self._fingerprint(feeds):
             self.close()
             self._session = self._convert(feeds)
             self._converted_for = self._fingerprint(feeds)
-        return self._session.run({name: np.asarray(feeds[name]) for name in self._variables})
+        return self._session
+
+    def _variables_in(self, feeds: dict[str, Any]) -> dict[str, Any]:
+        return {name: np.asarray(feeds[name]) for name in self._variables}
 
     def close(self) -> None:
         session, self._session = self._session, None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -31,8 +32,9 @@ def _as_refusal() -> Iterator[None]:
 
 
 class _GuardedSession(Session):
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, load_seconds: float) -> None:
         self._session: Session | None = session
+        self._load_seconds = load_seconds
 
     def run(self, feeds: dict[str, Any]) -> list[Any]:
         with _as_refusal():
@@ -42,6 +44,15 @@ class _GuardedSession(Session):
             if not isinstance(outputs, (list, tuple)):
                 raise TypeError(f"expected a list of the model's outputs, but got {type(outputs).__name__}")
             return [plain_value(output) for output in outputs]
+
+    def seconds(self, feeds: dict[str, Any], repeats: int) -> float:
+        with _as_refusal():
+            if self._session is None:
+                raise ValueError("the session is closed")
+            return self._session.seconds(feeds, repeats)
+
+    def load_seconds(self) -> float:
+        return self._load_seconds
 
     def close(self) -> None:
         session, self._session = self._session, None
@@ -69,7 +80,9 @@ class GuardedRuntime(Runtime):
         if level == "off" or not optimize:
             optimize, level = False, None
         with _as_refusal():
-            return _GuardedSession(self._adapter.prepare(model, optimize=optimize, level=level, disabled=disabled))
+            start = time.perf_counter()
+            session = self._adapter.prepare(model, optimize=optimize, level=level, disabled=disabled)
+            return _GuardedSession(session, time.perf_counter() - start)
 
     def levels(self) -> list[str]:
         return list(self._adapter.levels())

@@ -68,13 +68,26 @@ class _RemoteSession(Session):
         self._runtime = runtime
         self._recipe: tuple[Any, ...] | None = recipe
         self._lease: _Lease | None = None
+        self._timed_feeds: dict[str, Any] | None = None  # Those that the worker holds.
         runtime.with_worker(self._load)
 
     def run(self, feeds: dict[str, Any]) -> list[Any]:
         return list(self._runtime.with_worker(lambda lease: lease.ask("run", self._load(lease), dict(feeds))))
 
+    def seconds(self, feeds: dict[str, Any], repeats: int) -> float:
+        def ask(lease: _Lease) -> float:
+            number = self._load(lease)
+            result = lease.ask("seconds", number, None if feeds is self._timed_feeds else dict(feeds), repeats)
+            self._timed_feeds = feeds
+            return float(result)
+
+        return self._runtime.with_worker(ask)
+
+    def load_seconds(self) -> float:
+        return float(self._runtime.with_worker(lambda lease: lease.ask("load_seconds", self._load(lease))))
+
     def close(self) -> None:
-        self._recipe = self._lease = None
+        self._recipe = self._lease = self._timed_feeds = None
         self._finalizer()
         self._runtime.drop_closed_sessions()
 
@@ -83,7 +96,7 @@ class _RemoteSession(Session):
             raise RuntimeFailure("refused", "the session is closed")
         if lease is not self._lease:
             self._number: int = lease.ask("prepare", *self._recipe)
-            self._lease = lease
+            self._lease, self._timed_feeds = lease, None
             # A finaliser may run in the middle of another request, so it only leaves a note for the next one.
             self._finalizer = weakref.finalize(self, lease.closed_sessions.append, self._number)
         return self._number

@@ -23,6 +23,7 @@ class _Host:
 
     def __init__(self) -> None:
         self._sessions: dict[int, Session] = {}
+        self._timed_feeds: dict[int, dict[str, Any]] = {}
         self._numbers = itertools.count()
 
     def open(
@@ -55,7 +56,17 @@ class _Host:
     def run(self, number: int, feeds: dict[str, Any]) -> list[Any]:
         return self._sessions[number].run(feeds)
 
+    def seconds(self, number: int, feeds: dict[str, Any] | None, repeats: int) -> float:
+        """With no feeds, those of the last time are used."""
+        if feeds is not None:
+            self._timed_feeds[number] = feeds
+        return self._sessions[number].seconds(self._timed_feeds[number], repeats)
+
+    def load_seconds(self, number: int) -> float | None:
+        return self._sessions[number].load_seconds()
+
     def drop(self, number: int) -> None:
+        self._timed_feeds.pop(number, None)
         self._sessions.pop(number).close()
 
     def workaround(self, level: str | None, disabled: list[str]) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 import onnxruntime
 
 from lockstep.errors import LockstepError
+from lockstep.runtimes import timing
 from lockstep.runtimes.adapters.ort_rewrites import REWRITES
 from lockstep.runtimes.adapters.ort_settings import LEVELS, Settings, available_providers
 from lockstep.runtimes.adapters.ort_values import from_output, narrow_type, to_feed
@@ -75,6 +77,13 @@ class _OrtSession(Session):
         if any(value is None for value in wrapped.values()):
             return self._run_as_bits(feeds)
         return self._run_wrapped(wrapped)
+
+    def seconds(self, feeds: dict[str, Any], repeats: int) -> float:
+        if self._has_narrow_outputs:
+            return super().seconds(feeds, repeats)
+        # On a tiny model our own handling of the feeds would count.
+        ready = {name: to_feed(value) for name, value in feeds.items()}
+        return timing.seconds(functools.partial(self._session.run, None, ready, self._run_options), repeats)
 
     def _run_wrapped(self, feeds: dict[str, Any]) -> list[Any]:
         """Only an `OrtValue` can carry every narrow type out, and only a plain run can carry sequences and maps."""

@@ -1,0 +1,50 @@
+"""`lockstep bench`."""
+
+from __future__ import annotations
+
+import argparse
+
+from lockstep._files import write_text
+from lockstep.benchmarking.latency import DEFAULT_RUNTIMES, EXACT, bench
+from lockstep.commands import _common, _units
+from lockstep.inputs import parse_shapes
+from lockstep.reports import bench_text
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    number, rows = _common.whole_number, bench_text.DEFAULT_ROWS
+    _common.add_model(parser)
+    _common.add_inputs(parser)
+    _common.add_runtimes(parser, default=" and ".join(DEFAULT_RUNTIMES))
+    parser.add_argument("--exact", action="store_true", help=f"time the exact path too, as does --runtime {EXACT}")
+    parser.add_argument("--threads", type=number, default=0, metavar="N", help="of each runtime (default: every core)")
+    parser.add_argument(
+        "--time", type=_units.duration, default=2.0, metavar="TIME", help="of all rounds (default: 2s)"
+    )
+    parser.add_argument("--timeout", type=float, metavar="SECONDS", help="for each load and each round of a runtime")
+    parser.add_argument("--profile", action="store_true", help="also time each operator and node in Lockstep's engine")
+    parser.add_argument("--top", type=number, default=rows, metavar="N", help=f"rows of the profile (default: {rows})")
+    parser.add_argument("--json", metavar="FILE", help="write the report as JSON, with the whole profile")
+
+
+def run(args: argparse.Namespace) -> int:
+    runtimes, shared = _common.runtimes_from(args)
+    runtimes = runtimes or [(name, {}) for name in DEFAULT_RUNTIMES]
+    if args.exact and all(name != EXACT for name, _ in runtimes):
+        runtimes.append((EXACT, {}))
+    report = bench(
+        args.model,
+        args.inputs,
+        runtimes,
+        shapes=parse_shapes(args.shape),
+        seed=args.seed,
+        options=shared,
+        threads=args.threads,
+        time=args.time,
+        timeout=args.timeout,
+        profile=args.profile,
+    )
+    if args.json:
+        write_text(args.json, report.to_json())
+    print(bench_text.render(report, args.top))
+    return report.exit_code()
