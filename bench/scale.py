@@ -1,0 +1,57 @@
+"""How a check's time and memory grow: with the weights, the number of nodes, and a Loop's trips.
+
+python bench/scale.py                       # everything; needs 6 GB of disk under $TMPDIR
+python bench/scale.py nodes trips --runtime lockstep
+"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tools"))
+
+import large_models
+from large_models import Cost, cost_of_check
+
+
+def row(name: str, cost: Cost, *more: str) -> None:
+    cells = [name, cost.verdict, f"{cost.seconds:.1f}", f"{cost.peak_bytes / 1e6:.0f}", *more]
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def weights(runtime: str) -> None:
+    print("| model | verdict | time (s) | peak (MB) | weights (MB) | ratio |\n| --- | --- |" + " ---: |" * 4)
+    for name, write in large_models.HEAVY.items():
+        with tempfile.TemporaryDirectory() as folder:
+            path = write(Path(folder))
+            size = large_models.weight_bytes(path)
+            cost = cost_of_check(path, runtime)
+        row(name, cost, f"{size / 1e6:.0f}", f"{cost.peak_bytes / size:.2f}")
+
+
+def growth(what: str, runtime: str) -> None:
+    write, sizes = large_models.GROWING[what]
+    print(f"| {what} | verdict | time (s) | peak (MB) |\n| ---: | --- |" + " ---: |" * 2)
+    for size in sizes:
+        with tempfile.TemporaryDirectory() as folder:
+            row(f"{size:,}", cost_of_check(write(Path(folder), size), runtime))
+
+
+def main() -> None:
+    tables = ["weights", *large_models.GROWING]
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("tables", nargs="*", metavar="TABLE", help=", ".join(tables))
+    parser.add_argument("--runtime", default="onnxruntime")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.tables) - set(tables):
+        parser.error(f"there is no table '{unknown.pop()}'")
+    for table in arguments.tables or tables:
+        weights(arguments.runtime) if table == "weights" else growth(table, arguments.runtime)
+        print()
+
+
+if __name__ == "__main__":
+    main()
