@@ -10,6 +10,7 @@
 #include <new>
 #include <vector>
 
+#include "core/arena.h"
 #include "core/error.h"
 #include "core/limits.h"
 
@@ -29,9 +30,8 @@ constexpr size_t kLargestSmall = size_t{16} << 10;
 constexpr size_t kSmallClasses = 9;  // The powers of two between those.
 constexpr size_t kSmallKept = 32;    // Per class and thread.
 constexpr size_t kLargeKept = size_t{512} << 20;
-constexpr size_t kHugePage = size_t{2} << 20;
 
-bool is_mapped(size_t capacity) { return kReuse && capacity >= size_t{256} << 10; }
+bool is_mapped(size_t capacity) { return kReuse && capacity > Arena::kLargest - sizeof(Block); }
 
 void* obtain(size_t capacity) {
   const size_t bytes = sizeof(Block) + capacity;
@@ -42,7 +42,7 @@ void* obtain(size_t capacity) {
   void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED) return nullptr;
 #ifdef MADV_HUGEPAGE
-  if (capacity >= kHugePage) madvise(memory, bytes, MADV_HUGEPAGE);
+  madvise(memory, bytes, MADV_HUGEPAGE);
 #endif
   return memory;
 }
@@ -75,6 +75,7 @@ size_t small_class(size_t capacity) {
   return std::min<size_t>(std::countr_zero(capacity / kSmallest), kSmallClasses - 1);
 }
 
+// Those of middling size come from an arena. The largest are mapped one by one, and kept whole.
 class LargeBlocks {
  public:
   static LargeBlocks& instance() {
@@ -84,6 +85,11 @@ class LargeBlocks {
       return new LargeBlocks;  // Never destroyed, for the same reason.
     }();
     return *blocks;
+  }
+
+  void* cut(size_t capacity) {
+    const std::lock_guard lock(mutex_);
+    return arena_.take(sizeof(Block) + capacity);
   }
 
   // The smallest kept block that fits without wasting more than it holds; of equals, the one last used.
@@ -105,6 +111,10 @@ class LargeBlocks {
 
   void keep(Block* block) {
     const std::lock_guard lock(mutex_);
+    if (const size_t bytes = sizeof(Block) + block->capacity; !is_mapped(block->capacity)) {
+      return_memory(bytes);
+      return arena_.put_back(block, bytes);
+    }
     blocks_.push_back(block);
     bytes_ += block->capacity;
     trim(kLargeKept);
@@ -113,12 +123,12 @@ class LargeBlocks {
   void clear() {
     const std::lock_guard lock(mutex_);
     trim(0);
+    arena_.release();
   }
 
  private:
   void trim(size_t limit) {
-    constexpr size_t kMostBlocks = 256;  // Keeps the search in take() short.
-    while (bytes_ > limit || blocks_.size() > kMostBlocks) {
+    while (bytes_ > limit) {
       bytes_ -= blocks_.front()->capacity;
       give_back(blocks_.front());
       blocks_.erase(blocks_.begin());
@@ -126,6 +136,7 @@ class LargeBlocks {
   }
 
   std::mutex mutex_;
+  Arena arena_;
   std::vector<Block*> blocks_;  // Oldest first.
   size_t bytes_ = 0;
 };
@@ -136,7 +147,8 @@ void* obtain_or_refuse(size_t capacity) {
   for (const bool last : {false, true}) {
     if (last) release_cached_memory();
     if (take_memory(bytes)) {
-      if (void* memory = obtain(capacity)) return memory;
+      const bool middling = kReuse && capacity > kLargestSmall && !is_mapped(capacity);
+      if (void* memory = middling ? LargeBlocks::instance().cut(capacity) : obtain(capacity)) return memory;
       return_memory(bytes);
     } else if (last) {
       exceed(Limit::Memory, "its tensors need another " + format_bytes(static_cast<double>(capacity)));
@@ -154,7 +166,7 @@ Buffer::Buffer(size_t bytes) {
     SmallBlocks& small = small_blocks;
     const size_t c = small_class(capacity);
     if (!small.closed && small.counts[c] > 0) block_ = small.blocks[c][--small.counts[c]];
-  } else if (kReuse) {
+  } else if (is_mapped(bytes)) {
     block_ = LargeBlocks::instance().take(bytes);
   }
   if (block_ != nullptr) {
