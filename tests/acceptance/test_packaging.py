@@ -29,6 +29,7 @@ def test_the_wheel_is_self_contained(tmp_path):
         pytest.skip("there is no wheel; run `make wheel`")
     names = " ".join(zipfile.ZipFile(wheels[0]).namelist())
     assert all(part in names for part in ("libhwy", "libprotobuf", "_core.pyi", "py.typed", "NOTICE"))
+    assert "lockstep/schemas/report.schema.json" in names
     assert check_after_installing(wheels[0], tmp_path).startswith("OK")
 
 

@@ -30,7 +30,8 @@ def _table(rows: Sequence[Sequence[str]], align: str) -> Iterator[str]:
 
 
 def _cut(text: str) -> str:
-    return text if len(text) <= _LONGEST_CELL else text[: _LONGEST_CELL - 3] + "..."
+    """The middle goes, since the paths of nodes differ most at their ends."""
+    return text if len(text) <= _LONGEST_CELL else f"{text[:17]}...{text[20 - _LONGEST_CELL :]}"
 
 
 def _latency(row: Latency) -> list[str]:
