@@ -2,9 +2,11 @@
 
 import contextlib
 import ctypes
+import importlib.resources
 import json
 import os
 import pathlib
+import re
 import subprocess
 import sys
 import time
@@ -58,6 +60,48 @@ def is_gone(pid):
         return True
 
 
+class SuiteRun:
+    """`lockstep suite` in the background, which writes all its reports into `folder`."""
+
+    def __init__(self, folder, *arguments):
+        self.files = {kind: folder / f"report.{kind}" for kind in ("json", "junit", "html")}
+        flags = [word for kind, path in self.files.items() for word in (f"--{kind}", path)]
+        command = [sys.executable, "-m", "lockstep", "suite", *map(str, [*arguments, *flags])]
+        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+    def finish(self):
+        """All that must be the same wherever it ran."""
+        try:
+            stdout, self.stderr = self.process.communicate(timeout=1200)
+        finally:
+            self.process.kill()
+        assert self.files["json"].exists(), self.stderr
+        files = {kind: path.read_text() for kind, path in self.files.items()}
+        return {"code": self.process.returncode, "stdout": stdout, **files}
+
+    def kill(self):
+        family = psutil.Process(self.process.pid).children(recursive=True)
+        self.process.kill()
+        self.process.communicate()
+        wait_for(lambda: all(is_gone(process.pid) for process in family))
+
+
+def stored_keys(path):
+    """The key of each record in a store."""
+    return re.findall(r'(?m)^[0-9a-f]{8} \["(\w+)"', path.read_text()) if path.exists() else []
+
+
+def validate(report):
+    """Holds a suite's JSON report to the schema, which must also name every key of it."""
+    import jsonschema
+
+    def closed(part):
+        return {**part, "additionalProperties": False} if "required" in part else part
+
+    text = (importlib.resources.files("lockstep") / "schemas" / "suite.schema.json").read_text()
+    jsonschema.validate(report, json.loads(text, object_hook=closed))
+
+
 class Cluster:
     """A real scheduler and two workers, each in a process of its own, and in a folder without the models."""
 
@@ -71,8 +115,8 @@ class Cluster:
         with contextlib.ExitStack() as stack:
             stack.push(self)
             self._start("dask_scheduler", "--port", "0")
-            self.add_worker()
-            self.add_worker()
+            flags = ["--nthreads", "1", "--no-nanny", "--local-directory", str(self.folder)]
+            self.workers = [self._start("dask_worker", *flags) for _ in range(2)]
             self.address = wait_for(self._address)
             stack.pop_all()
         return self
@@ -82,19 +126,14 @@ class Cluster:
             process.kill()
             process.wait()
 
-    def add_worker(self):
-        flags = ["--nthreads", "1", "--no-nanny", "--local-directory", str(self.folder)]
-        self.workers.append(self._start("dask_worker", *flags))
-
-    def kill_a_busy_worker(self):
-        def busy():
-            return [worker for worker in self.workers if psutil.Process(worker.pid).children()]
-
-        worker = wait_for(busy)[0]
-        family = psutil.Process(worker.pid).children(recursive=True)
-        self.workers.remove(worker)
-        worker.kill()
-        wait_for(lambda: all(is_gone(process.pid) for process in family))
+    def kill_worker(self, above=None):
+        """Kills the worker that started the process `above`, or any that has work, and sees its processes go."""
+        for worker in self.workers:
+            family = [process.pid for process in psutil.Process(worker.pid).children(recursive=True)]
+            if above in family or (above is None and family):
+                worker.kill()
+                return wait_for(lambda: all(map(is_gone, family)))  # noqa: B023
+        raise AssertionError("no worker is busy")
 
     def _address(self):
         with contextlib.suppress(OSError, ValueError):

@@ -6,7 +6,6 @@ import collections
 import contextlib
 import functools
 import hashlib
-import mmap
 import os
 import re
 import zipfile
@@ -25,8 +24,10 @@ _ARCHIVE_MODEL = "__MODEL_PROTO"
 _DATA_SET = re.compile(r"test_data_set_[0-9]+")
 # An entry of a tensor's external_data, as protobuf writes it, up to the length of its value.
 _LOCATION = b"\n\x08location\x12"
-_LOCATION_IN_TEXT = re.compile(rb'"location"\s*:\s*"([^"\n]{1,4096})"')
-_MOST_TEXT_BYTES = 1 << 26
+_LOCATION_IN_TEXT = re.compile(rb'"location"\s*:\s*"([^"\n\0]{1,4096})"')
+_LONGEST_PATH = 4096
+_BLOCK_BYTES = 1 << 18
+_MOST_UNPACKED_BYTES = 1 << 26
 
 
 @dataclass
@@ -43,6 +44,10 @@ class Entry:
     error: str | None = None
     name: str = ""
     """In reports. It does not depend on where the paths themselves lie."""
+
+    @property
+    def data_sets(self) -> list[str]:
+        return list(filter(_DATA_SET.fullmatch, self.parts))
 
     @functools.cached_property
     def external_data(self) -> list[str]:
@@ -63,23 +68,26 @@ class Entry:
 
     def digest(self) -> str:
         """Of the contents of its files. Raises `OSError` if one cannot be read."""
-        whole = hashlib.sha256()
+        whole = hashlib.sha256(os.fsencode(" ".join(self.data_sets)))
         for name, allowed in self.files.items():
             part = hashlib.sha256()
             if allowed:
                 with open(os.path.join(self.folder, name), "rb", buffering=0) as file:
-                    while block := file.read(1 << 18):
+                    while block := file.read(_BLOCK_BYTES):
                         part.update(block)
             whole.update((b"" if name == self.model else os.fsencode(name)) + b"\0" + part.digest())
         return whole.hexdigest()[:32]
 
     def contents(self) -> dict[str, bytes | None]:
-        """Its files for a worker with another disk. None stands for a link that leads out of the folder."""
+        """Its files for a worker with another disk. None stands for a link that leads out of the folder.
+
+        A name that ends in a slash is a folder, which may be empty.
+        """
         contents: dict[str, bytes | None] = dict.fromkeys(self.files)
         for name in filter(self.files.get, self.files):
             with open(os.path.join(self.folder, name), "rb") as file:
                 contents[name] = file.read()
-        return contents
+        return contents | {os.path.join(name, ""): b"" for name in self.data_sets}
 
 
 def discover(paths: Sequence[str | os.PathLike[str]]) -> list[Entry]:
@@ -224,22 +232,26 @@ def _locations(path: str) -> Iterator[str]:
         return
     with contextlib.suppress(Exception), open(path, "rb") as file:  # The check will say what is wrong with it.
         head = file.read(2)
+        file.seek(0)
         if head == b"PK":
             with zipfile.ZipFile(file) as archive, archive.open(_ARCHIVE_MODEL) as message:
-                yield from _locations_in(message.read(_MOST_TEXT_BYTES))
+                yield from _locations_in(message.read(_MOST_UNPACKED_BYTES))
             return
-        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
-            yield from _locations_in(mapped)
+        rest = b""
+        while block := file.read(_BLOCK_BYTES):
+            block = rest + block
+            yield from _locations_in(block)
             if not head.startswith(b"\x08"):
-                yield from map(os.fsdecode, _LOCATION_IN_TEXT.findall(mapped[:_MOST_TEXT_BYTES]))
+                yield from map(os.fsdecode, _LOCATION_IN_TEXT.findall(block))
+            rest = block[-2 * _LONGEST_PATH :]
 
 
-def _locations_in(message: bytes | mmap.mmap) -> Iterator[str]:
+def _locations_in(message: bytes) -> Iterator[str]:
     place = 0
     while (place := message.find(_LOCATION, place)) >= 0:
         place += len(_LOCATION)
         low, high = message[place : place + 2].ljust(2, b"\0")
         start, length = (place + 1, low) if low < 0x80 else (place + 2, low - 0x80 + (high << 7))
         name = message[start : start + length]
-        if name and b"\0" not in name:
+        if 0 < len(name) == length and b"\0" not in name:
             yield os.fsdecode(name)

@@ -12,7 +12,7 @@ from lockstep._text import printable
 from lockstep.report import Finding, NodeInfo
 
 _MOST_OPERATORS_SHOWN = 6
-_LONGEST_GIST = 160
+_FEWEST_WORDS, _MOST_WORDS = 6, 18
 
 _ADDRESS = re.compile(r"\b0x[0-9a-fA-F]{6,}\b")
 _PROCESS = re.compile(r"==\d+==|\b(?:pid|tid|thread|process)[ =:#]+\d+|(?<=' )\(\d+\)(?= panicked)", re.IGNORECASE)
@@ -24,6 +24,8 @@ _FOLDERS = re.compile(
 )
 _OTHER_FORM = re.compile(r"got (.*), but the right result is (.*)")
 _QUOTED = re.compile(r"""(?<!\w)'[^']*'|"[^"]*"|`[^`]*`""")
+_FILE = re.compile(r"[\w.+@~-]{1,255}\.(?:onnx\w*|pb|zip|data|bin|xml)\b")
+_BRACKETED_NAME = re.compile(r"(?<= )\([^()\s]*\)")
 _LISTS = re.compile(r"[\[({][-+\d\s,.?xe]*[\])}]")
 _WITH_DIGITS = re.compile(r"[-+]?[\w.]*\d[\w.]*")
 _NUMBERS = re.compile(r"(?<![\w.])[-+]?\d[\d,]*(?:\.\d+)?(?:e[-+]?\d+)?(?<!,)(?!\w)")
@@ -52,7 +54,7 @@ class Signature:
     def title(self) -> str:
         """One printable line, such as `Relu + Clip is wrong on onnxruntime (cause: optimizer, FuseReluClip)`."""
         if not self.runtime:
-            return printable(f"{'Invalid' if self.verdict == 'error' else 'Not checked'}: {self.reason}")
+            return printable(f"{'Bad input' if self.verdict == 'error' else 'Not checked'}: {self.reason}")
         shown = [*self.operators[:_MOST_OPERATORS_SHOWN], *["..."] * (len(self.operators) > _MOST_OPERATORS_SHOWN)]
         subject = " + ".join(shown) or "The whole model"
         failures = {"refused": "is refused by", "crashed": "crashes", "hung": "hangs"}
@@ -98,6 +100,7 @@ def steady(message: str) -> str:
 def gist(message: str, names: Iterable[str] = ()) -> str:
     """A message's own words: without names, paths, shapes, or any word with a digit in it."""
     text = _QUOTED.sub("_", steady(message.partition(", after printing")[0]))
+    text = _BRACKETED_NAME.sub("_", _FILE.sub("_", text))
     known = set(names)
     words = ("_" if "/" in word or word.strip(".,:;()[]") in known else word for word in text.split())
     text = _WITH_DIGITS.sub("_", _LISTS.sub("_", " ".join(words)))
@@ -118,6 +121,9 @@ def _reason(finding: Finding, has_operators: bool) -> str | None:
         return None
     if has_operators:  # A runtime words one fault in many ways, and anew in each release.
         return None
-    words = gist(reason)
-    half = _LONGEST_GIST // 2
-    return words if len(words) <= _LONGEST_GIST else f"{words[:half]} ... {words[-half:]}"
+    # The cause comes last, and the middle of a long message is gone, up to a place that its names and numbers shift.
+    sentences = re.split(r"(?<=[a-z_])\. (?=[A-Z])", gist(re.sub(r".* \.\.\. \S*", "", reason)))
+    words = sentences[-1].split()
+    if len(words) < _FEWEST_WORDS:
+        words = " ".join(sentences).split()
+    return " ".join(["..."] * (len(words) > _MOST_WORDS) + words[-_MOST_WORDS:])

@@ -10,11 +10,11 @@ import resource
 import select
 import tempfile
 import traceback
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from multiprocessing.connection import Connection
 
 from lockstep import limits
-from lockstep.batch.sandbox import Lost
+from lockstep.batch.sandbox import PAUSE, RESUME, Lost
 from lockstep.runtimes import Runtime, resolve
 from lockstep.runtimes.bootstrap import die_with_parent
 from lockstep.runtimes.isolated import IsolatedRuntime
@@ -24,13 +24,31 @@ _IDLE_SECONDS = 300
 
 _runtimes: dict[object, Runtime] = {}
 _scratch: str | None = None
+_connection: Connection | None = None
+
+
+@contextlib.contextmanager
+def _off_the_clock(wanted: bool = True) -> Iterator[None]:
+    """For imports, which would count against whichever task happens to be a worker's first."""
+    if _connection is None or not wanted:
+        yield
+        return
+    _connection.send_bytes(PAUSE)
+    try:
+        yield
+    finally:
+        _connection.send_bytes(RESUME)
 
 
 def cached_runtime(name: str, options: Mapping[str, str] | None = None, timeout: float | None = None) -> Runtime:
     """The runtime, started once in this process. Call this for each model, pass it to `check`, and do not close it."""
     key = (name, tuple(sorted((options or {}).items())), timeout, limits.current())
     if key not in _runtimes:
-        _runtimes[key] = resolve(name, options=options, timeout=timeout)
+        with _off_the_clock():
+            started = resolve(name, options=options, timeout=timeout)
+            started.version()  # Waits for it.
+        _runtimes[key] = started
+        return started
     runtime = _runtimes[key]
     if isinstance(runtime, IsolatedRuntime):
         runtime.start_next_model()
@@ -44,9 +62,10 @@ def scratch_folder() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="lockstep-", dir=_scratch)
 
 
-def _answer(call: bytes) -> bytes:
+def _answer(call: bytes, is_first: bool) -> bytes:
     try:
-        callers_limits, function, args, kwargs = pickle.loads(call)
+        with _off_the_clock(is_first):
+            callers_limits, function, args, kwargs = pickle.loads(call)
         callers_limits.apply()
         return pickle.dumps((function(*args, **kwargs), None), pickle.HIGHEST_PROTOCOL)
     except MemoryError:
@@ -63,7 +82,7 @@ def _answer(call: bytes) -> bytes:
 
 def serve(descriptor: str, lifeline: str, scratch: str) -> None:
     """Answers calls until the other end closes."""
-    global _scratch
+    global _scratch, _connection
     _scratch = scratch
     die_with_parent(int(lifeline))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -73,10 +92,12 @@ def serve(descriptor: str, lifeline: str, scratch: str) -> None:
     with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
         file.write("1000")
     os.set_inheritable(int(descriptor), False)
-    connection = Connection(int(descriptor))
+    connection = _connection = Connection(int(descriptor))
     poll = select.poll()
     poll.register(connection, select.POLLIN)
     with contextlib.suppress(EOFError, ConnectionError):
         connection.send_bytes(b"")
+        is_first = True
         while poll.poll(_IDLE_SECONDS * 1000):
-            connection.send_bytes(_answer(connection.recv_bytes()))
+            connection.send_bytes(_answer(connection.recv_bytes(), is_first))
+            is_first = False

@@ -8,7 +8,7 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -58,6 +58,8 @@ class Job:
     wanted: frozenset[str] = frozenset()
     """The groups to make reproducers for."""
     anonymize: bool = False
+    deadline: float = 0.0
+    """By the worker's clock, once the job has begun."""
 
     def weight(self) -> int:
         return sum(len(data) for data in (self.contents or {}).values() if data)
@@ -74,7 +76,7 @@ def introduce(column: Column, settings: Settings) -> tuple[str, dict[str, str]]:
 
 
 def judge(job: Job) -> Cell:
-    with _unpacked(job) as folder:
+    with _begun(job) as folder:
         try:
             report = _check_soundly(job, folder)
         except LockstepError as error:
@@ -89,7 +91,7 @@ def judge(job: Job) -> Cell:
 def reproduce(job: Job) -> dict[str, dict[str, bytes]]:
     """The files of one reproducer for each wanted group that gives one. A confirmed one is preferred."""
     made: dict[str, dict[str, bytes]] = {}
-    with _unpacked(job) as folder, scratch_folder() as output:
+    with _begun(job) as folder, scratch_folder() as output:
         try:
             report = _check(job, folder, output)
         except LockstepError:
@@ -109,7 +111,10 @@ def _read_folder(folder: str) -> Iterator[tuple[str, bytes]]:
 
 
 @contextlib.contextmanager
-def _unpacked(job: Job) -> Iterator[str]:
+def _begun(job: Job) -> Iterator[str]:
+    """Starts the runtime and then the clock, and yields the folder with the job's files."""
+    _runtime(job)
+    job.deadline = time.monotonic() + job.settings.seconds
     if job.contents is None:
         yield job.folder
         return
@@ -121,9 +126,9 @@ def _unpacked(job: Job) -> Iterator[str]:
                 os.makedirs(os.path.dirname(path), exist_ok=True)
                 if data is None:
                     os.symlink(os.path.dirname(folder), path)  # To be refused as the original is.
-                    continue
-                with open(path, "wb") as file:
-                    file.write(data)
+                elif os.path.basename(path):
+                    with open(path, "wb") as file:
+                        file.write(data)
         except OSError as error:
             raise LockstepError(f"a worker cannot store a model's files: {error}") from None
         job.contents.clear()
@@ -145,14 +150,14 @@ def _check_soundly(job: Job, folder: str) -> Report:
         return _check(job, folder)
     has_canary = _sang_at_first(runtime)
     report = _check(job, folder)
-    if report.verdict not in ("wrong", "failed"):
-        return report
 
     def is_spoilt() -> bool:  # As a GPU's context is, for good, after one bad access.
-        return has_canary and not _sings(runtime)
+        survived = any(finding.verdict == "wrong" or finding.failure == "refused" for finding in report.findings)
+        return has_canary and survived and not _sings(runtime)
 
     killed = any(finding.failure == "crashed" and _KILLED.search(finding.reason or "") for finding in report.findings)
-    if killed or is_spoilt():
+    has_time = job.deadline - time.monotonic() > job.settings.seconds / 2
+    if (killed and has_time) or is_spoilt():
         runtime.restart()
         report = _check(job, folder)
         if is_spoilt():
@@ -179,12 +184,16 @@ _sang_at_first: Callable[[IsolatedRuntime], bool] = functools.cache(_sings)
 
 def _check(job: Job, folder: str, reproducer: str | None = None) -> Report:
     runtime, settings = _runtime(job), job.settings
-    last_chance = time.monotonic() + settings.seconds - 1.25 * settings.timeout
+    last = time.monotonic()
 
     def on_failure(failure: RuntimeFailure) -> None:
         # Finding the node repeats a hang many times. Better to blame the runtime for the model than to lose the model.
-        if failure.kind != "refused" and time.monotonic() > last_chance:
-            raise _OutOfTime(failure)
+        nonlocal last
+        if failure.kind != "refused":
+            now = time.monotonic()
+            if now + 1.5 * max(settings.timeout if failure.kind == "hung" else 0, now - last, 1) > job.deadline:
+                raise _OutOfTime(failure)
+            last = now
 
     if isinstance(runtime, IsolatedRuntime):
         runtime.start_next_model(on_failure)
@@ -222,8 +231,9 @@ def _sighting(finding: Finding, job: Job, folder: str) -> Sighting:
         finding.reason = _portable(finding.reason, job, folder)
         if finding.verdict == "wrong" and any(node.op_type.startswith(_RANDOM) for node in finding.details):
             finding.reason = grouping.gist(finding.reason)
+    nameless = replace(finding, reason=finding.reason and finding.reason.replace(f" {job.model or '_'} ", " _ "))
     return Sighting(
-        grouping.signature(finding, job.column.name),
+        grouping.signature(nameless, job.column.name),
         finding.nodes,
         finding.reason,
         [text.node_line(node) for node in finding.details[:_MOST_DETAILS]],

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 import lockstep
-from lockstep import _core
+from lockstep import _core, limits
 from lockstep._files import replacing
 from lockstep._text import file_name
 from lockstep.batch import judging, store
@@ -100,7 +100,7 @@ def suite(
         at_once = min(jobs or cores(), len(entries) * len(columns))
         run = _Run(entries, columns, settings, executor, 1 if scheduler else max(1, cores() // at_once), progress)
         recipes = run.introduce_runtimes(budget)
-        kept = _open_store(store, places, columns)
+        kept = _open_store(store, places, recipes)
         if kept is not None:
             stack.callback(kept.close)
             if fresh:
@@ -142,10 +142,10 @@ def _make_folder(folder: _Path) -> None:
         raise LockstepError(f"cannot write {os.fspath(folder)}: {error.strerror}") from None
 
 
-def _open_store(path: _Path | None, places: Sequence[_Path], columns: list[Column]) -> store.Store | None:
+def _open_store(path: _Path | None, places: Sequence[_Path], recipes: dict[str, str]) -> store.Store | None:
     if path is not None:
         return store.Store(path)
-    identity = sorted(os.path.realpath(place) for place in places), [column.spelling for column in columns]
+    identity = sorted(os.path.realpath(place) for place in places), recipes
     try:
         return store.Store(store.default_path(*identity))
     except LockstepError as error:
@@ -180,13 +180,13 @@ class _Run:
     def introduce_runtimes(self, budget: Budget) -> dict[str, str]:
         """Fills in the versions. Returns for each runtime a fingerprint of what decides a result, but the model."""
         futures = [self._executor.submit(judging.introduce, column, self._settings) for column in self._columns]
-        shared = _build(), dataclasses.asdict(self._settings), budget.memory
+        shared = _build(), dataclasses.asdict(self._settings), budget.memory, dataclasses.asdict(limits.current())
         recipes = {}
         for column, future in zip(self._columns, futures, strict=True):
             try:
                 column.version, environment = future.result()
             except Lost as lost:
-                advice = f"; {_LOSSES[lost.kind]}" if lost.kind in ("hung", "memory") else ""
+                advice = " within --model-memory" if lost.kind == "memory" else ""
                 raise LockstepError(f"cannot start the runtime '{column.spelling}'{advice}: {lost}") from None
             recipes[column.name] = store.fingerprint(shared, dataclasses.asdict(column), environment)
         return recipes

@@ -31,6 +31,8 @@ LostKind = Literal["crashed", "hung", "memory", "raised"]
 
 _START = "import sys; sys.path[:] = sys.argv[4:]; from lockstep.batch.inside import serve; serve(*sys.argv[1:4])"
 _STARTUP_SECONDS = 120.0
+# A worker sends these around what is not the task's own work, which has _STARTUP_SECONDS of its own.
+PAUSE, RESUME = b"pause", b"resume"
 _DYING_SECONDS = 2.0
 # A core fills about 2 GB of new memory a second, so a process overshoots its limit by some 100 MB.
 _LOOK_SECONDS = 0.05
@@ -166,19 +168,23 @@ class Sandbox:
         os.close(self._lifeline)
 
     def _receive(self, budget: Budget) -> bytes:
-        spent, before = 0.0, time.monotonic()
+        left, before = budget.seconds, time.monotonic()
+        set_aside = 0.0
         while True:
             if before >= self._next_look:  # By the clock, so that a slow leak over short calls is seen too.
                 self._next_look = before + _LOOK_SECONDS
                 self._look_at_memory(budget)
             if self._poll.poll(_LOOK_SECONDS * 1000):
-                return self._connection.recv_bytes()
-            if self.status is not None:  # Something that it forked holds the connection open.
+                message = self._connection.recv_bytes()
+                if message not in (PAUSE, RESUME):
+                    return message
+                left, set_aside = (_STARTUP_SECONDS, left) if message == PAUSE else (set_aside, 0.0)
+            elif self.status is not None:  # Something that it forked holds the connection open.
                 raise EOFError
             now = time.monotonic()
-            spent += min(now - before, 1.0)  # A longer gap means that the whole run was suspended.
+            left -= min(now - before, 1.0)  # A longer gap means that the whole run was suspended.
             before = now
-            if spent > budget.seconds:
+            if left < 0:
                 raise Lost("hung", f"it took more than {budget.seconds:g} s", self._last_words())
 
     def _look_at_memory(self, budget: Budget) -> None:

@@ -8,7 +8,7 @@ from lockstep._text import counted, printable
 from lockstep.batch.results import CELL_VERDICTS, Column, Group, Sighting, SuiteReport
 
 _MOST_OF_A_VERDICT = {"wrong": 30, "failed": 15, "error": 10, "unchecked": 10, "imprecise": 5}
-_STATES = {"error": "invalid", "unchecked": "not fully checked"}
+_STATES = {"error": "with bad input", "unchecked": "not fully checked"}
 _MOST_FIXED = 20
 
 

@@ -1,8 +1,11 @@
 import math
+import os
+import shutil
 
 import pytest
 
 from lockstep.report import Evidence, Finding, NodeInfo, NodeResult, Report, Workaround, Worst
+from lockstep.reports import html
 
 
 @pytest.fixture
@@ -39,3 +42,36 @@ def report(hostile):
     ]
     workaround = Workaround(None, ["Fusion"], f"first line\n{hostile}")
     return Report(hostile, "acme", "1.0", findings, nodes, notes=[hostile], unreached=[hostile], workaround=workaround)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    webdriver = pytest.importorskip("selenium.webdriver")
+    chromium, driver = shutil.which("chromium"), shutil.which("chromedriver")
+    if not (chromium and driver):
+        pytest.skip("needs Debian's chromium and chromium-driver")
+    options = webdriver.ChromeOptions()
+    options.binary_location = chromium
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
+    flags = ["--headless=new", "--window-size=1100,900", "--disable-dev-shm-usage", "--disable-gpu"]
+    flags.append("--host-resolver-rules=MAP * ~NOTFOUND")  # The page is offline, and so is the browser.
+    if os.geteuid() == 0:
+        flags.append("--no-sandbox")  # Chromium has none for root, as in a container.
+    for flag in flags:
+        options.add_argument(flag)
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as chrome:
+        yield chrome
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    """Opens a report, and returns a function that finds elements. Nothing may be logged, blocked or fetched."""
+
+    def open_page(report, render=html.render):
+        (tmp_path / "report.html").write_text(render(report), encoding="utf-8")
+        browser.get((tmp_path / "report.html").as_uri())
+        return lambda selector: browser.find_elements("css selector", selector)
+
+    yield open_page
+    assert browser.get_log("browser") == []
+    assert browser.execute_script("return performance.getEntriesByType('resource')") == []

@@ -1,0 +1,58 @@
+"""A suite's reports, for thousands of models with hostile names."""
+
+from xml.etree import ElementTree
+
+import pytest
+
+from lockstep._text import printable
+from lockstep.batch.grouping import Signature
+from lockstep.batch.results import Cell, Column, Row, Sighting, SuiteReport, gather_groups, unjudged
+from lockstep.reports import suite_html, suite_junit
+
+
+@pytest.fixture
+def zoo(hostile):
+    def cell(verdict, operator, new):
+        signature = Signature("acme", verdict, "kernel", (operator,), None, (), None)
+        return Cell(verdict, 1, [Sighting(signature, [hostile], hostile, [hostile], new=new)])
+
+    rows = [Row(f"net{i:04}", str(i), {"acme": Cell("ok", 1), "other": Cell("ok", 1)}) for i in range(5000)]
+    for row in rows[:300]:
+        row.results["acme"] = cell("wrong", "Conv", new=False)
+    rows[400].name, rows[400].results["acme"] = hostile, cell("wrong", hostile, new=True)
+    rows[500].results["other"] = unjudged("error", hostile, "it is damaged")
+    columns = [Column("acme", "acme", {hostile: hostile}, hostile), Column("other", "other")]
+    return SuiteReport(columns, rows, gather_groups(rows), fixed=[])
+
+
+def test_the_matrix(browser, show, zoo, hostile):
+    find = show(zoo, suite_html.render)
+    assert find("h1")[0].text == "WRONG" and not find("img") and len(find("script")) == 2
+    assert len(find("#rows tr")) == 200 and find("#matches")[0].text == "5,000 of 5,000"
+
+    find("#groups button")[1].click()
+    assert find("#matches")[0].text == "300 of 5,000" and "Conv is wrong" in find("#chosen")[0].text
+    find("#more")[0].click()
+    assert len(find("#rows tr")) == 300
+
+    find("#clear")[0].click()
+    find("#filter option[value=new]")[0].click()
+    assert [cell.text for cell in find("#rows td")] == [printable(hostile), "wrongnew", "ok"]
+    find("#rows button")[0].click()
+    assert find("#rows pre")[0].text.count(printable(hostile)) == 3 and not find("img")
+
+    find("#filter option[value=differing]")[0].click()
+    find("#search")[0].send_keys("damaged")
+    assert [cell.text for cell in find("#rows td")] == ["net0500", "ok", "error"]
+
+
+def test_junit_fails_only_what_is_new(zoo, hostile):
+    root = ElementTree.fromstring(suite_junit.render(zoo).encode())
+    assert [root.get(key) for key in ("tests", "failures", "errors")] == ["10000", "1", "1"]
+    assert [case.get("name") for case in root.findall(".//testcase[failure]")] == [printable(hostile)]
+    assert root[0].get("skipped") == "300"
+
+
+def test_the_terminal_gets_only_printable_lines(zoo):
+    assert all(line.isprintable() for line in str(zoo).split("\n"))
+    assert "Conv" not in str(zoo) and "Known from the baseline: 1 group" in str(zoo)
