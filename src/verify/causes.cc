@@ -1,6 +1,7 @@
 #include "verify/causes.h"
 
 #include <bit>
+#include <functional>
 
 namespace lockstep {
 namespace {
@@ -16,14 +17,15 @@ bool all_out(const Bounds& bounds, FunctionRef<bool(int64_t)> test) {
 }
 
 // Whether the output is right for the node's first `count` inputs changed by `change`, give or take `slack(right)`.
+// The inputs are rounded to float32 on the way, and the bounds are those of float32.
 bool right_for_inputs(const Suspect& s, size_t count, FunctionRef<float(float)> change,
                       FunctionRef<double(double)> slack) {
   std::vector<Value> inputs = s.oracle.inputs();
   for (size_t i = 0; i < std::min(count, inputs.size()); ++i) {
-    if (!inputs[i].is_tensor() || inputs[i].tensor().declared() != DType::Float32) continue;
-    Tensor changed = inputs[i].tensor().narrowed().clone();
+    if (!inputs[i].is_tensor() || inputs[i].tensor().declared() != s.values.type()) continue;
+    Tensor changed = inputs[i].tensor().cast(DType::Float32).clone();
     for (float& x : changed.span<float>()) x = change(x);
-    inputs[i] = changed;
+    inputs[i] = changed.cast(s.values.type());
   }
   try {
     const OracleCall oracle(s.oracle.node(), s.oracle.kernel(), std::move(inputs));
@@ -34,7 +36,7 @@ bool right_for_inputs(const Suspect& s, size_t count, FunctionRef<float(float)> 
     const int64_t worst = dot(s.evidence.worst->position, strides_of(s.got.shape()));
     if (!within(worst, 4 * s.evidence.worst->bound)) return false;
     const Rule rule = oracle.rule(s.output);
-    const Bounds bounds(rule, values, Arithmetic::for_type(values.type()));
+    const Bounds bounds(rule, values, Arithmetic::for_type(DType::Float32));
     return all_out(bounds, [&](int64_t i) { return within(i, bounds.at(i)); });
   } catch (const Error&) {
     return false;  // The changed inputs are no longer valid.
@@ -148,8 +150,12 @@ Cause single_inside_double(const Suspect& s) {
   if (s.values.type() != DType::Float64) return std::nullopt;
   const double unit = unit_roundoff(DType::Float32);
   const Bounds bounds(s.rule, s.values, Arithmetic::for_type(DType::Float32));
-  const auto rounded_once = [&](int64_t i) { return s.values.error(i) <= unit * std::fabs(s.values.right(i)); };
-  if (!all_out(bounds, rounded_once)) return std::nullopt;
+  const auto rounding = [unit](double right) { return unit * std::fabs(right); };
+  // Where the operator cancels, the rounding of its inputs is large against the result.
+  if (!all_out(bounds, [&](int64_t i) { return s.values.error(i) <= rounding(s.values.right(i)); }) &&
+      !right_for_inputs(s, s.oracle.inputs().size(), std::identity(), rounding)) {
+    return std::nullopt;
+  }
   constexpr double kPastFloat32 = 32;
   return s.evidence.bits.value_or(0) < kPastFloat32 ? "float32 inside a float64 node"
                                                     : "an approximation short of float64";

@@ -180,6 +180,9 @@ TEST(Activations, Verdicts) {
   EXPECT_EQ(verdict("Gelu", 20, "", {"float32[2] 1 -2"}, "float32[2] 0.841192 -0.04540231"), "imprecise");
   EXPECT_EQ(verdict("Gelu", 20, "", {"float32[] 1"}, "float32[] 0.8421861"), "wrong");
   EXPECT_EQ(verdict("Gelu", 20, "", {"float32[] -inf"}, "float32[] 0"), "unspecified");
+  // Subtracting the bias cancels, and leaves the rounding of the input to float32.
+  EXPECT_EQ(verdict("Shrink", 9, "bias=1.0", {"float64[] 1.001"}, "float64[] 0.0010000467300415039"), "imprecise");
+  EXPECT_EQ(verdict("Shrink", 9, "bias=1.0", {"float64[] 1.001"}, "float64[] 0.001001"), "wrong");
   EXPECT_EQ(verdict("Sigmoid", 13, "", {"float32[] -17"}, "float32[] 0"), "ok");
   EXPECT_EQ(verdict("Softplus", 22, "", {"float32[] 100"}, "float32[] inf"), "wrong");
   EXPECT_EQ(verdict("Relu", 14, "", {"float32[] nan"}, "float32[] 0"), "unspecified");
