@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from lockstep.fuzzing import elements
 from lockstep.fuzzing.builder import Builder, Shape, Value
 from lockstep.fuzzing.elements import Array
+
+_ONE_OF_EACH_SIZE = (elements.INT4, elements.BOOL, elements.UINT8, elements.INT16, elements.INT64, elements.STRING)
 
 
 def any_shape(b: Builder, rank: int | tuple[int, int] = (0, 5), *, empty: float = 0.05) -> Shape:
@@ -28,9 +30,16 @@ def resized(shape: Sequence[int], axis: int, size: int) -> Shape:
     return tuple(sizes)
 
 
+def moved_type(b: Builder, among: Collection[int] | None = None) -> int:
+    """The type of data that is only moved. Kernels have a path for each size of element, and another for strings."""
+    allowed = [element for element in b.types() if among is None or element in among]
+    sized = [element for element in _ONE_OF_EACH_SIZE if element in allowed]
+    return b.pick(sized) if sized and b.chance(0.3) else b.element(allowed)
+
+
 def payload(b: Builder, shape: Sequence[int], element: int | None = None) -> Value:
     """A tensor that is only moved or compared, so that integers may take all their bits."""
-    return b.tensor(b.type("T") if element is None else element, shape, full_range=b.chance())
+    return b.tensor(moved_type(b) if element is None else element, shape, full_range=b.chance())
 
 
 def scattered(b: Builder, element: int, shape: Sequence[int], largest: float, *, signed: bool = True) -> Array:

@@ -48,9 +48,13 @@ def _source(b: Builder, source: int, target: int, shape: Shape, saturates: bool)
 @recipe("CastLike")
 def cast(b: Builder) -> None:
     source, target = _type(b, "T1"), _type(b, "T2")
-    saturate = b.flag() if b.has("saturate") else None
+    saturate = (
+        b.flag() if b.has("saturate") and (target in (*_EIGHT_BIT_FLOATS, FLOAT8E8M0) or b.chance(0.05)) else None
+    )
     mode = b.pick((None, "up", "down", "nearest")) if target == FLOAT8E8M0 else None
-    x = b.given(_source(b, source, target, b.shape(), saturate != 0 and target in _EIGHT_BIT_FLOATS))
+    values = _source(b, source, target, b.shape(), saturate != 0 and target in _EIGHT_BIT_FLOATS)
+    # ONNX Runtime's Python interface cannot take strings and return a type that numpy lacks in one call.
+    x = b.constant(values) if source == STRING and target >= elements.BFLOAT16 else b.given(values)
     if b.op == "CastLike":
         b.node(x, b.tensor(target, b.shape((0, 2))), saturate=saturate, round_mode=mode)
     else:

@@ -223,6 +223,6 @@ def shift(b: Builder) -> None:
 
 @recipe("Where")
 def where(b: Builder) -> None:
-    element = b.type("T")
+    element = b.mostly(b.type("T"), elements.STRING, elements.UINT8)
     condition, first, second = _operands(b, 3)
     b.node(b.tensor(elements.BOOL, condition), payload(b, first, element), payload(b, second, element))

@@ -9,7 +9,7 @@ import numpy as np
 from lockstep.fuzzing import elements
 from lockstep.fuzzing.builder import Builder, Shape, Value
 from lockstep.fuzzing.elements import Array
-from lockstep.fuzzing.operators._data import any_shape, payload, resized
+from lockstep.fuzzing.operators._data import any_shape, moved_type, payload, resized
 from lockstep.fuzzing.registry import recipe
 
 _REDUCTIONS = {"none": 16, "add": 16, "mul": 16, "max": 18, "min": 18, "mean": 29}
@@ -31,7 +31,7 @@ def _within(b: Builder, shape: Shape, axis: int, most: int) -> Shape:
 def _scatter(
     b: Builder, reduction: str | None, shape: Shape, indices: Value, updates: Shape, **attributes: int | None
 ) -> None:
-    element = b.type("T", None if reduction in (None, "none") else elements.NUMBERS)
+    element = moved_type(b, None if reduction in (None, "none") else elements.NUMBERS)
     if reduction in ("add", "mul"):  # Few updates share an element, so these stay within every type's range.
         x, y = (b.tensor(element, sizes, low=-2, high=2) for sizes in (shape, updates))
     else:
@@ -103,7 +103,7 @@ def scatter_nd(b: Builder) -> None:
 
 @recipe("TensorScatter")
 def tensor_scatter(b: Builder) -> None:
-    element, shape = b.type("T"), b.shape((2, 5), empty=0)
+    element, shape = moved_type(b), b.shape((2, 5), empty=0)
     axis = None if len(shape) > 2 and b.chance(0.3) else b.spelled(b.integer(1, len(shape) - 1), len(shape))
     along, mode = axis or -2, b.pick((None, "linear", "circular"))
     length = b.integer(1, shape[along])

@@ -8,7 +8,7 @@ import numpy as np
 
 from lockstep.fuzzing import elements
 from lockstep.fuzzing.builder import Builder
-from lockstep.fuzzing.operators._data import any_shape, node_with_list, parts, payload, resized
+from lockstep.fuzzing.operators._data import any_shape, moved_type, node_with_list, parts, payload, resized
 from lockstep.fuzzing.registry import recipe
 
 
@@ -16,7 +16,7 @@ from lockstep.fuzzing.registry import recipe
 def whole_tensor(b: Builder) -> None:
     shape = b.shape((0, 5))
     ends = {name: b.maybe(b.integer(-len(shape) - 2, len(shape) + 2)) for name in ("start", "end") if b.has(name)}
-    b.node(payload(b, shape, b.type()), outputs=1, **ends)
+    b.node(payload(b, shape), outputs=1, **ends)
 
 
 @recipe("Reshape")
@@ -82,7 +82,7 @@ def tile(b: Builder) -> None:
 
 @recipe("Concat")
 def concat(b: Builder) -> None:
-    element, shape = b.type("T"), b.shape((1, 5), most=512)
+    element, shape = moved_type(b), b.shape((1, 5), most=512)
     axis = b.axis(len(shape))
     b.node(*(payload(b, resized(shape, axis, b.size(0)), element) for _ in range(b.integer(1, 5))), axis=axis)
 
@@ -134,7 +134,7 @@ def slice_(b: Builder) -> None:
 def pad(b: Builder) -> None:
     mode = b.pick((None, "constant", "reflect", "edge", *["wrap"] * (b.version >= 19)))
     is_constant = mode in (None, "constant")
-    element, shape = b.type("T"), b.shape((1, 5), most=256, empty=0.1 * is_constant)
+    element, shape = moved_type(b), b.shape((1, 5), most=256, empty=0.1 * is_constant)
     named = b.maybe(b.axes(len(shape))) if b.version >= 18 else None
 
     def margins(size: int) -> list[int]:
@@ -164,7 +164,7 @@ def center_crop_pad(b: Builder) -> None:
     axes = b.maybe(b.axes(len(shape)))
     sizes = [max(1, shape[axis] + b.integer(-4, 4)) for axis in axes or range(len(shape))]
     x = payload(b, shape, b.element(t for t in b.types("T") if t != elements.STRING))
-    b.node(x, b.ints(sizes, element=b.type("Tind")), axes=axes)
+    b.node(x, b.ints(sizes, element=b.mostly(elements.INT64, elements.INT32, rate=0.1)), axes=axes)
 
 
 @recipe("DepthToSpace", "SpaceToDepth")
