@@ -23,13 +23,14 @@ def row(name: str, cost: Cost, *more: str) -> None:
 
 
 def weights(runtime: str) -> None:
-    print("| model | verdict | time (s) | peak (MB) | weights (MB) | ratio |\n| --- | --- |" + " ---: |" * 4)
+    print("| model | verdict | time (s) | peak (MB) | weights (MB) | ratio | without the runtime |")
+    print("| --- | --- |" + " ---: |" * 5)
     for name, write in large_models.HEAVY.items():
         with tempfile.TemporaryDirectory() as folder:
             path = write(Path(folder))
             size = large_models.weight_bytes(path)
             cost = cost_of_check(path, runtime)
-        row(name, cost, f"{size / 1e6:.0f}", f"{cost.peak_bytes / size:.2f}")
+        row(name, cost, f"{size / 1e6:.0f}", f"{cost.peak_bytes / size:.2f}", f"{cost.own_peak_bytes / size:.2f}")
 
 
 def growth(what: str, runtime: str) -> None:

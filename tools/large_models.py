@@ -113,6 +113,8 @@ class Cost:
     seconds: float
     peak_bytes: int
     """Of resident memory, summed over all the processes, with mapped files."""
+    own_peak_bytes: int
+    """The same without the runtime's worker."""
 
     @property
     def verdict(self) -> str:
@@ -122,10 +124,11 @@ class Cost:
 def cost_of_check(path: Path, runtime: str, *flags: str) -> Cost:
     report = path.with_name("report.json")
     command = [sys.executable, "-m", "lockstep", "check", str(path), "--runtime", runtime, "--json", str(report)]
-    start, peak = time.perf_counter(), 0
+    start, peak, own_peak = time.perf_counter(), 0, 0
     with psutil.Popen([*command, *flags], stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
             with contextlib.suppress(psutil.Error):
-                peak = max(peak, sum(p.memory_info().rss for p in [process, *process.children(recursive=True)]))
+                own, *workers = (p.memory_info().rss for p in [process, *process.children(recursive=True)])
+                peak, own_peak = max(peak, own + sum(workers)), max(own_peak, own)
             time.sleep(0.05)
-    return Cost(json.loads(report.read_text()), time.perf_counter() - start, peak)
+    return Cost(json.loads(report.read_text()), time.perf_counter() - start, peak, own_peak)

@@ -6,6 +6,7 @@
 
 #include "core/limits.h"
 #include "engine/fusion/fusion.h"
+#include "engine/schedule.h"
 #include "model/schema.h"
 #include "ops/op.h"
 
@@ -62,20 +63,31 @@ bool fold(const Node& node, Constants& constants, bool exact) {
   return true;
 }
 
-void fold_constants(Graph& graph, bool exact) {
+// Returns whether large weights are left to be decoded in each run. Folding a large model's Casts or DequantizeLinears
+// would hold it in memory several times over.
+bool fold_constants(Graph& graph, bool exact) {
+  constexpr size_t kMostGrowth = size_t{512} << 20;
   Constants constants;
   for (const Initializer& weight : graph.initializers) constants[weight.name] = weight.tensor;
   std::vector<Node> kept;
+  size_t growth = 0;
   for (Node& node : graph.nodes) {
-    if (!fold(node, constants, exact)) {
+    const auto first = node.has_input(0) ? constants.find(node.inputs[0]) : constants.end();
+    const Tensor source = first != constants.end() ? first->second.tensor() : Tensor();
+    const bool large = source && source.size() >= kLargeWeight;
+    if ((large && growth > kMostGrowth) || !fold(node, constants, exact)) {
       kept.push_back(std::move(node));
       continue;
     }
     for (const std::string& name : node.outputs) {
-      if (!name.empty()) graph.initializers.push_back({name, constants[name].tensor()});
+      if (name.empty()) continue;
+      const Tensor& folded = constants[name].tensor();
+      if (large && folded.bytes() > source.bytes()) growth += folded.bytes() - source.bytes();
+      graph.initializers.push_back({name, folded});
     }
   }
   graph.nodes = std::move(kept);
+  return growth > kMostGrowth;
 }
 
 }  // namespace
@@ -106,9 +118,10 @@ void optimize(Graph& graph, const Opsets& opsets, const Model& model, bool exact
       node.version = 0;  // The planner tries again, and reports it.
     }
   }
-  fold_constants(graph, exact);
+  const bool decodes = fold_constants(graph, exact);
   drop_unused(graph);
   exact ? stabilize_float64(graph) : fuse(graph);
+  if (decodes) decode_weights_late(graph);
 }
 
 }  // namespace lockstep

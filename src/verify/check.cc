@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "engine/evaluator.h"
+#include "engine/schedule.h"
 #include "model/schema.h"
 #include "verify/optimizer.h"
 #include "verify/reproduce.h"
-#include "verify/schedule.h"
 #include "verify/sweep.h"
 
 namespace lockstep {

@@ -1,11 +1,14 @@
 """No false alarm on large models and their deployed copies, and no fault missed in them."""
 
+import os
+
 import numpy as np
 import onnx
 import pytest
 
 import corpus
 import faults
+import large_models
 import lockstep
 from graphs import summary
 
@@ -45,3 +48,19 @@ def test_a_planted_fault_is_blamed_on_its_node_alone(name, operator, kind):
     assert summary(lockstep.check(model, feeds, faults.Planted([node], edits[node][kind]))) == [
         ("wrong", "kernel", [node])
     ]
+
+
+# Divides 1 by an integer and multiplies, which onnxruntime's DivMulFusion turns into another integer division.
+BAD_REWRITE = [
+    "scaled = Constant<value = float {1000}>()  large = Mul(last, scaled)  whole = Cast<to = 7>(large)",
+    "one = Constant<value = int64 {1}>()  seven = Constant<value = int64 {7}>()  shape = Shape(x)",
+    "sevens = Expand(seven, shape)  zeros = Sub(whole, whole)  divisors = Add(sevens, zeros)",
+    "inverse = Div(one, divisors)  product = Mul(inverse, whole)  y = Cast<to = 1>(product)",
+]
+
+
+def test_a_bad_rewrite_is_found_in_a_model_over_2_gb(tmp_path):
+    path = large_models.layers(tmp_path, tail=BAD_REWRITE)
+    cost = large_models.cost_of_check(path, f"onnxruntime@{os.environ['LOCKSTEP_OLD_PYTHON']}")
+    found = [(f["verdict"], f["cause"], f["nodes"]) for f in cost.report["findings"]]
+    assert found == [("wrong", "optimizer", ["inverse", "product"])]

@@ -1,4 +1,4 @@
-#include "verify/schedule.h"
+#include "engine/schedule.h"
 
 #include <algorithm>
 #include <unordered_map>
@@ -7,9 +7,8 @@
 namespace lockstep {
 
 void decode_weights_late(Graph& graph) {
-  constexpr int64_t kLarge = 1 << 16;               // Elements.
   std::unordered_map<std::string, bool> constants;  // Each with whether it comes from a large weight.
-  for (const Initializer& weight : graph.initializers) constants[weight.name] = weight.tensor.size() >= kLarge;
+  for (const Initializer& weight : graph.initializers) constants[weight.name] = weight.tensor.size() >= kLargeWeight;
   if (std::none_of(constants.begin(), constants.end(), [](const auto& entry) { return entry.second; })) return;
 
   // Where a name is read before it is assigned, or assigned twice, the order has a meaning.
