@@ -125,11 +125,11 @@ bench: setup $(OLD_PEERS)/.done $(LOCKSTEP_TORCH_PYTHON)
 	$(BIN)/python bench/verdicts.py
 
 acceptance: setup wheel fuzz $(OLD_PEERS)/.done $(FRAMEWORKS)
-	$(BIN)/python -m pytest -q tests/acceptance --ignore tests/acceptance/torch --ignore tests/acceptance/paddle
 	for python in $(LOCKSTEP_TORCH_PYTHON) $(LOCKSTEP_PADDLE_PYTHON); do \
 	  $$python -m pip install --quiet pytest dist/*.whl && \
 	  $$python -m pip install --quiet --force-reinstall --no-deps dist/*.whl || exit; \
 	done
+	$(BIN)/python -m pytest -q tests/acceptance --ignore tests/acceptance/torch --ignore tests/acceptance/paddle
 	$(LOCKSTEP_TORCH_PYTHON) -m pytest -q tests/acceptance/torch
 	$(LOCKSTEP_PADDLE_PYTHON) -m pytest -q tests/acceptance/paddle
 
