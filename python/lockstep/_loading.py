@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import IO, TYPE_CHECKING, TypeAlias
 
 from lockstep import _core
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 
 # A path is that of a protobuf file, an archive, a file in ONNX's text syntax or a test case's folder.
 ModelSource: TypeAlias = "str | os.PathLike[str] | bytes | IO[bytes] | onnx.ModelProto | _core.Model"
+
+_OF_FRAMEWORKS = (".pt", ".pth", ".ckpt", ".safetensors", ".h5", ".keras", ".tflite", ".pkl", ".joblib")
 
 
 def to_path(path: str | os.PathLike[str]) -> str:
@@ -39,6 +42,24 @@ def _contents(source: object) -> tuple[bytes, str]:
     raise TypeError(f"expected a model as a path, bytes, an open file or a ModelProto, not {type(source).__name__}")
 
 
+@contextlib.contextmanager
+def _with_advice(path: str) -> Iterator[None]:
+    """Says what to do with a path that does not load, where its name tells what it is."""
+    try:
+        yield
+    except LockstepError as error:
+        suffix, advice = os.path.splitext(path)[1].lower(), None
+        if os.path.isdir(path):
+            advice = "`lockstep suite` checks a folder of models" if "holds neither" in str(error) else None
+        elif os.path.exists(path) and suffix in _OF_FRAMEWORKS:
+            advice = "Export the model to ONNX first"
+        elif os.path.exists(path) and suffix in (".npz", ".npy", ".csv"):
+            advice = "The model comes first, and its inputs after --inputs"
+        if advice is None:
+            raise
+        raise type(error)(f"{error}\n{advice}.") from None
+
+
 def to_model(
     source: ModelSource, *, inputs: InputSource = None, shapes: Mapping[str, Sequence[int]] | None = None
 ) -> _core.Model:
@@ -50,9 +71,10 @@ def to_model(
         return source
     if isinstance(source, (str, os.PathLike)):
         path = to_path(source)
-        format_name, files = _core.identify([path])
-        if format_name == "onnx":
-            return _core.load_model(path)
+        with _with_advice(path):
+            format_name, files = _core.identify([path])
+            if format_name == "onnx":
+                return _core.load_model(path)
         from lockstep._foreign import load
 
         return load(path, format_name, files, inputs, shapes)

@@ -48,8 +48,42 @@ def main(argv: Sequence[str] | None = None) -> int:
             if name != "runtimes":
                 _limits.add_arguments(subparser)
             subparser.set_defaults(run=module.run, argv=arguments)
-    args = parser.parse_args(arguments)
+    if not arguments or arguments == ["help"]:
+        parser.print_help(sys.stdout if arguments else sys.stderr)
+        parser.exit(0 if arguments else BAD_INPUT)
+    if arguments[0] not in COMMANDS and not arguments[0].startswith("-"):
+        parser.error(printable(_no_such_command(arguments)))
+    args, extra = parser.parse_known_args(arguments)
+    if extra:
+        parser.exit(BAD_INPUT, printable(_unrecognized(args, extra)) + "\n")
     return guarded(f"lockstep {args.command}", lambda: int(args.run(args)), args)
+
+
+def _no_such_command(arguments: list[str]) -> str:
+    import difflib
+    import shlex
+
+    word = arguments[0]
+    close = difflib.get_close_matches(word, COMMANDS, n=1)
+    meant = ["check", *arguments] if os.path.exists(word) else close + arguments[1:] if close else None
+    advice = f"Did you mean `lockstep {shlex.join(meant)}`?" if meant else f"The commands are {', '.join(COMMANDS)}"
+    return f"there is no command '{word}'. {advice}"
+
+
+def _unrecognized(args: argparse.Namespace, extra: list[str]) -> str:
+    advice = f"see `lockstep {args.command} --help`"
+    if any(
+        shape.count("[") + shape.count("(") > shape.count("]") + shape.count(")")
+        for shape in vars(args).get("shape", [])
+    ):
+        advice = "put a shape that has spaces in quotes"
+    elif args.command == "check" and (
+        extra[0].endswith(".onnx") or os.path.isfile(os.path.join(extra[0], "model.onnx"))
+    ):
+        advice = "`lockstep suite` checks several models, and `lockstep diff` compares two"
+    elif "inputs" in args and os.path.isfile(extra[0].rpartition("=")[2]):
+        advice = "put --inputs before each file of inputs"
+    return f"lockstep {args.command}: error: unrecognized arguments: {' '.join(extra)}; {advice}"
 
 
 def guarded(program: str, work: Callable[[], int], args: argparse.Namespace) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import operator
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -102,7 +103,7 @@ def gather(
     if inputs is None and not shapes and samples == 1:
         inputs = inputs_beside(source)
     if inputs is None:
-        return _generate(model, {name: list(sizes) for name, sizes in (shapes or {}).items()}, samples, seed)
+        return _generate(model, _checked_shapes(shapes), samples, seed)
     if shapes or samples != 1:
         raise LockstepError("shapes and samples are for generated inputs, but inputs are given")
 
@@ -152,9 +153,26 @@ def _as_sets(model: _core.Model, inputs: Any) -> list[Feeds]:
     if items and all(isinstance(item, Mapping) for item in items):
         return [dict(item) for item in items]
     names = model.required_input_names
+    if len(names) == 1 and _is_one_tensor(inputs, Wanted.inputs_of(model).type_of(names[0])):
+        items = [inputs]
     if len(items) != len(names):
         raise LockstepError(f"the model takes {counted(len(names), 'input')}, but got {len(items)}; give them by name")
     return [dict(zip(names, items, strict=True))]
+
+
+def _is_one_tensor(value: Any, declared: _core.ValueType) -> bool:
+    """Whether nested lists are as deep as the declared tensor, and so are not a list that holds it."""
+    depth = 0
+    while isinstance(value, (list, tuple)) and value:
+        value, depth = value[0], depth + 1
+    return declared.shape is not None and depth == len(declared.shape) and isinstance(value, (int, float, str))
+
+
+def _checked_shapes(shapes: Any) -> dict[str, list[int]]:
+    try:
+        return {name: [operator.index(size) for size in sizes] for name, sizes in (shapes or {}).items()}
+    except (TypeError, AttributeError):
+        raise LockstepError(f"shapes must be whole sizes by name, as in {{'x': [1, 3, 8]}}, not {shapes!r}") from None
 
 
 def _generate(model: _core.Model, shapes: dict[str, list[int]], samples: int, seed: int) -> DataSets:

@@ -11,7 +11,9 @@ from typing import Any, TextIO
 
 from lockstep import _core
 from lockstep._loading import to_model
+from lockstep._text import printable
 from lockstep.checking import Progress
+from lockstep.commands import _units
 from lockstep.errors import LockstepError
 from lockstep.inputs import DataSets, gather, parse_shapes
 
@@ -31,6 +33,14 @@ def whole_number(text: str) -> int:
     if not (text.isascii() and text.isdigit() and int(text) < 2**31):
         raise argparse.ArgumentTypeError(f"expected a whole number from 0 up, not '{text}'")
     return int(text)
+
+
+def seconds(text: str) -> float:
+    """A plain number, or a time with its unit."""
+    try:
+        return float(text)
+    except ValueError:
+        return _units.duration(text)
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
@@ -72,12 +82,26 @@ def inputs_from(args: argparse.Namespace, model: _core.Model) -> DataSets:
     return gather(model, args.inputs, source=args.model, shapes=parse_shapes(args.shape), seed=args.seed)
 
 
+class _OneRuntime(argparse.Action):
+    """The last one counts, as with any flag. Whoever names two may think that both are judged."""
+
+    def __call__(self, parser: argparse.ArgumentParser, args: argparse.Namespace, name: Any, flag: Any = None) -> None:
+        if getattr(args, "runtime_was_given", False) and args.runtime != name:
+            warning = f"'{name}' replaces the runtime '{args.runtime}'; `lockstep suite` checks several"
+            print(printable(f"{parser.prog}: warning: {warning}"), file=sys.stderr)
+        args.runtime, args.runtime_was_given = name, True
+
+
 def add_runtime(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--runtime", default="onnxruntime", metavar="NAME", help="see `lockstep runtimes` (default: onnxruntime)"
+        "--runtime",
+        action=_OneRuntime,
+        default="onnxruntime",
+        metavar="NAME",
+        help="see `lockstep runtimes` (default: onnxruntime)",
     )
     parser.add_argument("--option", action="append", default=[], metavar="KEY=VALUE", help="an option of the runtime")
-    parser.add_argument("--timeout", type=float, metavar="SECONDS", help="for each load and each run of the runtime")
+    parser.add_argument("--timeout", type=seconds, metavar="SECONDS", help="for each load and each run of the runtime")
 
 
 class _InOrder(argparse.Action):

@@ -18,10 +18,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     _common.add_runtimes(parser, default=" and ".join(DEFAULT_RUNTIMES))
     parser.add_argument("--exact", action="store_true", help=f"time the exact path too, as does --runtime {EXACT}")
     parser.add_argument("--threads", type=number, default=0, metavar="N", help="of each runtime (default: every core)")
+    parser.add_argument("--time", type=_units.duration, default=2.0, metavar="TIME", help="of all rounds (default: 2s)")
     parser.add_argument(
-        "--time", type=_units.duration, default=2.0, metavar="TIME", help="of all rounds (default: 2s)"
+        "--timeout", type=_common.seconds, metavar="SECONDS", help="for each load and each round of a runtime"
     )
-    parser.add_argument("--timeout", type=float, metavar="SECONDS", help="for each load and each round of a runtime")
     parser.add_argument("--profile", action="store_true", help="also time each operator and node in Lockstep's engine")
     parser.add_argument("--top", type=number, default=rows, metavar="N", help=f"rows of the profile (default: {rows})")
     parser.add_argument("--json", metavar="FILE", help="write the report as JSON, with the whole profile")

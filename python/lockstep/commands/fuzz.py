@@ -37,7 +37,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="see `lockstep runtimes`; may be repeated (default: onnxruntime)",
     )
     parser.add_argument("--option", action="append", default=[], metavar="KEY=VALUE", help="an option of the runtime")
-    parser.add_argument("--timeout", type=float, metavar="SECONDS", help="for each load and each run of the runtime")
+    parser.add_argument(
+        "--timeout", type=_common.seconds, metavar="SECONDS", help="for each load and each run of the runtime"
+    )
     parser.add_argument("--time", type=flags.duration, metavar="TIME", help="search this long, such as 90s, 10m or 1h")
     parser.add_argument("--count", type=number, metavar="N", help="check N models (default without --time: 1000)")
     parser.add_argument("--seed", type=number, default=0, metavar="N", help="the seed of the models")

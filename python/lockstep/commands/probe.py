@@ -22,5 +22,5 @@ def run(args: argparse.Namespace) -> int:
     command = ["lockstep", "check", args.model, "--inputs", "inputs.npz", "--outputs", "recorded.npz"]
     print(printable(f"Wrote {args.output}, with {counted(len(exposed.output_names), 'output')}."))
     print("Run it where the numbers go wrong, and save its inputs and all its outputs by name.")
-    print(printable(f"\nNext: {shlex.join(command)}"))
+    print("\n" + printable(f"Next: {shlex.join(command)}"))
     return 0

@@ -31,7 +31,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     _common.add_inputs(parser)
     parser.add_argument("--output", "-o", default="reduced", metavar="DIR", help="the test case to write")
     parser.add_argument("--anonymize", action="store_true", help="strip names and metadata")
-    parser.add_argument("--timeout", type=float, default=300, metavar="SECONDS", help="for each run of the command")
+    parser.add_argument(
+        "--timeout", type=_common.seconds, default=300, metavar="SECONDS", help="for each run of the command"
+    )
 
 
 def run(args: argparse.Namespace) -> int:

@@ -21,11 +21,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     _common.add_inputs(parser)
     parser.add_argument("--exact", action="store_true", help="compute every float in float64")
     parser.add_argument("--threads", type=_common.whole_number, default=0, metavar="N", help="default: every core")
-    parser.add_argument("--output", metavar="FILE.npz", help="write the outputs by name")
+    parser.add_argument("--output", "-o", metavar="FILE.npz", help="write the outputs by name")
     parser.add_argument("--save-intermediate", metavar="DIR", help="save each node as a test case")
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.output and args.output.lower().endswith((".csv", ".tsv", ".txt", ".json", ".pb")):
+        raise LockstepError(f"{args.output}: the outputs are written as an .npz file, so name one")
     model = _common.model_from(args)
     try:
         evaluator = Evaluator(model, save_intermediate=args.save_intermediate, threads=args.threads, exact=args.exact)

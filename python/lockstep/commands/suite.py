@@ -22,7 +22,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", nargs="+", metavar="PATH", help="models, test cases, and folders of them at any depth")
     _common.add_runtimes(parser, default="onnxruntime")
     parser.add_argument(
-        "--timeout", type=float, metavar="SECONDS", help="for each load and each run (default: --model-time / 4)"
+        "--timeout",
+        type=_common.seconds,
+        metavar="SECONDS",
+        help="for each load and each run (default: --model-time / 4)",
     )
     parser.add_argument("--seed", type=_common.whole_number, default=0, metavar="N", help="of generated inputs")
     parser.add_argument(

@@ -97,7 +97,9 @@ def _read(file: File, wanted: Wanted) -> Reading:
     try:
         with open(to_path(file.path), "rb") as stream:
             start = stream.peek(8)
-            if start.startswith((binary.NPY_MAGIC, *binary.ZIP_MAGIC)) and file.suffix not in (".xlsx", ".ods"):
+            if file.suffix in (".xlsx", ".xls", ".ods", ".parquet", ".feather"):
+                raise LockstepError("save the table as CSV, since this format is not read")
+            if start.startswith((binary.NPY_MAGIC, *binary.ZIP_MAGIC)):
                 return Reading([binary.read_numpy(stream, wanted)])
             if file.suffix in (".npz", ".npy"):
                 raise LockstepError("it is not an .npz or .npy file")

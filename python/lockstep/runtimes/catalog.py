@@ -35,6 +35,14 @@ BUILT_IN = {
     "tract": BuiltIn("tract", "Tract", "tract", "tract", "Sonos's tract"),
     "mxnet": BuiltIn("mxnet", "MxNet", "mxnet", "mxnet", "Apache MXNet, through Lockstep's converter"),
 }
+_MEANT = {
+    "ort": "onnxruntime",
+    "cpu": "onnxruntime",
+    "cuda": "onnxruntime:cuda",
+    "tensorrt": "onnxruntime:tensorrt",
+    "native": "lockstep",
+    "exact": "lockstep:exact",
+}
 
 
 def plug_ins() -> dict[str, EntryPoint]:
@@ -80,7 +88,9 @@ def require(name: str) -> None:
         import difflib
 
         names = [*BUILT_IN, *sorted(plug_ins())]
-        close = difflib.get_close_matches(name.lower(), names, n=1)
+        close = (
+            [_MEANT[name.lower()]] if name.lower() in _MEANT else difflib.get_close_matches(name.lower(), names, n=1)
+        )
         guess = f" Did you mean '{close[0]}'?" if close else ""
         raise LockstepError(f"there is no runtime '{name}'.{guess} The runtimes are {', '.join(names)}")
 
