@@ -7,6 +7,7 @@
 #include "model/schema.h"
 #include "verify/optimizer.h"
 #include "verify/reproduce.h"
+#include "verify/requantising.h"
 #include "verify/sweep.h"
 
 namespace lockstep {
@@ -219,6 +220,11 @@ class Checker {
                       outcome.gravest.tensor));
     } else {
       if (twice) outcome.gravest.reason = "the session's second run differs from its first";
+      // A loss that barely shows in the whole model may be too small for the search to pin down.
+      if (const auto reason = twice ? std::nullopt : explained_by_requantising(subject_.referee, got_)) {
+        outcome.gravest.verdict = Verdict::Imprecise;
+        outcome.gravest.reason = *reason;
+      }
       report.findings.push_back({outcome.gravest});
     }
   }

@@ -6,6 +6,7 @@
 
 #include "verify/bodies.h"
 #include "verify/minimize.h"
+#include "verify/requantising.h"
 
 namespace lockstep {
 namespace {
@@ -164,6 +165,11 @@ class Search {
       finding.judgement.verdict = Verdict::Imprecise;
       finding.judgement.reason = "a one-pass variance";
     }
+    if (const auto reason =
+            verdict == Verdict::Wrong && finding.blame == Blame::Optimizer ? requantised(trial) : std::nullopt) {
+      finding.judgement.verdict = Verdict::Imprecise;
+      finding.judgement.reason = *reason;
+    }
     if (const auto reason = verdict == Verdict::Wrong ? nan_left_open(nodes, finding.judgement) : std::nullopt) {
       finding = {{.verdict = Verdict::Unspecified, .reason = *reason}};
     }
@@ -188,6 +194,12 @@ class Search {
     return true;
   } catch (const RuntimeFailure&) {
     return false;
+  }
+
+  std::optional<std::string> requantised(Trial& trial) const try {
+    return explained_by_requantising(trial.referee(), trial.given().run(*context_.runtime, {}));
+  } catch (const RuntimeFailure&) {
+    return std::nullopt;
   }
 
   // A fused kernel may drop a NaN that the plain one passes on. Returns the reason if one of the nodes is free to.

@@ -1,0 +1,132 @@
+#include "verify/requantising.h"
+
+#include "verify/compare.h"
+
+namespace lockstep {
+namespace {
+
+constexpr double kLevels = 127;  // On either side of zero, in eight bits.
+// The rounding errors of a product's terms are independent, so their sum stays within this many σ.
+constexpr double kSigmas = 6;
+
+bool is_one_of(const Node& node, std::initializer_list<std::string_view> ops) {
+  return std::find(ops.begin(), ops.end(), node.op_type) != ops.end();
+}
+
+// These move no result further than their inputs have moved in sum.
+bool passes_errors_on(const Node& node) {
+  return is_one_of(node, {"DequantizeLinear", "Add",      "Sub",     "Relu",      "Clip",    "Max",      "Min",
+                          "MaxPool",          "Identity", "Reshape", "Transpose", "Slice",   "Split",    "Concat",
+                          "Gather",           "Pad",      "Tile",    "Flatten",   "Squeeze", "Unsqueeze"});
+}
+
+// How far requantising may move each tensor. For a quantised one that is in the units of the numbers that it stands
+// for.
+class Slack {
+ public:
+  explicit Slack(const Case& given) : given_(given), slicer_(given.model), values_(trace(given)) {
+    for (const size_t index : slicer_.all()) {
+      const Node& node = slicer_.node(index);
+      const double slack = after(node);
+      for (const std::string& name : node.outputs) slack_[name] = slack;
+    }
+  }
+
+  bool covers(const std::string& name, const Value& got, const Value& right) const {
+    if (!(of(name) > 0) || !right.is_tensor() || mismatch_in_form(got, right)) return false;
+    const Comparison values(got.tensor(), right.tensor());
+    double bound = of(name);
+    if (is_integer(values.type())) {
+      const Node* source = producer(name);
+      if (source->op_type != "QuantizeLinear") return false;
+      bound /= largest(source->inputs[1]);
+    }
+    for (int64_t i = 0; i < values.size(); ++i) {
+      if (!(std::fabs(values.got(i) - values.right(i)) <= bound)) return false;
+    }
+    return true;
+  }
+
+  bool has_quantised_an_operand() const { return operand_; }
+
+ private:
+  double of(const std::string& name) const { return slack_.contains(name) ? slack_.at(name) : 0; }
+
+  const Node* producer(const std::string& name) const {
+    const auto index = slicer_.producer(name);
+    return index ? &slicer_.node(*index) : nullptr;
+  }
+
+  Tensor tensor(const std::string& name) const {
+    if (const auto found = values_.find(name); found != values_.end() && found->second.is_tensor())
+      return found->second.tensor();
+    for (const Initializer& weight : given_.model.graph.initializers) {
+      if (weight.name == name) return weight.tensor;
+    }
+    return Tensor::scalar(0.0);
+  }
+
+  double largest(const std::string& name) const { return largest_magnitude(tensor(name)); }
+
+  double after(const Node& node) {
+    double before = 0;
+    for (const std::string& name : node.inputs) before += of(name);
+    if (node.op_type == "QuantizeLinear" && node.has_input(1)) return before + largest(node.inputs[1]);
+    if (passes_errors_on(node)) return before;
+    if (!is_one_of(node, {"MatMul", "Gemm", "Conv", "ConvTranspose"}) || !node.has_input(1)) return 0;
+    const auto is_quantised = [&](size_t i) {
+      const Node* source = producer(node.inputs[i]);
+      return source != nullptr && source->op_type == "DequantizeLinear";
+    };
+    if (is_quantised(0) == is_quantised(1)) return 0;
+    operand_ = true;
+    const size_t plain = is_quantised(0) ? 1 : 0;
+    const double sigma = largest(node.inputs[plain]) / kLevels / std::sqrt(12.0);
+    return kSigmas * sigma * largest_gain(node, plain);
+  }
+
+  // The most by which the product enlarges independent errors in one operand: the root of a sum of the other's squares.
+  double largest_gain(Node product, size_t operand) const {
+    Tensor ones = Tensor::zeros(DType::Float64, tensor(product.inputs[operand]).shape());
+    for (double& x : ones.span<double>()) x = 1;
+    Tensor squares = tensor(product.inputs[1 - operand]).cast(DType::Float64).clone();
+    for (double& x : squares.span<double>()) x *= x;
+    const double alpha = product.op_type == "Gemm" ? std::fabs(product.attr<float>("alpha", 1)) : 1;
+    product.inputs = {"ones", "squares"};
+    if (operand == 1) std::swap(product.inputs[0], product.inputs[1]);
+    product.outputs = {"sums"};
+    const Feeds sums = trace({{.graph = {.nodes = {std::move(product)},
+                                         .inputs = {{"ones", Type::of(ones)}, {"squares", Type::of(squares)}},
+                                         .outputs = {{"sums"}}},
+                               .opsets = given_.model.opsets},
+                              {{"ones", ones}, {"squares", squares}}});
+    return sums.contains("sums") ? std::sqrt(alpha * largest_magnitude(sums.at("sums").tensor())) : 0;
+  }
+
+  const Case& given_;
+  Slicer slicer_;
+  Feeds values_;
+  std::map<std::string, double> slack_;
+  bool operand_ = false;
+};
+
+}  // namespace
+
+std::optional<std::string> explained_by_requantising(Referee& referee, const std::vector<Value>& got) {
+  const Case& given = referee.oracle().given();
+  const std::vector<Node>& nodes = given.model.graph.nodes;
+  const auto is_quantising = [](const Node& node) { return is_one_of(node, {"QuantizeLinear", "DequantizeLinear"}); };
+  if (std::none_of(nodes.begin(), nodes.end(), is_quantising)) return std::nullopt;
+  const Slack slack(given);
+  std::vector<bool> covered;
+  for (size_t k = 0; k < got.size(); ++k)
+    covered.push_back(slack.covers(given.model.graph.outputs[k].name, got[k], referee.oracle().outputs()[k]));
+  if (std::count(covered.begin(), covered.end(), true) == 0 ||
+      referee.judge(got, covered).gravest.verdict > Verdict::Imprecise) {
+    return std::nullopt;
+  }
+  return slack.has_quantised_an_operand() ? "a rewrite that quantises a product's other operand to 8 bits"
+                                          : "a rewrite of quantised nodes, within one step";
+}
+
+}  // namespace lockstep

@@ -1,0 +1,48 @@
+"""Rewrites of quantised nodes may lose a step of accuracy, and no more."""
+
+import numpy as np
+import onnx
+import pytest
+
+import lockstep
+from graphs import normal, parse, summary
+
+
+def rewriting(edit):
+    """A runtime whose optimiser edits the whole pattern and its feeds, when nothing within it is exposed."""
+
+    def run(model, feeds, optimize):
+        if optimize and [output.name for output in model.graph.output] == ["y"]:
+            feeds = edit(model.graph, feeds)
+        return lockstep.Evaluator(model).run(None, feeds)
+
+    return run
+
+
+@pytest.mark.parametrize(("levels", "verdict"), [(127, "imprecise"), (7, "wrong")])
+def test_a_product_may_quantise_its_float_operand_to_eight_bits(levels, verdict):
+    def quantise(graph, feeds):
+        if len(graph.node) < 2:
+            return feeds
+        step = np.abs(feeds["x"]).max() / np.float32(levels)
+        return {"x": np.round(feeds["x"] / step) * step}
+
+    text = "(float[8,256] x) => (float[8,16] y) { [dq] w = DequantizeLinear (q, s)  [dot] y = MatMul (x, w) }"
+    model = parse(text, q=(30 * normal(256, 16, seed=1)).astype(np.int8), s=np.float32(0.01))
+    report = lockstep.check(model, {"x": normal(8, 256)}, rewriting(quantise))
+    assert summary(report) == [(verdict, "optimizer", ["dq", "dot"])]
+
+
+@pytest.mark.parametrize(("second_scale", "verdict"), [(0.031415, "imprecise"), (0.003, "wrong")])
+def test_a_grid_may_be_dropped_unless_it_saturates(second_scale, verdict):
+    def drop_second_pair(graph, feeds):
+        if len(graph.node) == 4:
+            del graph.node[2:]
+            graph.node.append(onnx.helper.make_node("Identity", ["b"], ["y"]))
+        return feeds
+
+    text = """(float[64] x) => (float[64] y) {
+        a = QuantizeLinear (x, s, z)  b = DequantizeLinear (a, s, z)
+        c = QuantizeLinear (b, t, z)  y = DequantizeLinear (c, t, z) }"""
+    model = parse(text, s=np.float32(0.041421), t=np.float32(second_scale), z=np.uint8(128))
+    assert lockstep.check(model, {"x": normal(64)}, rewriting(drop_second_pair)).verdict == verdict
