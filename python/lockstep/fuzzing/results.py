@@ -136,7 +136,7 @@ class FuzzReport:
         plain = {name: getattr(self, name) for name in ("seed", "runtimes", "only", "originals", "first", "count")}
         return {
             "format": FORMAT,
-            "command": "fuzz",
+            "kind": "fuzz",
             "verdict": self.verdict,
             **plain,
             "interrupted": self.interrupted,
