@@ -252,13 +252,13 @@ class Builder(Choices):
         if isinstance(value, np.ndarray):
             return helper.make_attribute(key, numpy_helper.from_array(value))
         schema = schema_of(node.op_type, self.opsets[node.domain], node.domain)
-        kind = int(schema.attributes[key].type) if schema and key in schema.attributes else None
+        kind: Any = schema.attributes[key].type.value if schema and key in schema.attributes else None
         if kind == onnx.AttributeProto.FLOAT:
             value = float(value)
         elif kind == onnx.AttributeProto.FLOATS:
             value = [float(item) for item in value]
         if isinstance(value, (list, tuple)) and not value:
-            return onnx.AttributeProto(name=key, type=kind)  # type: ignore[arg-type]
+            return onnx.AttributeProto(name=key, type=kind)
         return helper.make_attribute(key, value)
 
     def expose(self, value: Value, declared: onnx.TypeProto | None = None) -> Value:

@@ -146,7 +146,7 @@ class Choices:
 
     def indices(self, shape: Sequence[int], size: int, *, negative: bool = True, element: int = 7) -> Array:
         """Indices into an axis of `size`, int64 unless told otherwise."""
-        if size == 0 and math.prod(shape):
+        if size == 0 and all(shape):
             raise Discard("an empty axis has no indices")
         low = -size if negative and self.chance(0.4) else 0
         return elements.array(self.rng.integers(low, max(size, 1), tuple(shape)), element)

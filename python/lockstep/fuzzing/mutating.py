@@ -112,7 +112,7 @@ def _other_value(b: Builder, node: onnx.NodeProto, name: str, rank: int) -> Any:
     if (node.op_type, name) in _WORDS:
         return b.pick(_WORDS[node.op_type, name])
     if rank and name in ("axis", "axes", "perm") and node.op_type not in ("QuantizeLinear", "DequantizeLinear"):
-        return {"axis": b.axis, "axes": b.axes, "perm": b.permutation}[name](rank)
+        return b.axis(rank) if name == "axis" else b.axes(rank) if name == "axes" else b.permutation(rank)
     explicit = "auto_pad" not in present or present["auto_pad"].s == b"NOTSET"
     if node.op_type not in _WINDOWS or rank < 3 or not explicit:
         return None

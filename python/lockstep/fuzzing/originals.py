@@ -75,7 +75,8 @@ class Piece:
             return tensor_type(elements.element_of(value.dtype), sizes)
         for declared in self.around.graph.input:
             if declared.name == name:
-                return declared.type
+                stated: onnx.TypeProto = declared.type
+                return stated
         raise Discard("the cut goes through a value that is no tensor")
 
 

@@ -50,7 +50,7 @@ def quantised_pair(b: Builder) -> None:
         pair[1] = b.mostly(pair[1], b.tensor(FLOAT, (), 1), rate=0.3)
         pair.insert(0, b.tensor(elements.BOOL, b.narrower(shape)))
     y = b.add(op, *pair, axis=b.axis(len(shape)) if op == "Concat" else None)
-    _finish(b, y, b.mostly(shared, None) or parts.grid(b, stored=stored))
+    _finish(b, y, shared if shared and b.chance(0.8) else parts.grid(b, stored=stored))
 
 
 def _weights(b: Builder, shape: Sequence[int], axis: int) -> tuple[Value, elements.Array]:
