@@ -6,9 +6,11 @@ dies was killed from outside: its tasks are run again elsewhere.
 
 from __future__ import annotations
 
+import collections
 import concurrent.futures
 import contextlib
 import itertools
+import logging
 import os
 import threading
 import time
@@ -31,6 +33,7 @@ _MOST_SUBMISSIONS = 5
 
 # On a Dask worker, by run: no run inherits the sandboxes of another, which may hold an older release of a runtime.
 _pools: dict[str, Pool] = {}
+_ended: collections.deque[str] = collections.deque(maxlen=100)  # A task may arrive after its run has ended.
 _pools_lock = threading.Lock()
 
 
@@ -40,6 +43,8 @@ def _run_on_worker(run: str, version: str, call: bytes, budget: Budget) -> bytes
     if version != lockstep.__version__:
         raise LockstepError(f"a Dask worker has Lockstep {lockstep.__version__}, but this is {version}")
     with _pools_lock:
+        if run in _ended:
+            return b""  # Nobody waits for it.
         if run not in _pools:
             for other in [other for other, pool in _pools.items() if pool.spent]:
                 _pools.pop(other).close()
@@ -50,6 +55,7 @@ def _run_on_worker(run: str, version: str, call: bytes, budget: Budget) -> bytes
 
 def _end_on_worker(run: str) -> None:
     with _pools_lock:
+        _ended.append(run)
         pool = _pools.pop(run, None)
     if pool is not None:
         pool.close()
@@ -72,12 +78,13 @@ class ClusterWorkers(Workers):
         self._numbers = itertools.count()
         self._flying: dict[Future[Any], Any] = {}
         self._threads, self._counted = 0, -_RECOUNT_SECONDS
-        self._closed = False
+        self._closed = self._cut_off = False
         if not address.strip():  # Dask would start a cluster of its own.
             raise LockstepError("the scheduler's address is empty")
         where = {"scheduler_file" if os.path.isfile(address) else "address": address}
+        connect: Any = distributed.Client  # It has no types, and may not be installed where they are checked.
         try:
-            self._client: Any = distributed.Client(**where, set_as_default=False)  # type: ignore[no-untyped-call]
+            self._client = connect(**where, set_as_default=False)
         except Exception as error:  # Each of Dask's transports has errors of its own.
             raise LockstepError(f"cannot reach a Dask scheduler at '{address}': {error}") from None
         try:
@@ -107,11 +114,17 @@ class ClusterWorkers(Workers):
         self._closed = True
         for future in list(self._flying):
             future.cancel()
-        if self._client.status == "running":
+        if self._client.status == "running" and not self._cut_off:
             with contextlib.suppress(Exception):  # Sandboxes that are not told end by themselves.
                 self._client.cancel(list(self._flying.values()))
                 self._client.run(_end_on_worker, self._run, on_error="ignore", callback_timeout=10)
-        self._client.close()
+        # Closing a client that has lost its scheduler logs a traceback, on top of the error that says so.
+        log, mute = logging.getLogger("distributed.client"), lambda record: False
+        log.addFilter(mute)
+        try:
+            self._client.close()
+        finally:
+            log.removeFilter(mute)
 
     def _send(self, future: Future[Any], call: bytes, attempt: int) -> None:
         key = f"lockstep-{self._run}{next(self._numbers):08x}"
@@ -141,6 +154,7 @@ class ClusterWorkers(Workers):
                     killed = isinstance(error, distributed.KilledWorker)
                     if killed and attempt < _MOST_SUBMISSIONS and not self._closed:
                         return self._send(future, call, attempt + 1)
+                    self._cut_off |= isinstance(error, OSError)
                     raise LockstepError(
                         f"the Dask cluster at '{self._address}' failed: {type(error).__name__}: {error}"
                     ) from None

@@ -106,7 +106,7 @@ def suite(
             if fresh:
                 kept.records.clear()
         report = run.judge_all(recipes, kept)
-        report.fixed = earlier and earlier.mark(report.models)
+        report.fixed = None if earlier is None else earlier.mark(report.models)
         report.groups = gather_groups(report.models)
         if reproducer is not None:
             run.reproduce(report.groups, os.fspath(reproducer), anonymize)

@@ -29,7 +29,7 @@ def planted(tmp_path_factory, gate):
         yield
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     with Cluster(tmp_path_factory.mktemp("cluster")) as running:
         yield running

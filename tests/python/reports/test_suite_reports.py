@@ -21,6 +21,7 @@ def zoo(hostile):
         row.results["acme"] = cell("wrong", "Conv", new=False)
     rows[400].name, rows[400].results["acme"] = hostile, cell("wrong", hostile, new=True)
     rows[500].results["other"] = unjudged("error", hostile, "it is damaged")
+    rows[500].results["other"].findings[0].new = True
     columns = [Column("acme", "acme", {hostile: hostile}, hostile), Column("other", "other")]
     return SuiteReport(columns, rows, gather_groups(rows), fixed=[])
 
