@@ -107,7 +107,7 @@ def _counts_columns(cells: list[str], below: list[_Line], wanted: Wanted) -> boo
 
 def _has_header(cells: list[str], below: list[_Line], wanted: Wanted) -> bool:
     types = [wanted.type_of(name) for name in wanted.required]
-    if any(map(map_type, types)) or columns_by_name([cell.strip() for cell in cells], wanted):
+    if any(map(map_type, types)) or columns_by_name([cell.strip() for cell in cells if not _is_number(cell)], wanted):
         return True
     if types and all(declared.dtype == "string" for declared in types):
         raise LockstepError(

@@ -83,7 +83,7 @@ def _to_floats(values: Array, name: str, shown: Any) -> Array:
     dtype = numpy_type(name)
     with np.errstate(all="ignore"):
         result = values.astype(dtype)
-        back = result.astype(values.dtype)
+        back = result if dtype.kind == "c" else result.astype(values.dtype)
         bad = (np.isfinite(values) != np.isfinite(back)) | (np.isnan(values) != np.isnan(back))
         if dtype.itemsize == 1:  # Some of these saturate, having no infinity.
             import ml_dtypes
@@ -155,10 +155,15 @@ def fit_items(items: Sequence[Any], name: str) -> Array:
                 raise Misfit(index, item, "is not text, as a string tensor needs")
         return np.array(items, object)
     limits = _whole_range(name)
+    kinds = set(map(type, items))
+    if kinds == {float} and not limits:
+        return _to_floats(np.array(items), name, items)
+    if kinds == {int} and max(items) < 2**63 and min(items) >= -(2**63) and limits:
+        return _fit_vector(np.array(items, np.int64), name)
     numbers: list[Any] = []
     try:
         for item in items:
-            number = item if type(item) is float else _number(item, name)
+            number = _number(item, name)
             numbers.append(_whole(number, name, limits) if limits else _real(number, name))
     except ValueError as error:
         raise Misfit(len(numbers), items[len(numbers)], str(error)) from None

@@ -130,7 +130,9 @@ def _assign(table: Table, wanted: Wanted) -> dict[str, list[int]]:
             wanted.notes.append(f"No {wanted.role} takes the column{'s' * (len(extra) > 1)} {_some(extra)}.")
         return found
     if lone is not None:
-        if table.header and table.width > 1:
+        if table.header and table.width == 1:
+            wanted.notes.append(f"The column named {_some(table.header)} was taken as '{lone}'.")
+        elif table.header:
             wanted.notes.append(f"The model does not name the columns of '{lone}', so they go in the table's order.")
         return {lone: _data_columns(table, row_width(wanted.type_of(lone)))}
     if table.header:

@@ -8,6 +8,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from lockstep import _core
 from lockstep.errors import LimitError, LockstepError
 
@@ -34,7 +36,8 @@ class Reading:
             return cls([dict(values)])
         count = max(counts)
         for name, value in values.items():
-            if not (isinstance(value, Rows) or getattr(value, "shape", ())) or len(value) != count:
+            has_rows = isinstance(value, Rows) or (isinstance(value, np.ndarray) and value.ndim > 0)
+            if not has_rows or len(value) != count:
                 raise LockstepError(f"the model takes one row at a time, but '{name}' does not have {count:,} rows too")
         rows = [{k: v[i] if isinstance(v, Rows) else v[i : i + 1] for k, v in values.items()} for i in range(count)]
         return cls(rows, by_row=count > 1)

@@ -33,6 +33,7 @@ def from_evaluator(declaration, value):
     return lockstep.Evaluator(taking(declaration)).run(None, {"x": [value, value]})[0]
 
 
+pytestmark = pytest.mark.filterwarnings("error")
 every_form = pytest.mark.parametrize("form", [from_npy, from_json, from_csv, from_list, from_evaluator])
 
 
@@ -47,6 +48,7 @@ every_form = pytest.mark.parametrize("form", [from_npy, from_json, from_csv, fro
         ("float", -math.inf, np.float32(-math.inf)),
         ("float", math.nan, np.float32(math.nan)),
         ("float", True, np.float32(1)),
+        ("complex64", 0.5, np.complex64(0.5)),
         ("double", 0.1, np.float64(0.1)),
         ("float16", 65519, np.float16(65504)),
         ("bfloat16", 1.001, ml_dtypes.bfloat16(1)),

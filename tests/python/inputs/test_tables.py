@@ -8,6 +8,7 @@ import pandas
 import pytest
 
 import lockstep
+from faults import honest
 from input_files import lists, read, read_text, taking
 from lockstep.cli import main
 
@@ -119,7 +120,15 @@ def test_what_is_wrong_or_unclear_is_refused(declared, text, message):
 
 def test_what_may_surprise_gets_a_note():
     assert "which stay: 'Rome '" in read_text(COLUMNS, "x.csv", "fare__usd_, town, id\n1, Rome , 2\n").notes[0]
+    assert "column named '2o'" in read_text("float[N,1] x", "x.csv", "2o\n3\n").notes[0]
     assert "in the table's order" in read_text(MATRIX, "x.csv", "c,b,a\n1,2,3\n").notes[0]
+
+
+def test_a_number_is_no_header_even_if_it_names_the_input():
+    model = taking("float[N,1] x")
+    model.graph.input[0].name = model.graph.node[0].input[0] = "0"
+    np.savetxt("x.csv", [0, 7], fmt="%d")
+    assert lockstep.check(model, "x.csv", honest).inputs[0].shape == [2, 1]
 
 
 def test_another_encoding_is_refused():
