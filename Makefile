@@ -121,6 +121,7 @@ bench: setup $(OLD_PEERS)/.done $(LOCKSTEP_TORCH_PYTHON)
 	$(BIN)/python bench/engine.py
 	$(BIN)/python bench/gemm.py
 	$(BIN)/python bench/trees.py
+	$(BIN)/python bench/scale.py
 	$(BIN)/python bench/conformance.py
 	$(BIN)/python bench/verdicts.py
 

@@ -51,6 +51,9 @@ void bind_model(nb::module_& m) {
       [](const nb::bytes& data, const std::string& folder) { return parse_model(view_of(data), folder); }, "data"_a,
       "folder"_a = "");
   m.def("operators", operators, "The domain, the name, and the first and last version of every kernel.");
+  m.def(
+      "allocate", [](int64_t size) { return to_python(Value(Tensor(DType::UInt8, {size}))); }, "size"_a,
+      "Uninitialised bytes from the engine's pool of memory.");
   m.def("newest_opset", newest_opset, "domain"_a = "");
 }
 

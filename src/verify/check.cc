@@ -128,6 +128,11 @@ class Checker {
       return std::move(report);
     }
     context_.keep_values = !failure_ && (options_.thorough || subject_.is_small());
+    if (!subject_.is_small() && !subject_.referee.oracle().has_steps()) {
+      context_.watch = [this](const Node& node, const std::vector<Value>& got) {
+        subject_.referee.oracle().compare(node, [&](size_t i) { return &got[i]; });
+      };
+    }
     checked_ = check_nodes(context_, subject_.slicer, subject_.given.feeds, subject_.sizes);
     stage("outputs");
     check_whole();
@@ -192,12 +197,29 @@ class Checker {
     return !failure_ && !second_;
   }
 
+  // A noisy run is a quarter of a large model's check. The run that was cleared node by node shows what rounding does
+  // too, unless a step may have jumped in it.
+  bool as_close_as_node_by_node() {
+    Report& report = context_.report;
+    if (!context_.watch || failure_ || second_ || !checked_.opaque.empty() || !report.findings.empty()) return false;
+    std::vector<Value> cleared;
+    for (const ValueInfo& output : original_.model.graph.outputs) {
+      const auto found = checked_.outputs.find(output.name);
+      if (found == checked_.outputs.end()) return false;
+      cleared.push_back(found->second);
+    }
+    const Outcome outcome = subject_.referee.judge_beside(got_, cleared);
+    report.outputs = outcome.outputs;
+    std::tie(report.amplifier, report.amplification) = subject_.referee.oracle().amplifier();
+    return outcome.gravest.verdict == Verdict::Ok;
+  }
+
   void check_whole() {
     Report& report = context_.report;
     const std::vector<bool> skipped = subject_.outputs_after(checked_.opaque);
     Outcome outcome;
     bool twice = false;
-    if (!failure_) outcome = subject_.judge(got_, skipped, report);
+    if (!failure_ && !as_close_as_node_by_node()) outcome = subject_.judge(got_, skipped, report);
     if (second_ && outcome.gravest.verdict == Verdict::Ok) {
       outcome = subject_.judge(*second_, skipped, report);
       twice = outcome.gravest.verdict != Verdict::Ok;

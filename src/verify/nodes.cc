@@ -202,6 +202,8 @@ class NodeChecker {
     std::vector<Value> got;
     for (const std::string& name : node.outputs) got.push_back(name.empty() ? Value() : values_.at(name));
 
+    if (context_.watch && place_.path.empty()) context_.watch(node, got);
+
     Finding finding{.blame = Blame::Kernel};
     std::vector<Value> right;
     bool opaque = false;

@@ -19,6 +19,8 @@ struct Context {
   size_t window_bytes = 0;
   bool keep_values = false;
   std::function<void(std::string_view stage, size_t done, size_t total)> progress;
+  // Is shown the runtime's outputs of each node of the main graph.
+  std::function<void(const Node&, const std::vector<Value>&)> watch;
 
   Report report;
   Measured measured;

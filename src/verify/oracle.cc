@@ -184,34 +184,20 @@ class Oracle::Run final : public Observer {
 
   void compare_samples(Visit& visit) {
     if (pass_ == Pass::Jumps) return;
-    double before = 0;
-    for (const std::string& name : visit.node().inputs) before = std::max(before, relative_noise_[name]);
     for (size_t i = 0; i < visit.outputs().size(); ++i) {
-      if (visit.outputs()[i] == nullptr || !visit.outputs()[i]->is_tensor()) continue;
-      const Tensor& output = visit.outputs()[i]->tensor();
-      const Sample& clean = oracle_.samples_[visit.node().outputs[i]];
-      if (output.shape() != clean.shape && !std::exchange(reshaped_, true))
+      const Value* output = visit.outputs()[i];
+      if (output == nullptr || !output->is_tensor()) continue;
+      if (output->tensor().shape() != oracle_.samples_[visit.node().outputs[i]].shape &&
+          !std::exchange(reshaped_, true))
         oracle_.edges_.emplace(visit.index(), describe(visit.node()));
-      if (output.shape() != clean.shape || clean.values.empty() || run_ != 0) continue;
-      const std::vector<double> noisy = sample_of(output);
-      double noise = 0;
-      double signal = 0;
-      for (size_t k = 0; k < noisy.size(); ++k) {
-        if (!std::isfinite(noisy[k] - clean.values[k])) continue;
-        noise += (noisy[k] - clean.values[k]) * (noisy[k] - clean.values[k]);
-        signal += clean.values[k] * clean.values[k];
-      }
-      const double after = relative_noise_[visit.node().outputs[i]] = signal > 0 ? std::sqrt(noise / signal) : before;
-      const double gain = after / std::max(before, unit_roundoff(output.declared()));
-      if (gain > oracle_.amplifier_.second) oracle_.amplifier_ = {describe(visit.node()), gain};
     }
+    if (run_ == 0) oracle_.compare(visit.node(), [&](size_t i) { return visit.outputs()[i]; });
   }
 
   Oracle& oracle_;
   Pass pass_;
   uint64_t run_;
   std::unordered_map<size_t, int64_t> counts_;
-  std::unordered_map<std::string, double> relative_noise_;
   std::vector<Shape> shapes_;  // Those that size_noise saw.
   bool reshaped_ = false;
 };
@@ -226,7 +212,30 @@ Oracle::Oracle(const Case& given, OracleOptions options)
   outputs_ = program_.run(given.feeds, &clean);
 }
 
+void Oracle::compare(const Node& node, FunctionRef<const Value*(size_t)> output) {
+  double before = 0;
+  for (const std::string& name : node.inputs) before = std::max(before, relative_noise_[name]);
+  for (size_t i = 0; i < node.outputs.size(); ++i) {
+    if (output(i) == nullptr || !output(i)->is_tensor()) continue;
+    const Tensor& tensor = output(i)->tensor();
+    const Sample& clean = samples_[node.outputs[i]];
+    if (tensor.shape() != clean.shape || clean.values.empty()) continue;
+    const std::vector<double> noisy = sample_of(tensor);
+    double noise = 0;
+    double signal = 0;
+    for (size_t k = 0; k < noisy.size(); ++k) {
+      if (!std::isfinite(noisy[k] - clean.values[k])) continue;
+      noise += (noisy[k] - clean.values[k]) * (noisy[k] - clean.values[k]);
+      signal += clean.values[k] * clean.values[k];
+    }
+    const double after = relative_noise_[node.outputs[i]] = signal > 0 ? std::sqrt(noise / signal) : before;
+    const double gain = after / std::max(before, unit_roundoff(tensor.declared()));
+    if (gain > amplifier_.second) amplifier_ = {describe(node), gain};
+  }
+}
+
 std::optional<std::vector<Value>> Oracle::noisy_run(Pass pass, uint64_t run) {
+  if (pass == Pass::Smooth && run == 0) amplifier_ = {};
   Feeds feeds = case_.feeds;
   uint64_t place = 0;
   for (auto& [name, value] : feeds) {

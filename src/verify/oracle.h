@@ -56,7 +56,9 @@ class Oracle {
 
   // The nodes of the main graph that are, or hold, a step at its edge, each with that step's description.
   const std::map<size_t, std::string>& edges() const { return edges_; }
-  // After a smooth run: the node of the main graph whose output is the most noisy against its inputs, and by how much.
+  // Shows it what was computed for a node of the main graph, each in turn, in place of a smooth run.
+  void compare(const Node& node, FunctionRef<const Value*(size_t)> output);
+  // After either: the node of the main graph whose output is the most noisy against its inputs, and by how much.
   const std::pair<std::string, double>& amplifier() const { return amplifier_; }
 
  private:
@@ -79,6 +81,7 @@ class Oracle {
   std::unordered_map<std::string, Noise> noises_;
   size_t noise_bytes_ = 0;
   std::map<size_t, std::string> edges_;
+  std::unordered_map<std::string, double> relative_noise_;
   std::pair<std::string, double> amplifier_{"", 0};
 };
 

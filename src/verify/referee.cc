@@ -6,6 +6,7 @@ namespace lockstep {
 namespace {
 
 // ONNX Runtime's real errors reach 2.5 times the largest spread in their tensor, and optimiser bugs start at 320.
+constexpr double kLargestHonestError = 2.5;
 constexpr double kTensorMargin = 10;
 // So that one large value cannot hide the rest. Real errors reach 10 times an element's own σ, estimated from 4 runs.
 constexpr double kElementMargin = 50;
@@ -73,22 +74,36 @@ Referee::Referee(const Case& given, OracleOptions options) : oracle_(given, std:
 
 const Slicer& Referee::slicer() const { return slicer_ ? *slicer_ : slicer_.emplace(oracle_.given().model); }
 
-void Referee::run_until(Oracle::Pass pass, Runs& runs, int count) {
-  for (; runs.count < count; ++runs.count) {
-    const auto noisy = oracle_.noisy_run(pass, runs.count);
-    for (size_t k = 0; k < runs.spreads.size(); ++k) {
-      Spread& spread = runs.spreads[k];
-      size_t offset = 0;
-      const auto add = [&](const Tensor& moved, const Tensor& clean) {
-        const Comparison values(moved, clean);
-        spread.squares.resize(std::max<size_t>(spread.squares.size(), offset + values.size()));
-        for (int64_t i = 0; i < values.size(); ++i) spread.squares[offset + i] += values.error(i) * values.error(i);
-        offset += values.size();
-        return Judgement{};
-      };
-      spread.wild |= !noisy || judge_tensors((*noisy)[k], oracle_.outputs()[k], add).verdict != Verdict::Ok;
-    }
+void Referee::add_run(Runs& runs, const std::optional<std::vector<Value>>& outputs, double weight) const {
+  for (size_t k = 0; k < runs.spreads.size(); ++k) {
+    Spread& spread = runs.spreads[k];
+    size_t offset = 0;
+    const auto add = [&](const Tensor& moved, const Tensor& clean) {
+      const Comparison values(moved, clean);
+      spread.squares.resize(std::max<size_t>(spread.squares.size(), offset + values.size()));
+      for (int64_t i = 0; i < values.size(); ++i) {
+        const double error = weight * values.error(i);
+        spread.squares[offset + i] += error * error;
+      }
+      offset += values.size();
+      return Judgement{};
+    };
+    spread.wild |= !outputs || judge_tensors((*outputs)[k], oracle_.outputs()[k], add).verdict != Verdict::Ok;
   }
+  ++runs.count;
+}
+
+void Referee::run_until(Oracle::Pass pass, Runs& runs, int count) {
+  while (runs.count < count) add_run(runs, oracle_.noisy_run(pass, runs.count), 1);
+}
+
+Outcome Referee::judge_beside(const std::vector<Value>& got, const std::vector<Value>& cleared) {
+  Runs honest{.spreads = std::vector<Spread>(cleared.size())};
+  add_run(honest, cleared, 1 / kLargestHonestError);
+  std::swap(smooth_, honest);
+  Outcome outcome = judge_with(got, {}, false);
+  std::swap(smooth_, honest);
+  return outcome;
 }
 
 void Referee::estimate_noise(int runs) { run_until(Oracle::Pass::Smooth, smooth_, runs); }

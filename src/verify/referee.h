@@ -20,6 +20,9 @@ class Referee {
   Oracle& oracle() { return oracle_; }
   // Leaves out the outputs that `skipped` marks, and those that the oracle could not compute.
   Outcome judge(const std::vector<Value>& got, const std::vector<bool>& skipped = {});
+  // Judges without a noisy run, by how far off `cleared` is: the outputs of a run whose every node was right. Its
+  // bounds are tighter than the noise's, so only an ok counts.
+  Outcome judge_beside(const std::vector<Value>& got, const std::vector<Value>& cleared);
   // Makes sure of enough noisy runs for the tolerances to be worth quoting.
   void estimate_noise(int runs);
 
@@ -34,6 +37,7 @@ class Referee {
     std::vector<Spread> spreads;
   };
 
+  void add_run(Runs& runs, const std::optional<std::vector<Value>>& outputs, double weight) const;
   void run_until(Oracle::Pass pass, Runs& runs, int count);
   bool prepare_jumps(int runs);
   Outcome judge_with(const std::vector<Value>& got, const std::vector<bool>& skipped, bool jumps) const;

@@ -32,6 +32,13 @@ _STARVED = (
 )
 
 
+def _reused_memory(size: int) -> Any:
+    """numpy's would be fresh from the system, whose clearing of it is a tenth of a large check."""
+    from lockstep import _core  # A worker imports this module too, and may lack the extension.
+
+    return _core.allocate(size)
+
+
 class Worker:
     """One process, which answers one request at a time."""
 
@@ -44,7 +51,7 @@ class Worker:
         ours, theirs = socket.socketpair()
         # The worker dies when the writing end closes, which the system sees to however this process ends.
         lifeline, self._lifeline = os.pipe()
-        self._channel = Channel(ours)
+        self._channel = Channel(ours, _reused_memory)
         inherited = (theirs.fileno(), lifeline)
         python = interpreter or sys.executable
         try:

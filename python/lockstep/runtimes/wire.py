@@ -9,8 +9,10 @@ from __future__ import annotations
 import contextlib
 import io
 import json
+import math
 import socket
 import struct
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -50,8 +52,9 @@ def _encode(value: Any, buffers: list[memoryview]) -> Any:
 
 
 class _Reader:
-    def __init__(self, stream: io.BufferedIOBase) -> None:
+    def __init__(self, stream: io.BufferedIOBase, allocate: Callable[[int], Any] | None) -> None:
         self._stream = stream
+        self._allocate = allocate
 
     def message(self) -> Any:
         (length,) = _LENGTH.unpack(self._read(_LENGTH.size))
@@ -71,9 +74,12 @@ class _Reader:
         if kind == "strings":
             return strings(*detail)
         name, shape = detail
-        array = np.empty(shape, dtype_named(name))
-        if array.dtype.hasobject:
+        dtype = dtype_named(name)
+        if dtype.hasobject:
             raise ValueError("raw bytes cannot stand for objects")
+        size = math.prod(map(int, shape)) * dtype.itemsize
+        pooled = self._allocate(size) if self._allocate and size >= _GATHERED_BYTES else None
+        array = np.ndarray(shape, dtype, pooled)
         if self._stream.readinto(bytes_of(array).data) != array.nbytes:
             raise EOFError
         return array
@@ -86,9 +92,13 @@ class _Reader:
 
 
 class Channel:
-    """One end of a connection. `receive` raises `EOFError` once the other end is gone, or sends nonsense."""
+    """One end of a connection. `receive` raises `EOFError` once the other end is gone, or sends nonsense.
 
-    def __init__(self, connection: socket.socket) -> None:
+    `allocate` gives a buffer of so many bytes for a large array that comes in.
+    """
+
+    def __init__(self, connection: socket.socket, allocate: Callable[[int], Any] | None = None) -> None:
+        self._allocate = allocate
         with contextlib.suppress(OSError):
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BYTES)
         self._socket = connection
@@ -113,7 +123,7 @@ class Channel:
         self._send(gathered)
 
     def receive(self) -> Any:
-        return _Reader(self._stream).message()
+        return _Reader(self._stream, self._allocate).message()
 
     def close(self) -> None:
         # Closing the buffer itself would take a lock that a forked child may have inherited in a held state.

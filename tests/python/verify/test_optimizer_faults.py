@@ -25,6 +25,20 @@ def test_a_bad_fusion_is_blamed_on_its_nodes(first):
     assert report.workaround.level == "off"
 
 
+@pytest.mark.parametrize("factor", [1, 1.001])
+def test_a_large_model_is_judged_beside_its_cleared_run(factor):
+    nodes = "[product] p = MatMul (x, w)  [shift] s = Add (p, far)  [back] d = Sub (s, far)  [squash] y = Tanh (d)"
+    weights = {"w": normal(1500, 1500) / 40, "far": np.float32([256])}
+    model = parse(f"(float[4,1500] x) => (float[4,1500] y) {{ {nodes} }}", **weights)
+    pair = ["back", "squash"]
+    report = lockstep.check(model, None, Planted(pair, scaled(factor)))
+    assert summary(report) == ([] if factor == 1 else [("wrong", "optimizer", pair)])
+    assert report.amplifier == "Sub 'back'"
+    if factor == 1:
+        # Rounding a sum near 256 costs up to 2^-16.
+        assert 2**-17 < report.outputs[0].error < report.outputs[0].tolerance < 2**-12
+
+
 def test_a_bad_fusion_is_found_where_the_outputs_hide_it():
     model = parse(
         "(float[4,9] x) => (int64[4,1] y) { [exp] e = Exp (x)  [root] r = Sqrt (e)  y = ArgMax <axis = 1> (r) }"
