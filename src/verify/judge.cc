@@ -86,7 +86,8 @@ Judgement judge_value(const OracleCall& oracle, size_t output, const Value& got)
     judgement.jumped = true;
     return judgement;
   }
-  if (rule.kind == Rule::Kind::Custom || rule.kind == Rule::Kind::Unspecified) {
+  // A rule of any kind may have a check for a result of another shape.
+  if (rule.kind == Rule::Kind::Custom || rule.kind == Rule::Kind::Unspecified || (mismatch && rule.check)) {
     const Judgement plain = mismatch ? *mismatch : judge_equal(got.tensor(), right.tensor());
     if (plain.verdict == Verdict::Ok) return plain;
     Judgement judgement = ruled(plain, rule.check ? rule.check(got.tensor()) : Ruling::unspecified(rule.reason));

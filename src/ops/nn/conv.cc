@@ -112,7 +112,8 @@ class ConvTranspose {
   Rule error_rule(const Call& call, size_t /*output*/) const {
     const Window window = window_of(call.shape(0), call.shape(1));
     for (size_t i = 0; i < window.rank() && generates_pads(); ++i) {
-      if (window.pads_begin[i] < 0 || window.pads_end[i] < -1) {
+      // ONNX's test cases let output_shape ask for one element more. For auto_pad, shape inference leaves it out.
+      if (window.pads_begin[i] < 0 || window.pads_end[i] < (output_shape_.empty() ? 0 : -1)) {
         return Rule::unspecified("the output is larger than the convolution reaches, and pads cannot be negative");
       }
       if (oldest_ && window.pads_begin[i] != window.pads_end[i] && window.pads_end[i] >= 0) {

@@ -105,6 +105,21 @@ struct Planes {
       });
     }
   }
+  // The specification's formula for the padding that SAME needs, which is negative where strides skip the last cells.
+  int64_t same_padding(size_t axis) const {
+    return (window.output[axis] - 1) * window.strides[axis] + extent(axis) - window.input[axis];
+  }
+  int64_t extent(size_t axis) const { return (window.kernel[axis] - 1) * window.dilations[axis] + 1; }
+  // The result's shape if every size is rounded up. The last window may then start in the padding, if that is allowed.
+  Shape rounded_up(bool may_start_in_padding) const {
+    Shape shape = result;
+    for (size_t i = 0; i < window.rank(); ++i) {
+      const int64_t end = window.pads_begin[i] + window.input[i];
+      const int64_t last = ceil_div(end + window.pads_end[i] - extent(i), window.strides[i]);
+      shape[2 + i] = may_start_in_padding || last * window.strides[i] < end ? last + 1 : last;
+    }
+    return shape;
+  }
   Rule::Excuse excuse_empty_windows() const {
     return [*this](int64_t element, double) {
       bool empty = true;
@@ -116,7 +131,8 @@ struct Planes {
 
 class Pool {
  public:
-  explicit Pool(const Node& node) : attributes_(node), global_(node.op_type.starts_with("Global")) {}
+  explicit Pool(const Node& node)
+      : attributes_(node), global_(node.op_type.starts_with("Global")), drops_padded_windows_(node.version >= 22) {}
 
  protected:
   Planes planes_of(const Call& call) const {
@@ -128,11 +144,33 @@ class Pool {
     return {window, empty ? 0 : x[0] * x[1], x.product(2), empty ? 0 : window.output.product(), result};
   }
 
+  // Adds to a rule the other places at which the specification lets the windows lie.
+  Rule with_other_windows(Rule rule, const Planes& planes) const {
+    const bool same = attributes_.auto_pad == AutoPad::SameUpper || attributes_.auto_pad == AutoPad::SameLower;
+    if (attributes_.ceil_mode && !same) {
+      // With VALID the text rounds down and shape inference up. Before opset 22 both keep a last window that starts in
+      // the padding, though it has no value.
+      rule.check = [planes, drops = drops_padded_windows_](const Tensor& got) {
+        return got.shape() == planes.rounded_up(false) || got.shape() == planes.rounded_up(!drops)
+                   ? Ruling::unspecified("the specification is of two minds about the last window of ceil_mode")
+                   : Ruling::wrong();
+      };
+    }
+    for (size_t axis = 0; same && axis < planes.window.rank(); ++axis) {
+      if (planes.same_padding(axis) > -2) continue;  // However it is split, the start may get none of it.
+      return std::move(rule).unless([](int64_t, double) {
+        return Ruling::unspecified("the specification does not say whether a negative padding crops the input");
+      });
+    }
+    return rule;
+  }
+
  private:
   static Window global_window(int64_t size) { return {{size}, {1}, {size}, {1}, {1}, {0}, {0}}; }
 
   WindowAttributes attributes_;
   bool global_;
+  bool drops_padded_windows_;
 };
 
 class MaxPool : public Pool {
@@ -195,7 +233,7 @@ class MaxPool : public Pool {
         return Ruling::unspecified("the specification does not say which of equal values is chosen");
       return Ruling::wrong();
     };
-    return Rule::equal().unless(excuse).unless(planes.excuse_empty_windows());
+    return with_other_windows(Rule::equal().unless(excuse).unless(planes.excuse_empty_windows()), planes);
   }
 
  private:
@@ -225,7 +263,7 @@ class AveragePool : public Pool {
 
   Rule error_rule(const Call& call, size_t /*output*/) const {
     const Planes planes = planes_of(call);
-    if (planes.count == 0) return Rule::equal();
+    if (planes.count == 0) return with_other_windows(Rule::equal(), planes);
     const Tensor scales = average_scales<double>(planes.window, counts_pads_);
     const auto list = [&call, planes, scales](int64_t element, std::vector<double>& terms) {
       const Elements x(call, 0);
@@ -239,7 +277,8 @@ class AveragePool : public Pool {
       for (int64_t i = 0; power == 2 && i < all.size(); ++i) values[i] *= scale[i % planes.outputs];
       return all;
     };
-    return Rule::sum(list).with_magnitudes(magnitudes).unless(planes.excuse_empty_windows());
+    return with_other_windows(Rule::sum(list).with_magnitudes(magnitudes).unless(planes.excuse_empty_windows()),
+                              planes);
   }
 
  private:
@@ -264,7 +303,8 @@ class LpPool : public Pool {
   }
 
   Rule error_rule(const Call& call, size_t /*output*/) const {
-    const auto list = [this, &call, planes = planes_of(call)](int64_t element, std::vector<double>& terms) {
+    const Planes planes = planes_of(call);
+    const auto list = [this, &call, planes](int64_t element, std::vector<double>& terms) {
       const Elements x(call, 0);
       planes.visit(element, [&](int64_t i) { terms.push_back(power(x[i])); });
     };
@@ -278,7 +318,8 @@ class LpPool : public Pool {
       const bool exact = std::exp2(std::round(std::log2(p_))) == p_;
       return exact || !(y > 0) ? 0 : std::min(unit_roundoff(call.type()), 0x1p-24) * std::fabs(y * std::log(y));
     };
-    return Rule::sum(list).then([this](double sum) { return root(sum); }, slope).plus(exponent);
+    return with_other_windows(Rule::sum(list).then([this](double sum) { return root(sum); }, slope).plus(exponent),
+                              planes);
   }
 
  private:

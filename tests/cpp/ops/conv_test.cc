@@ -116,5 +116,14 @@ TEST(DeformConv, Cases) {
                });
 }
 
+TEST(ConvTranspose, SamePaddingMayNotReachPastTheKernel) {
+  const auto verdict = [](const char* attributes) {
+    return verdict_on("ConvTranspose", 22,
+                      {"", attributes, {"float32[1,1,2] 1 2", "float32[1,1,1] 1"}, {"float32[1,1,3] 1 0 2"}});
+  };
+  EXPECT_EQ(verdict(R"(strides=[2], auto_pad="SAME_LOWER")"), "unspecified");
+  EXPECT_EQ(verdict("strides=[2], output_shape=[4]"), "wrong");
+}
+
 }  // namespace
 }  // namespace lockstep::testing

@@ -91,6 +91,22 @@ TEST(AveragePool, Rule) {
       "unspecified");
 }
 
+TEST(Pools, WindowsThatTheSpecificationLeavesOpen) {
+  const char* valid = R"(kernel_shape=[2], strides=[2], ceil_mode=1, auto_pad="VALID")";
+  const char* padded = "kernel_shape=[2], strides=[3], ceil_mode=1, pads=[1,1]";
+  const char* negative = R"(kernel_shape=[1], strides=[5], auto_pad="SAME_UPPER")";
+  const char* two = "float32[1,1,2] 1 1";
+  for (const char* op : {"MaxPool", "AveragePool", "LpPool"}) {
+    SCOPED_TRACE(op);
+    EXPECT_EQ(verdict_on(op, 22, {"", valid, {kRow}, {"float32[1,1,3] 0"}}), "unspecified");
+    EXPECT_EQ(verdict_on(op, 22, {"", valid, {kRow}, {"float32[1,1,4] 0"}}), "wrong");
+    EXPECT_EQ(verdict_on(op, 22, {"", valid, {kRow}, {"float32[1,1,2] 0"}}), "wrong");
+    EXPECT_EQ(verdict_on(op, 19, {"", padded, {two}, {"float32[1,1,2] 1"}}), "unspecified");
+    EXPECT_EQ(verdict_on(op, 22, {"", padded, {two}, {"float32[1,1,2] 1"}}), "wrong");
+    EXPECT_EQ(verdict_on(op, 22, {"", negative, {kRow}, {"float32[1,1,1] 3"}}), "unspecified");
+  }
+}
+
 TEST(LpPool, Cases) {
   expect_cases("LpPool", 22,
                {
