@@ -80,7 +80,9 @@ Rule probit_rule(const RawScores& raw, double u) {
     if (!(p > bound && p < 1 - bound)) return Ruling::unspecified("PROBIT is defined only between 0 and 1");
     // The closed form subtracts two numbers near 4.3 before its last root, so its square has the absolute error.
     const double square = half_square_of_approximate_probit(p);
-    const double allowed = 32 * u * (1 + square) + std::fabs(got) * slope(element) * bound;
+    // With its three digits it has no use for more than float32, whatever the node's type.
+    const double single = std::max(u, unit_roundoff(DType::Float32));
+    const double allowed = 32 * single * (1 + square) + std::fabs(got) * slope(element) * (bound + single);
     const bool explained = std::fabs(got * got / 2 - square) <= allowed && (got * (p - 0.5) >= 0 || square <= allowed);
     return explained ? Ruling::imprecise("PROBIT uses Winitzki's approximation") : Ruling::wrong();
   });

@@ -63,7 +63,7 @@ class Ensemble {
   }
 
   // The terms come from the plain walk, which shares nothing with the packed layouts.
-  RawScores raw_scores(const Tensor& x) const {
+  RawScores raw_scores(const Tensor& x, bool for_labels = false) const {
     const auto visit = std::make_shared<Visit>(Visit{*this, x});
     const auto terms = [this, visit](int64_t element, std::vector<double>& out) {
       const std::vector<double>& weights = visit->weights(element / targets_)[element % targets_];
@@ -75,9 +75,14 @@ class Ensemble {
       }
       out.push_back(base(element % targets_));
     };
-    const auto left_open = [this, visit](int64_t row) -> const char* {
+    const auto left_open = [this, visit, for_labels](int64_t row) -> const char* {
       if (base_.size() == 1 && targets_ > 1) return "one base value is given for several targets";
       if (visit->turns_on_rounding(row)) return "the type in which an integer meets a threshold is left open";
+      if (extreme() && !base_.empty() && visit->lacks_votes(row))
+        return "the least or greatest of no votes is left open";
+      if (for_labels && base_.empty() && visit->lacks_votes(row)) {
+        return "whether a class with no votes can be the top one is left open";
+      }
       return nullptr;
     };
     return {.columns = targets_, .terms = terms, .left_open = left_open};
@@ -110,6 +115,12 @@ class Ensemble {
       ensemble.for_each_vote(read(row),
                              [&](const Forest::Vote& vote) { by_target[vote.target].push_back(vote.weight); });
       return by_target;
+    }
+
+    // Whether some target gets no vote from a row.
+    bool lacks_votes(int64_t row) {
+      const std::vector<std::vector<double>>& lists = weights(row);
+      return std::any_of(lists.begin(), lists.end(), [](const std::vector<double>& list) { return list.empty(); });
     }
 
     // Whether a row of integers would reach other leaves as float32.
@@ -257,7 +268,7 @@ class TreeClassifier {
   }
 
   Rule error_rule(const Call& call, size_t output) const {
-    RawScores raw = ensemble_.raw_scores(call.input(0));
+    RawScores raw = ensemble_.raw_scores(call.input(0), output == 0);
     if (one_score_) raw = spread_over_two(raw, total_);
     if (unusual_) {
       raw.left_open = [](int64_t) { return "how one score serves two classes is left open"; };
@@ -276,8 +287,10 @@ class TreeClassifier {
         all([&](const auto& vote) { return vote.target == votes[0].target; })) {
       one_score_ = votes[0].target == 0 && base.size() < 2;
       const bool takes_probabilities = transform_ == Transform::None || transform_ == Transform::Probit;
-      total_ = takes_probabilities && all([](const auto& vote) { return vote.weight >= 0; }) ? 1 : 0;
-      unusual_ = !one_score_ || (transform_ != Transform::None && transform_ != Transform::Logistic);
+      const bool none_negative = all([](const auto& vote) { return vote.weight >= 0; });
+      total_ = takes_probabilities && none_negative ? 1 : 0;
+      // Under LOGISTIC, votes that are never negative may be read as margins or as probabilities.
+      unusual_ = !one_score_ || (transform_ == Transform::Logistic ? none_negative : transform_ != Transform::None);
     }
     return {std::move(forest), one_score_ ? 1 : labels_.size(), Aggregate::Sum, std::move(base)};
   }

@@ -164,6 +164,25 @@ TEST(TreeEnsembleClassifier, LabelsMayDifferOnlyWithinRounding) {
   EXPECT_EQ(verdict(ONE_SCORE("[0.49999997,0.75]"), "string[1] yes", "float32[1,2] 0.5"), "ok");
   EXPECT_EQ(verdict(ONE_SCORE("[0.49999997,0.75]"), "string[1] maybe", "float32[1,2] 0.5"), "wrong");
   EXPECT_EQ(verdict(ONE_SCORE("[0.499,0.75]"), "string[1] yes", "float32[1,2] 0.501 0.499"), "wrong");
+  EXPECT_EQ(verdict(ONE_SCORE("[0.25,2.0]") R"(, post_transform="LOGISTIC")", "string[1] no",
+                    "float32[1,2] 0.4378235 0.5621765"),
+            "unspecified");
+}
+
+TEST(Trees, WhatGetsNoVotes) {
+  const auto regressor = [](const char* attributes, const char* y) {
+    return verdict_on(kRegressor, 3, {"", attributes, {"float32[1,1] 0"}, {y}});
+  };
+  EXPECT_EQ(regressor(THREE_LEAVES ", base_values=[1.0,1.0,1.0]", "float32[1,3] 4 4 0"), "wrong");
+  EXPECT_EQ(regressor(THREE_LEAVES R"(, base_values=[1.0,1.0,1.0], aggregate_function="MAX")", "float32[1,3] 5 4 0"),
+            "unspecified");
+  const auto classifier = [](const char* label, const char* scores) {
+    const char* attributes = STUMP("LEQ") "classlabels_int64s=[7,8,9], class_treeids=[0,0], class_nodeids=[1,2], "
+                                          "class_ids=[2,1], class_weights=[-2.0,1.0]";
+    return verdict_on(kClassifier, 3, {"", attributes, {"float32[1,1] 0"}, {label, scores}});
+  };
+  EXPECT_EQ(classifier("int64[1] 9", "float32[1,3] 0 0 -2"), "unspecified");
+  EXPECT_EQ(classifier("int64[1] 7", "float32[1,3] 0 0 -3"), "wrong");
 }
 
 #define MEMBER_TREE(root, falsenodeids, falseleafs)                                                             \
@@ -172,6 +191,15 @@ TEST(TreeEnsembleClassifier, LabelsMayDifferOnlyWithinRounding) {
   "leaf_targetids=[0,1,0], leaf_weights=float[3]{1,2,3}, tree_roots=" root ", nodes_falsenodeids=" falsenodeids \
   ", nodes_falseleafs=" falseleafs
 #define SETS ", membership_values=float[5]{4,1,nan,2,nan}"
+
+TEST(TreeEnsemble, AnApproximateProbitMayBeTakenInFloat32) {
+  const char* const leaf =
+      "n_targets=1, nodes_modes=uint8[1]{0}, nodes_featureids=[0], nodes_splits=double[1]{0}, nodes_truenodeids=[0], "
+      "nodes_trueleafs=[1], nodes_falsenodeids=[0], nodes_falseleafs=[1], leaf_targetids=[0], "
+      "leaf_weights=double[1]{0.125}, tree_roots=[0], post_transform=4";
+  EXPECT_EQ(verdict_on(kEnsemble, 5, {"", leaf, {"float64[1,1] 0"}, {"float64[1,1] -1.1505355"}}), "imprecise");
+  EXPECT_EQ(verdict_on(kEnsemble, 5, {"", leaf, {"float64[1,1] 0"}, {"float64[1,1] -1.1515"}}), "wrong");
+}
 
 TEST(TreeEnsemble, Cases) {
   const char* const x = "float32[1,1] 0";
