@@ -100,6 +100,14 @@ class Resize {
       add_with(&Choices::shifts_every_axis,
                Ruling::unspecified("the specification does not say whether an axis that keeps its size is shifted"));
     }
+    if (const DType type = call.input(0).declared();
+        settings_.mode == ResizeMode::Cubic && (type == DType::UInt8 || type == DType::Int8)) {
+      // Image libraries resize the rows first, and store them as pixels, which cuts off a cubic's overshoot.
+      ResizePlan plan = plan_for(call, choices_);
+      std::sort(plan.axes.begin(), plan.axes.end(), [](const AxisMap& a, const AxisMap& b) { return a.axis > b.axis; });
+      plan.clips_to = type;
+      readings.push_back(plan.reading(Ruling::imprecise("8-bit pixels between the passes along two axes")));
+    }
     if (is_early_) {
       const Ruling open = Ruling::unspecified("before opset 11 the specification does not say where the samples lie");
       add({Transform::Asymmetric, NearestMode::Floor}, open);

@@ -146,6 +146,8 @@ Tensor ResizePlan::apply(const Tensor& x, const Perturbation& perturbation) cons
     y = mode == ResizeMode::Nearest
             ? pick_along(y, map, nearest, shift)
             : interpolate_along(y, map, taps_along(*this, map, x.dim(map.axis), perturbation.weights, shift));
+    if (clips_to == DType::Undefined || perturbation.weights != Weights::Signed || k + 1 == axes.size()) continue;
+    for (double& value : y.span<double>()) value = std::clamp(value, lowest(clips_to), highest(clips_to));
   }
   if (!extrapolates || axes.empty()) return y;
 

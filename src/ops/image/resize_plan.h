@@ -36,6 +36,7 @@ struct ResizePlan {
   bool extrapolates = false;  // Whether outputs that lie outside the input get `extrapolation`.
   double extrapolation = 0;
   int border = 0;  // With 1, a coordinate that is within its error of the border is inside; with -1, outside.
+  DType clips_to = DType::Undefined;  // The type to whose range each pass over doubles, but the last, is held.
   Shape shape;
   std::vector<AxisMap> axes;  // Those that change, in the order to work in.
 

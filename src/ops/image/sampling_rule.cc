@@ -69,11 +69,15 @@ class Expectation {
     }
     const auto whole = [this](double x) { return rounding_ == ToInteger::Nearest ? std::round(x) : std::trunc(x); };
     if (got >= whole(value - slack) && got <= whole(value + slack)) return reading_.ruling;
-    if (rounding_ == ToInteger::Nearest && std::fabs(got - value) < 1 + slack) {
+    // The pass along each axis may end in integers, and the next one carries that error on, times the sum of its
+    // weights' magnitudes. That is 1 for a linear filter, and up to 1.5 for a cubic one.
+    double rounded = 1;
+    for (size_t pass = 1; pass < reading_.sources; ++pass) rounded = 1 + rounded * (reading_.filter.cubic ? 1.5 : 1);
+    if (rounding_ == ToInteger::Nearest && std::fabs(got - value) < rounded + slack) {
       return Ruling::unspecified("the specification does not say how an interpolated integer is rounded");
     }
     const double coarse = 0x1p-10 * neighbours;  // Weights of 10 bits.
-    if (rounding_ == ToInteger::Nearest && size_of(type) == 1 && std::fabs(got - value) < 1 + coarse + slack) {
+    if (rounding_ == ToInteger::Nearest && size_of(type) == 1 && std::fabs(got - value) < rounded + coarse + slack) {
       return Ruling::imprecise("fixed-point weights for 8-bit pixels");
     }
     return Ruling::wrong();

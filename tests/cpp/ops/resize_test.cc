@@ -206,5 +206,22 @@ TEST(Resize, EarlyVersions) {
                });
 }
 
+TEST(Resize, IntegersMayBeStoredBetweenTwoAxes) {
+  const auto verdict = [](const char* attributes, const char* x, const char* sizes, const char* y) {
+    return verdict_on("Resize", 19, {"", attributes, {x, "", "", sizes}, {y}});
+  };
+  // The mean is 1. Truncating the rows' means, 0.5 and 1.5, and then theirs gives 0.
+  const char* linear = R"(mode="linear")";
+  EXPECT_EQ(verdict(linear, "int32[2,2] 0 1 1 2", "int64[2] 1 1", "int32[1,1] 0"), "unspecified");
+  EXPECT_EQ(verdict(linear, "int32[2,2] 0 1 1 2", "int64[2] 1 1", "int32[1,1] 4"), "wrong");
+  const char* cubic = R"(mode="cubic", antialias=1)";
+  EXPECT_EQ(verdict(cubic, "uint8[2,2] 0 255 200 100", "int64[2] 4 4",
+                    "uint8[4,4] 0 45 205 255 48 85 180 217 163 150 140 127 233 190 115 71"),
+            "imprecise");
+  EXPECT_EQ(verdict(cubic, "uint8[2,2] 0 255 200 100", "int64[2] 4 4",
+                    "uint8[4,4] 0 45 205 255 60 85 180 217 163 150 140 127 233 190 115 71"),
+            "wrong");
+}
+
 }  // namespace
 }  // namespace lockstep::testing
