@@ -99,7 +99,7 @@ def rotary_embedding(b: Builder) -> None:
     element, batch, heads, tokens = b.type("T"), b.integer(1, 3), b.integer(1, 3), b.size(longest=17)
     pairs, packed = b.size(longest=65, long=0.25), b.chance()
     turned = b.maybe(b.integer(1, pairs), 0.4)
-    positions = b.maybe(b.integer(1, 2 * tokens + 2), 0.6)
+    positions = b.maybe(b.integer(b.mostly(tokens, 1, rate=0.1), 2 * tokens + 2), 0.6)
     angles = b.rng.uniform(-3, 3, (*((positions,) if positions else (batch, tokens)), turned or pairs))
     b.node(
         b.tensor(element, (batch, tokens, heads * 2 * pairs) if packed else (batch, heads, tokens, 2 * pairs)),

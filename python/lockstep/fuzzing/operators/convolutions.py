@@ -26,6 +26,8 @@ def conv_transpose(b: Builder) -> None:
     # The input is the output of the convolution that this one transposes, so that the pads leave something.
     image = [max(1, size) for size in w.positions]
     reach = [s * (i - 1) + e for s, i, e in zip(w.strides, image, w.extents, strict=True)]
+    if min(size - padding for size, padding in zip(reach, w.paddings, strict=True)) < 1:
+        attributes["pads"] = None
     if w.auto_pad != "VALID" and b.chance(0.25):
         attributes["pads"] = None
         # Shape inference gives up on an output that is smaller than the input.

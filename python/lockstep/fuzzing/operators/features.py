@@ -131,7 +131,7 @@ def _map(b: Builder, keys: Array, element: int, values: Array) -> Value:
 @recipe("DictVectorizer", domain=ML, weight=0.5)
 def dict_vectorizer(b: Builder) -> None:
     key = b.pick((STRING, INT64))
-    element = b.pick((FLOAT, DOUBLE, INT64 if key == STRING else STRING))
+    element = b.mostly(FLOAT, DOUBLE, INT64 if key == STRING else STRING, rate=0.4)
     vocabulary = b.values(key, (b.size(longest=33),), distinct=True)
     keys = b.rng.permutation(vocabulary)[: b.integer(1, len(vocabulary))]
     x = _map(b, keys, element, b.values(element, keys.shape))
