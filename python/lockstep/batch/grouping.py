@@ -24,7 +24,7 @@ _FOLDERS = re.compile(
 )
 _OTHER_FORM = re.compile(r"got (.*), but the right result is (.*)")
 _QUOTED = re.compile(r"""(?<!\w)'[^']*'|"[^"]*"|`[^`]*`""")
-_FILE = re.compile(r"[\w.+@~-]{1,255}\.(?:onnx\w*|pb|zip|data|bin|xml)\b")
+_FILE = re.compile(r"(?<![\w.+@~-])(?!ai\.onnx\b)[\w.+@~-]{1,255}\.(?:onnx\w*|pb|zip|data|bin|xml)\b")
 _BRACKETED_NAME = re.compile(r"(?<= )\([^()\s]*\)")
 _LISTS = re.compile(r"[\[({][-+\d\s,.?xe]*[\])}]")
 _WITH_DIGITS = re.compile(r"[-+]?[\w.]*\d[\w.]*")
