@@ -23,6 +23,7 @@ _FOLDERS = re.compile(
     r"(?<![\w./-])(?:(?:/[\w.+@~-]+)+/(?=[\w+@~.-]*\.[A-Za-z]\w*(?![\w/]))|/(?:tmp|var|home|Users)/(?:[\w.+@~-]+/)*)"
 )
 _OTHER_FORM = re.compile(r"got (.*), but the right result is (.*)")
+_SIZE = re.compile(r"\[.*| of \d+")  # Of a tensor, a sequence or a map.
 _QUOTED = re.compile(r"""(?<!\w)'[^']*'|"[^"]*"|`[^`]*`""")
 _FILE = re.compile(r"(?<![\w.+@~-])(?!ai\.onnx\b)[\w.+@~-]{1,255}\.(?:onnx\w*|pb|zip|data|bin|xml)\b")
 _BRACKETED_NAME = re.compile(r"(?<= )\([^()\s]*\)")
@@ -116,7 +117,7 @@ def _reason(finding: Finding, has_operators: bool) -> str | None:
     if finding.verdict == "wrong":
         form = _OTHER_FORM.fullmatch(reason)
         if form:
-            same_type = form[1].partition("[")[0] == form[2].partition("[")[0]
+            same_type = _SIZE.sub("", form[1]) == _SIZE.sub("", form[2])
             return f"the result has another {'shape' if same_type else 'type'}"
         return None
     if has_operators:  # A runtime words one fault in many ways, and anew in each release.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import sys
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -27,7 +28,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     if args.output and args.output.lower().endswith((".csv", ".tsv", ".txt", ".json", ".pb")):
-        raise LockstepError(f"{args.output}: the outputs are written as an .npz file, so name one")
+        warning = f"{args.output} is written as an .npz file, whatever its suffix"
+        print(printable(f"lockstep run: warning: {warning}"), file=sys.stderr)
     model = _common.model_from(args)
     try:
         evaluator = Evaluator(model, save_intermediate=args.save_intermediate, threads=args.threads, exact=args.exact)

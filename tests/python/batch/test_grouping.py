@@ -21,6 +21,7 @@ def test_one_bug_has_one_key():
     respelt = [node("Constant", "", "k"), node("Neg", "p", "q", "o"), node("Exp", "p", "r"), node("Add", "qr", "s")]
     assert key("wrong", "optimizer", details=branches) == key("wrong", "optimizer", details=respelt, runtime="acme@env")
     shapes = [f"got float32[{n}], but the right result is float32[{n + 1}]" for n in (2, 7)]
+    shapes.append("got a sequence of 2, but the right result is a sequence of 3")
     assert len({key("wrong", "kernel", reason, [node("Pad")]) for reason in shapes}) == 1
     assert refusal("Load /tmp/a1/m.onnx failed: node 'a b' at 0x7f00aa01 needs opset 29, shape {2,3}") == refusal(
         "Load /home/me/zoo/net.onnx failed: node '/fc/Gemm' at 0x55aa0102ff needs opset 130, shape {1}"
