@@ -119,11 +119,28 @@ class Search {
               fmt::format("The search stopped after {} faults; there are more.", kMostFaults));
         return;
       }
-      const NodeSet smallest =
-          minimize(nodes, [&](const NodeSet& candidate) { return verdict_on(candidate) == verdict; });
+      NodeSet smallest = minimize(nodes, [&](const NodeSet& candidate) { return verdict_on(candidate) == verdict; });
+      if (verdict == Verdict::Wrong) smallest = past_requantising(smallest, nodes);
       report(smallest);
       nodes = without(nodes, smallest);
     }
+  }
+
+  // Cutting an operand off from its DequantizeLinear invites a rewrite that is lossy by design. That must not stand in
+  // for a fault that shows with those nodes in place.
+  NodeSet past_requantising(const NodeSet& smallest, const NodeSet& among) {
+    std::set<size_t> found(smallest.begin(), smallest.end());
+    for (const size_t node : smallest) {
+      for (const std::string& name : slicer_.reads(node)) {
+        const auto from = slicer_.producer(name);
+        if (from && contains(among, *from) && slicer_.node(*from).op_type == "DequantizeLinear") found.insert(*from);
+      }
+    }
+    if (found.size() == smallest.size()) return smallest;
+    if (Trial narrow(cut(smallest), context_, twice_); !requantised(narrow)) return smallest;
+    const NodeSet wider(found.begin(), found.end());
+    Trial trial(cut(wider), context_, twice_);
+    return trial.run({}).gravest.verdict == Verdict::Wrong && !requantised(trial) ? wider : smallest;
   }
 
   // Returns whether it found a fault in them.

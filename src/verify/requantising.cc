@@ -125,7 +125,7 @@ std::optional<std::string> explained_by_requantising(Referee& referee, const std
       referee.judge(got, covered).gravest.verdict > Verdict::Imprecise) {
     return std::nullopt;
   }
-  return slack.has_quantised_an_operand() ? "a rewrite that quantises a product's other operand to 8 bits"
+  return slack.has_quantised_an_operand() ? "a rewrite that quantises a product's other operand to bytes"
                                           : "a rewrite of quantised nodes, within one step";
 }
 

@@ -218,3 +218,38 @@ def test_label_encoder_takes_minus_zero_for_zero_where_keys_are_compared_by_thei
     }"""
     x = np.float32([0.0, -0.0])
     confirm_wrong(model, {"x": x}, np.where(x.view(np.uint32) == 0, 7, -1))
+
+
+def test_a_quantised_gemm_ignores_the_scale_of_its_bias(confirm_wrong):
+    model = """g (uint8[1,2] x) => (float[1,1] y)
+        <float s = {1}, float t = {2}, uint8 z = {0}, uint8[2,1] w = {1, 1}, int32[1] c = {10}> {
+        a = DequantizeLinear(x, s, z)
+        b = DequantizeLinear(w, s, z)
+        bias = DequantizeLinear(c, t)
+        y = Gemm(a, b, bias)
+    }"""
+    confirm_wrong(model, {"x": np.uint8([[3, 4]])}, np.float32([[3 + 4 + 10 * 2]]), cause="optimizer")
+
+
+def test_a_quantised_where_with_a_fed_zero_point_crashes(confirm_crash):
+    model = """g (bool[2] c, int8[2] a, int8[2] b, int8 fed) => (int8[2] y) <float s = {0.5}, int8 z = {0}> {
+        first = DequantizeLinear(a, s, fed)
+        second = DequantizeLinear(b, s, z)
+        chosen = Where(c, first, second)
+        y = QuantizeLinear(chosen, s, z)
+    }"""
+    c, a, b = np.array([True, False]), np.int8([5, 6]), np.int8([7, 8])
+    confirm_crash(model, {"c": c, "a": a, "b": b, "fed": np.array(1, np.int8)}, np.where(c, a - 1, b))
+
+
+def test_inlining_two_ifs_loses_a_value_that_a_third_reads(confirm_refusal):
+    model = """g (float x, bool c) => (float y) <bool yes = {1}> {
+        y = If(yes) <then_branch = outer () => (float a) {
+            a = If(yes) <then_branch = inner () => (float b) {
+                v = Neg(x)
+                b = If(c) <then_branch = one () => (float d) { d = Add(v, v) },
+                           else_branch = two () => (float e) { e = Mul(v, v) }>
+            }, else_branch = three () => (float f) { f = Abs(x) }>
+        }, else_branch = four () => (float h) { h = Abs(x) }>
+    }"""
+    confirm_refusal(model, {"x": np.array(3, np.float32), "c": np.array(True)}, -6, "Missing Input")
