@@ -52,6 +52,7 @@ INTEGERS = [0, 1, -1, 2, -2, 3, 7, 64, 255, 1000, 65536, 2**31 - 1, 2**31, -(2**
 INTEGERS += [2**63 - 1, -(2**63)]
 FLOATS = [0.0, -1.0, 1e-45, 0.5, 1e6, 3e38, float("inf"), float("-inf"), float("nan")]
 TEXTS = ["", "x", "SAME_UPPER", "VALID", "BRANCH_LEQ", "LEAF", "bidirectional", "../x", "\x1b[2J", "é" * 300, "a\0b"]
+OPERATORS = sorted((schema.domain, schema.name) for schema in onnx.defs.get_all_schemas())
 
 
 class Original:
@@ -59,8 +60,10 @@ class Original:
         self.data = (faults.PUBLISHED / name / "model.onnx").read_bytes()
         # The offsets that do not lie in weights, where a flip would test nothing.
         structure = np.ones(len(self.data), bool)
+        model = onnx.load_from_string(self.data)
+        self.rewritten = model.SerializeToString()
         start = 0
-        for tensor in Parts(onnx.load_from_string(self.data)).tensors:
+        for tensor in Parts(model).tensors:
             raw = tensor.raw_data or np.array(tensor.float_data, np.float32).tobytes()
             if len(raw) > 128 and (at := max(self.data.find(raw, start), self.data.find(raw))) >= 0:
                 structure[at : at + len(raw)] = False
@@ -212,10 +215,10 @@ def wiring(rng, parts):
 
 
 def operator(rng, parts):
-    schema = rng.choice(sorted(onnx.defs.get_all_schemas(), key=lambda schema: (schema.domain, schema.name)))
+    known = rng.choice(OPERATORS)
     other = rng.choice(parts.nodes)
     node = rng.choice(parts.nodes)
-    choices = [(schema.domain, schema.name), (other.domain, other.op_type)] * 3 + [(rng.choice(TEXTS), node.op_type)]
+    choices = [known, (other.domain, other.op_type)] * 3 + [(rng.choice(TEXTS), node.op_type)]
     node.domain, node.op_type = rng.choice(choices)
 
 
@@ -294,10 +297,9 @@ def corrupt(seed: int) -> Corruption:
             data = bytes(edited)
             continue
         parts = Parts(onnx.load_from_string(data))
-        before = parts.model.SerializeToString()
         with contextlib.suppress(IndexError, ValueError):  # The model has no such part.
             kind(rng, parts)
-        data = after if (after := parts.model.SerializeToString()) != before else data
+        data = after if (after := parts.model.SerializeToString()) != source.rewritten else data
     run = rng.choice([["run"], ["run", "--exact"]])
     command = ["check", "--timeout", "10"] if rng.random() < CHECKED_SHARE else run
     return Corruption(name, kind.__name__, data, command, given_inputs=rng.random() < 0.6)

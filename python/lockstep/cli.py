@@ -40,9 +40,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="lockstep", description="An engine and a referee for ONNX models.")
     parser.add_argument("--version", action="version", version=f"lockstep {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for name, summary in COMMANDS.items():
+    chosen = [name for name in arguments[:1] if name in COMMANDS]
+    for name in chosen or COMMANDS:  # Building every parser takes longer than a small model takes to run.
+        summary = COMMANDS[name]
         subparser = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
-        if arguments[:1] == [name]:
+        if chosen:
             module = importlib.import_module(f"lockstep.commands.{name}")
             module.add_arguments(subparser)
             if name != "runtimes":

@@ -4,7 +4,7 @@
 #   tests/fuzz/run.sh onnx_model|caffe2_net|mxnet_checkpoint [SECONDS [LIBFUZZER_FLAG...]]
 #
 # Clang compiles only the sources whose coverage should guide the target. The rest comes from the library that
-# `make sanitize` builds, or from that in $LOCKSTEP_SANITIZED. Name further sources in $LOCKSTEP_FUZZ_GUIDED.
+# `make sanitize` builds, or from that in $LOCKSTEP_SANITIZED. $LOCKSTEP_FUZZ_GUIDED names other sources.
 set -eu
 cd "$(dirname "$0")/../.."
 target=$1
@@ -18,7 +18,8 @@ case $target in
   onnx_model)
     guided="src/model/archive.cc src/model/graph.cc src/model/load.cc src/model/nesting.cc src/model/*_proto.cc
             src/engine/optimize.cc src/engine/plan.cc src/engine/fusion/*.cc src/ops/ml/forest*.cc src/ops/ml/trees.cc"
-    "${PYTHON:-.venv/bin/python}" tests/fuzz/onnx_seeds.py "${LOCKSTEP_TEST_CASES:-build/backend-cases}" "$out"
+    test -e "$out/corpus/external" ||
+      "${PYTHON:-.venv/bin/python}" tests/fuzz/onnx_seeds.py "${LOCKSTEP_TEST_CASES:-build/backend-cases}" "$out"
     export LOCKSTEP_FUZZ_FOLDER="$out/folder"
     ;;
   caffe2_net)
@@ -48,7 +49,7 @@ flags="-std=c++20 -O1 -g1 -fsanitize=address,undefined -fno-sanitize=vptr,functi
        -isystem $library/generated -isystem $library/libonnx -DONNX_ML=1 -DONNX_NAMESPACE=onnx -DONNX_USE_LITE_PROTO=1
        ${CXXFLAGS:-}"
 objects=
-for source in "tests/fuzz/$target.cc" tests/fuzz/fmt_for_clang.cc $guided ${LOCKSTEP_FUZZ_GUIDED:-}; do
+for source in "tests/fuzz/$target.cc" tests/fuzz/fmt_for_clang.cc ${LOCKSTEP_FUZZ_GUIDED:-$guided}; do
   object=$out/$(echo "$source" | tr / -).o
   $(command -v ccache) clang++ $flags -fsanitize=fuzzer-no-link -c "$source" -o "$object"
   objects="$objects $object"
