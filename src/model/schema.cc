@@ -7,6 +7,7 @@
 
 #include <unordered_set>
 
+#include "core/limits.h"
 #include "model/proto.h"
 #include "model/schema_table.h"
 
@@ -70,8 +71,11 @@ int64_t ir_version_for(const Opsets& opsets) {
 }
 
 std::optional<std::string> checker_complaint(const Model& model) {
+  const Timed timed;  // libonnx never looks at the clock, but a watchdog does.
   try {
     onnx::checker::check_model(without_weights(model), /*full_check=*/true);
+  } catch (const LimitError&) {
+    throw;
   } catch (const std::exception& e) {
     return e.what();
   }
@@ -79,6 +83,7 @@ std::optional<std::string> checker_complaint(const Model& model) {
 }
 
 void infer_types(Model& model) {
+  const Timed timed;
   onnx::ModelProto message = without_weights(model);
   try {
     const onnx::ShapeInferenceOptions options(/*check_type_val=*/false, /*strict_mode_val=*/0, /*data_prop_val=*/true);
@@ -93,6 +98,7 @@ void infer_types(Model& model) {
 }
 
 Model convert_opset(const Model& model, int opset) {
+  const Timed timed;
   onnx::ModelProto message;
   proto::write(model, message);
   try {

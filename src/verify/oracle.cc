@@ -1,5 +1,6 @@
 #include "verify/oracle.h"
 
+#include "core/limits.h"
 #include "verify/bounds.h"
 
 namespace lockstep {
@@ -246,6 +247,10 @@ std::optional<std::vector<Value>> Oracle::noisy_run(Pass pass, uint64_t run) {
   try {
     return program_.run(feeds, &noisy);
   } catch (const Error&) {
+    return std::nullopt;
+  } catch (const LimitError& e) {
+    // The clean run kept to these, so it was the noise that moved a size, or kept a loop from converging.
+    if (e.limit() != Limit::TensorSize && e.limit() != Limit::Trips) throw;
     return std::nullopt;
   }
 }

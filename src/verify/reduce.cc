@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "core/limits.h"
 #include "model/schema.h"
 #include "verify/compare.h"
 #include "verify/minimize.h"
@@ -278,6 +279,8 @@ std::optional<Case> with_static_types(Case given) try {
   }
   return given;
 } catch (const Error&) {
+  return std::nullopt;
+} catch (const LimitError&) {
   return std::nullopt;
 }
 

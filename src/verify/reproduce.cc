@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "core/limits.h"
 #include "model/anonymize.h"
 #include "verify/bodies.h"
 #include "verify/optimizer.h"
@@ -29,6 +30,8 @@ Judgement retry(const Case& candidate, const Finding& finding, const Context& co
   return failure.kind() == finding.failure ? finding_of(failure).judgement : Judgement{};
 } catch (const Error&) {
   return {};
+} catch (const LimitError&) {
+  return {};  // Shrinking made a size or a count grow. The finding stands without this candidate.
 }
 
 }  // namespace

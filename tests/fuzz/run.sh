@@ -59,6 +59,7 @@ clang++ $flags -fsanitize=fuzzer $objects "$library/liblockstep.a" "$library/lib
   -Wl,--wrap=_Znwm,--wrap=_Znam,-u,__wrap__Znwm -lprotobuf -lfmt $(pkg-config --libs libhwy libzip re2 libutf8proc) \
   -o "$out/fuzzer"
 
+# Kernels give no coverage, so seeds that differ only in their operator must be kept by force.
 # The system's protobuf is not instrumented, so it does not keep ASan told of how full its arrays are.
 ASAN_OPTIONS=detect_container_overflow=0 exec "$out/fuzzer" -max_total_time="$seconds" -max_len=4096 -timeout=20 \
-  -artifact_prefix="$out/" "$@" "$out/corpus"
+  -keep_seed=1 -artifact_prefix="$out/" "$@" "$out/corpus"

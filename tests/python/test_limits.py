@@ -5,6 +5,7 @@ import json
 import math
 import os
 import pickle
+import random
 import re
 import resource
 import socket
@@ -13,13 +14,14 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from onnx import TensorProto, helper
 
 import corruptions
 import lockstep
 from graphs import lockstep_command, needs_published, parse
-from lockstep import Evaluator, LimitError, LockstepError, cli, limits, runtimes
+from lockstep import Evaluator, LimitError, LockstepError, _core, cli, limits, runtimes
 from lockstep.batch.executor import as_finished, open_executor
 from lockstep.commands import _limits
 from lockstep.runtimes.wire import Channel
@@ -103,6 +105,10 @@ class TestNesting:
         (tmp_path / "m-symbol.json").write_text('{"arg_nodes": [], "a": "]]\\"]", "nodes": ' + "[" * 100_000)
         assert cli.main(["convert", str(tmp_path / "m-symbol.json"), "--output", str(tmp_path / "m.onnx")]) == 2
         assert "--max-depth" in capsys.readouterr().err
+
+    def test_json_inputs(self, refusal, tmp_path):
+        (tmp_path / "x.json").write_text("[" * 70 + "]" * 70)
+        assert "--max-depth" in refusal(RELU, "--inputs", str(tmp_path / "x.json"))
 
     def test_calls(self, refusal, saved):
         assert cli.main(["run", saved(chained_functions(100))]) == 0
@@ -246,6 +252,11 @@ class TestSetting:
         with runtimes.resolve("lockstep") as runtime:
             assert runtime.prepare(saved(filled(1000))).run(feeds) == [1000]
 
+    def test_a_limit_is_no_finding_of_the_fuzzer(self, capsys):
+        flags = ["--runtime", "lockstep", "--count", "3", "--jobs", "1", "--no-output", "--max-tensor-size", "1"]
+        assert cli.main(["fuzz", *flags]) != 1
+        assert "itself" not in capsys.readouterr().out
+
     def test_a_limit_stops_a_check_on_given_inputs(self):
         # Only the oracle's float64 is too large, so to go on would leave the node unchecked.
         with limits.applied(max_tensor_size=6000), pytest.raises(LimitError, match=r"Neg 'y': float64\[1000\]"):
@@ -339,6 +350,36 @@ class TestNoUnpickling:
         loads = re.compile(r"allow_pickle=True|pickle\.loads?\(|Unpickler|marshal\.load|(torch|paddle|joblib)\.load\(")
         sources = Path(lockstep.__file__).parent.rglob("*.py")
         assert [path.name for path in sources if loads.search(path.read_text())] == []
+
+
+def malformed_node(schema, rng):
+    """A model of one node, with any number of inputs in any rank, and attributes at their edges."""
+
+    def integers():
+        return rng.choices([0, 0, 1, 1, -1, 2, 3, -5, 2**31, 2**62, -(2**63)], k=rng.randrange(5))
+
+    graph = onnx.GraphProto()
+    node = graph.node.add(op_type=schema.name, domain=schema.domain, output=["a", "b", "c"][: schema.min_output])
+    for name in "uvwxyz"[: max(0, min(schema.min_input + rng.randrange(-1, 3), schema.max_input))]:
+        node.input.append("" if rng.random() < 0.05 else name)
+        if rng.random() < 0.25:
+            graph.initializer.append(onnx.numpy_helper.from_array(np.array(integers(), np.int64), name))
+        else:
+            shape = rng.choices([0, 1, 2, 3, None], k=rng.randrange(5))
+            graph.input.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, shape))
+    for name, attribute in sorted(schema.attributes.items()):
+        if rng.random() < (0.9 if attribute.required else 0.4):
+            node.attribute.add(name=name, type=int(attribute.type), i=[*integers(), 0][0], ints=integers())
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid(schema.domain, schema.since_version)])
+
+
+def test_shape_inference_survives_malformed_nodes():
+    rng = random.Random(0)
+    schemas = sorted(onnx.defs.get_all_schemas_with_history(), key=lambda s: (s.domain, s.name, s.since_version))
+    for schema in schemas * 3:
+        model = malformed_node(schema, rng)
+        exposed = _core.expose_all(_core.parse_model(model.SerializeToString()))
+        assert exposed.output_names == list(model.graph.node[0].output)
 
 
 @needs_published

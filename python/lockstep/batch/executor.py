@@ -132,7 +132,7 @@ def _outcome(future: Future[_Result]) -> _Result | Lost:
     try:
         return future.result()
     except LimitError as error:  # It is about one model, and the others may fit.
-        return Lost("raised", str(error))
+        return Lost("limit", str(error))
     except LockstepError:
         raise
     except Lost as lost:

@@ -33,6 +33,7 @@ _LOSSES = {
     "crashed": "Lockstep itself crashed",
     "hung": "the check ran out of time (--model-time)",
     "memory": "Lockstep itself ran out of memory (--model-memory)",
+    "limit": "the model passes a limit",
     "raised": "Lockstep itself failed",
 }
 # A finding need not shrink to a reproducer in every model that has it.

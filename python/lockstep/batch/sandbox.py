@@ -27,7 +27,7 @@ from lockstep.batch import memory
 from lockstep.errors import LockstepError
 from lockstep.runtimes.process import describe_exit, worker_environment
 
-LostKind = Literal["crashed", "hung", "memory", "raised"]
+LostKind = Literal["crashed", "hung", "memory", "limit", "raised"]
 
 _START = "import sys; sys.path[:] = sys.argv[4:]; from lockstep.batch.inside import serve; serve(*sys.argv[1:4])"
 _STARTUP_SECONDS = 120.0

@@ -248,6 +248,8 @@ class _Crew:
 
 
 def _as_outcome(lost: Lost, recipe: str) -> Outcome:
+    if lost.kind == "limit":
+        return Outcome(recipe, discards=[lost.summary])
     sanitized = _SANITIZER.search(lost.log)
     # A sanitizer names the place, which tells one bug from another.
     reason = re.sub(r"\S*/|(?<=runtime error):.*", "", sanitized[0]) if sanitized else gist(lost.summary)

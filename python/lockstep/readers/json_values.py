@@ -32,6 +32,7 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _parse(text: str) -> Any:
     """One document, or a list of several, as JSON Lines has them."""
+    _core.check_json_depth(text.encode(errors="replace"))
     decoder = json.JSONDecoder(parse_float=_finite, object_pairs_hook=_object)
     documents: list[Any] = []
     end = 0

@@ -122,7 +122,7 @@ def test_json_layouts(declared, text, expected):
         (PAIR, '{"a": [1], "a": [2]}', "the key 'a' twice"),
         (PAIR, '[{"a": [1], "b": [2]}, {"a": [1], "b": ["two"]}]', "set 1: the input 'b': at [0], 'two' is not"),
         (PAIR, " ", "it is empty"),
-        (PAIR, "[" * 100_000, "nest too deeply"),
+        (PAIR, "[" * 100_000, "nests too deeply"),
         ("float[N,2] x", '{"y": [1, 2]}', "no input 'y'"),
         ("float[N,M] x", "[[1, 2], [3]]", "differ in length"),
         ("float[N,M] x", "[1, 2]", "is float32[2], but the model expects float32[N,M]"),
