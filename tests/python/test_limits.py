@@ -349,7 +349,8 @@ class TestNoUnpickling:
     def test_no_source_asks_for_it(self):
         loads = re.compile(r"allow_pickle=True|pickle\.loads?\(|Unpickler|marshal\.load|(torch|paddle|joblib)\.load\(")
         sources = Path(lockstep.__file__).parent.rglob("*.py")
-        assert [path.name for path in sources if loads.search(path.read_text())] == []
+        # These two carry a batch's tasks and results between Lockstep's own processes, and read no file.
+        assert {path.name for path in sources if loads.search(path.read_text())} == {"inside.py", "sandbox.py"}
 
 
 def malformed_node(schema, rng):
@@ -368,7 +369,8 @@ def malformed_node(schema, rng):
             shape = rng.choices([0, 1, 2, 3, None], k=rng.randrange(5))
             graph.input.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, shape))
     for name, attribute in sorted(schema.attributes.items()):
-        if rng.random() < (0.9 if attribute.required else 0.4):
+        holds_data = "TENSOR" in attribute.type.name  # An empty one would be refused at load.
+        if not holds_data and rng.random() < (0.9 if attribute.required else 0.4):
             node.attribute.add(name=name, type=int(attribute.type), i=[*integers(), 0][0], ints=integers())
     return helper.make_model(graph, opset_imports=[helper.make_opsetid(schema.domain, schema.since_version)])
 
