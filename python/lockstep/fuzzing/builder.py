@@ -252,7 +252,8 @@ class Builder(Choices):
         if isinstance(value, np.ndarray):
             return helper.make_attribute(key, numpy_helper.from_array(value))
         schema = schema_of(node.op_type, self.opsets[node.domain], node.domain)
-        kind: Any = schema.attributes[key].type.value if schema and key in schema.attributes else None
+        stated: Any = schema.attributes[key].type if schema and key in schema.attributes else None
+        kind: Any = None if stated is None else int(stated)
         if kind == onnx.AttributeProto.FLOAT:
             value = float(value)
         elif kind == onnx.AttributeProto.FLOATS:
