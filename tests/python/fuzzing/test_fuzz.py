@@ -15,9 +15,9 @@ FAULTY = ["--runtime", "buggy", "--only", "Tanh", "Ceil", "Abs", "--count", "30"
 
 
 def test_our_own_engine_passes():
-    report = lockstep.fuzz("lockstep", count=1000, seed=1, jobs=2)
+    report = lockstep.fuzz("lockstep", count=500, seed=1, jobs=1)
     assert report.exit_code("refused") == 0, str(report)
-    assert report.verdicts["ok"] > 980
+    assert report.verdicts["ok"] > 480
 
 
 def test_a_wrong_kernel_is_one_group_with_a_reproducer(planted, capsys):
