@@ -10,6 +10,15 @@
 namespace lockstep {
 namespace {
 
+// One damaged size in a model's declared input would otherwise take minutes and most of the machine: each try draws two
+// sets in float64, casts them and runs the model on both.
+void check_generated_size(const Shape& shape) {
+  constexpr int64_t kAlwaysAllowed = int64_t{1} << 25;
+  const int64_t most = std::max(limits().max_tensor_size / 64, kAlwaysAllowed);
+  if (shape.product() <= most) return;
+  exceed(Limit::TensorSize, fmt::format("an input of the shape {} has more than {} elements to generate", shape, most));
+}
+
 // What the nodes that read an input tell of it.
 struct Hints {
   std::optional<int64_t> table_rows;  // It indexes a table of so many.
@@ -248,6 +257,7 @@ class Generator {
                      std::string& choice) {
     if (dtype == DType::Undefined || is_complex(dtype))
       fail("the input '{}' of type {} cannot be generated", wanted.input.name, dtype);
+    check_generated_size(shape);
     if (dtype == DType::String) {
       constexpr const char* kWords[] = {"a", "b", "c", "the cat", "Lockstep 1"};
       Tensor words(dtype, shape);

@@ -134,7 +134,7 @@ OVERSIZED = {
     "Range": f"() => (int64[?] y) <int64 a = {{0}}, int64 b = {{{HUGE}}}, int64 c = {{1}}> {{y = Range(a, b, c)}}",
     "Tile": f"(float[2] x) => (float[?] y) <int64[1] r = {{{HUGE}}}> {{y = Tile(x, r)}}",
     "Pad": f"(float[2] x) => (float[?] y) <int64[2] p = {{0, {HUGE}}}> {{y = Pad(x, p)}}",
-    "a generated input": f"(float[{HUGE}] x) => (float[?] y) {{y = Relu(x)}}",
+    "a generated input": f"(float[{2**31}] x) => (float[?] y) {{y = Relu(x)}}",
 }
 
 
