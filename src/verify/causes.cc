@@ -16,10 +16,8 @@ bool all_out(const Bounds& bounds, FunctionRef<bool(int64_t)> test) {
   return std::all_of(bounds.out().begin(), bounds.out().end(), test);
 }
 
-// Whether the output is right for the node's first `count` inputs changed by `change`, give or take `slack(right)`.
-// The inputs are rounded to float32 on the way, and the bounds are those of float32.
-bool right_for_inputs(const Suspect& s, size_t count, FunctionRef<float(float)> change,
-                      FunctionRef<double(double)> slack) {
+// The node's inputs, with the first `count` changed by `change`. They are rounded to float32 on the way.
+std::vector<Value> changed_inputs(const Suspect& s, size_t count, FunctionRef<float(float)> change) {
   std::vector<Value> inputs = s.oracle.inputs();
   for (size_t i = 0; i < std::min(count, inputs.size()); ++i) {
     if (!inputs[i].is_tensor() || inputs[i].tensor().declared() != s.values.type()) continue;
@@ -27,8 +25,14 @@ bool right_for_inputs(const Suspect& s, size_t count, FunctionRef<float(float)> 
     for (float& x : changed.span<float>()) x = change(x);
     inputs[i] = changed.cast(s.values.type());
   }
+  return inputs;
+}
+
+// Whether the output is right for such inputs, by the bounds of float32, give or take `slack(right)`.
+bool right_for_inputs(const Suspect& s, size_t count, FunctionRef<float(float)> change,
+                      FunctionRef<double(double)> slack) {
   try {
-    const OracleCall oracle(s.oracle.node(), s.oracle.kernel(), std::move(inputs));
+    const OracleCall oracle(s.oracle.node(), s.oracle.kernel(), changed_inputs(s, count, change));
     if (mismatch_in_form(s.got, oracle.outputs()[s.output])) return false;
     const Comparison values(s.got, oracle.outputs()[s.output].tensor());
     const auto within = [&](int64_t i, double bound) { return values.error(i) <= bound + slack(values.right(i)); };
@@ -71,6 +75,29 @@ constexpr Narrowing kNarrowings[] = {
     {"float16", 10, [](float x) { return static_cast<float>(round_to(DType::Float16, x)); }},
 };
 
+// A chain of products, as in an RNN or attention, also narrows what it passes from one product to the next, and no
+// change of the inputs repeats that. But its three operands are most of what is narrowed. So narrowing them must take a
+// good part of the error away, which it would add to any unrelated one, and leave no more than its like.
+bool follows_narrowed_operands(const Suspect& s, FunctionRef<float(float)> change) {
+  constexpr double kMostSquaresLeft = 0.7;
+  constexpr double kLargestLeft = 3;  // Times the largest move.
+  if (s.rule.kind != Rule::Kind::Whole) return false;
+  const OracleCall oracle(s.oracle.node(), s.oracle.kernel(), changed_inputs(s, 3, change));
+  const Comparison narrowed(s.got, oracle.outputs()[s.output].tensor());
+  double before = 0;
+  double after = 0;
+  double largest_move = 0;
+  for (int64_t i = 0; i < s.values.size(); ++i) {
+    before += s.values.error(i) * s.values.error(i);
+    after += narrowed.error(i) * narrowed.error(i);
+    const double move = std::fabs(narrowed.right(i) - s.values.right(i));
+    if (move < kInfinity) largest_move = std::max(largest_move, move);
+  }
+  return after <= kMostSquaresLeft * before && all_out(s.bounds, [&](int64_t i) {
+           return narrowed.error(i) <= s.bounds.at(i) + kLargestLeft * largest_move;
+         });
+}
+
 Cause narrow_format(const Suspect& s) {
   if (s.values.type() != DType::Float32) return std::nullopt;
   // Zeros and infinities fit every format, and so are no sign of any.
@@ -94,6 +121,7 @@ Cause narrow_format(const Suspect& s) {
     const size_t count = s.oracle.inputs().size();
     if (right_for_inputs(s, count, format.apply, slack) || (count > 2 && right_for_inputs(s, 2, format.apply, slack)))
       return name;
+    if (follows_narrowed_operands(s, format.apply)) return name;
   }
   return std::nullopt;
 }

@@ -168,6 +168,26 @@ def test_a_named_cause_tells_a_coarse_product_from_a_wrong_one(dtype, product, v
     assert report.exit_code("imprecise") == (verdict != "ok")
 
 
+@pytest.mark.parametrize(
+    ("dropped_bits", "factor", "verdict"),
+    [(0, 1, "ok"), (13, 1, "imprecise"), (0, 1.001, "wrong"), (0, 1.0002, "wrong"), (13, 1.01, "wrong")],
+)
+def test_tf32_in_each_step_of_an_rnn_is_imprecise(dropped_bits, factor, verdict):
+    w, r = normal(1, 32, 8) / 4, normal(1, 32, 32) / 6
+    model = parse("(float[20,2,8] x) => (float[20,1,2,32] y) { y = RNN <hidden_size = 32> (x, w, r) }", w=w, r=r)
+
+    def product(a, b):
+        return narrowed(a, dropped_bits) @ narrowed(b, dropped_bits).T if dropped_bits else a @ b.T
+
+    def runtime(_, feeds, __):
+        states = [np.zeros((2, 32), np.float32)]
+        for x in feeds["x"]:
+            states.append(np.tanh(product(x, w[0]) + product(states[-1], r[0])))
+        return [np.stack(states[1:])[:, None] * np.float32(factor)]
+
+    assert lockstep.check(model, None, runtime).verdict == verdict
+
+
 @pytest.mark.parametrize(("offset", "verdict"), [(0, "ok"), (25, "imprecise"), (1500, "wrong")])
 def test_a_one_pass_variance_is_imprecise_while_it_keeps_ten_bits(offset, verdict):
     def runtime(_, feeds, __):
