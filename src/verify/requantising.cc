@@ -15,9 +15,11 @@ bool is_one_of(const Node& node, std::initializer_list<std::string_view> ops) {
 
 // These move no result further than their inputs have moved in sum.
 bool passes_errors_on(const Node& node) {
-  return is_one_of(node, {"DequantizeLinear", "Add",      "Sub",     "Relu",      "Clip",    "Max",      "Min",
-                          "MaxPool",          "Identity", "Reshape", "Transpose", "Slice",   "Split",    "Concat",
-                          "Gather",           "Pad",      "Tile",    "Flatten",   "Squeeze", "Unsqueeze"});
+  return is_one_of(node, {"DequantizeLinear", "Add", "Sub", "Neg", "Abs", "Relu", "Clip", "Max", "Min", "Where"}) ||
+         is_one_of(node, {"MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool", "ReduceMax", "ReduceMin"}) ||
+         is_one_of(node, {"Identity", "Dropout", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"}) ||
+         is_one_of(node,
+                   {"Slice", "Split", "Concat", "Gather", "Pad", "Tile", "Expand", "DepthToSpace", "SpaceToDepth"});
 }
 
 // How far requantising may move each tensor. For a quantised one that is in the units of the numbers that it stands
@@ -30,19 +32,30 @@ class Slack {
       const double slack = after(node);
       for (const std::string& name : node.outputs) slack_[name] = slack;
     }
+    for (size_t index = slicer_.size(); index-- > 0;) {
+      const Node& node = slicer_.node(index);
+      if (!node.has_input(0) || !node.has_output(0) || node.op_type == "DequantizeLinear") continue;
+      const double step = node.op_type == "QuantizeLinear" && node.has_input(1) ? largest(node.inputs[1])
+                          : passes_errors_on(node)                              ? step_ahead_[node.outputs[0]]
+                                                                                : 0;
+      step_ahead_[node.inputs[0]] = std::max(step_ahead_[node.inputs[0]], step);
+    }
   }
 
   bool covers(const std::string& name, const Value& got, const Value& right) const {
-    if (!(of(name) > 0) || !right.is_tensor() || mismatch_in_form(got, right)) return false;
+    const bool computed = producer(name) != nullptr && step_ahead_.contains(name);
+    double bound = of(name) + (computed ? step_ahead_.at(name) : 0);
+    if (!(bound > 0) || !right.is_tensor() || mismatch_in_form(got, right)) return false;
     const Comparison values(got.tensor(), right.tensor());
-    double bound = of(name);
     if (is_integer(values.type())) {
       const Node* source = producer(name);
       if (source->op_type != "QuantizeLinear") return false;
       bound /= largest(source->inputs[1]);
     }
     for (int64_t i = 0; i < values.size(); ++i) {
-      if (!(std::fabs(values.got(i) - values.right(i)) <= bound)) return false;
+      // Two neighbours on a grid are each rounded to their type, and so may be a little more than a step apart.
+      const double rounding = 4 * unit_roundoff(values.type()) * (std::fabs(values.right(i)) + bound);
+      if (!(std::fabs(values.got(i) - values.right(i)) <= bound + rounding)) return false;
     }
     return true;
   }
@@ -74,15 +87,27 @@ class Slack {
     if (node.op_type == "QuantizeLinear" && node.has_input(1)) return before + largest(node.inputs[1]);
     if (passes_errors_on(node)) return before;
     if (!is_one_of(node, {"MatMul", "Gemm", "Conv", "ConvTranspose"}) || !node.has_input(1)) return 0;
-    const auto is_quantised = [&](size_t i) {
-      const Node* source = producer(node.inputs[i]);
-      return source != nullptr && source->op_type == "DequantizeLinear";
-    };
-    if (is_quantised(0) == is_quantised(1)) return 0;
-    operand_ = true;
-    const size_t plain = is_quantised(0) ? 1 : 0;
-    const double sigma = largest(node.inputs[plain]) / kLevels / std::sqrt(12.0);
-    return kSigmas * sigma * largest_gain(node, plain);
+    if (!decoder(node, 0) && !decoder(node, 1)) return 0;
+    double slack = 0;
+    double bias_step = 1;
+    for (const size_t i : {0, 1}) {
+      const Node* source = decoder(node, i);
+      const bool in_bytes = source != nullptr && size_of(tensor(source->inputs[0]).declared()) == 1;
+      const double byte_step = largest(node.inputs[i]) / kLevels;
+      bias_step *= source != nullptr ? largest(source->inputs[1]) : byte_step;
+      if (in_bytes) continue;
+      operand_ = true;
+      slack += kSigmas * byte_step / std::sqrt(12.0) * largest_gain(node, i);
+    }
+    // A float bias is put on the grid of the integer sums.
+    const double beta = node.op_type == "Gemm" ? std::fabs(node.attr<float>("beta", 1)) : 1;
+    return slack + (node.has_input(2) && !decoder(node, 2) ? beta * bias_step : 0);
+  }
+
+  // The DequantizeLinear that gives an input of the node, if there is one.
+  const Node* decoder(const Node& node, size_t input) const {
+    const Node* source = producer(node.inputs[input]);
+    return source != nullptr && source->op_type == "DequantizeLinear" && source->has_input(1) ? source : nullptr;
   }
 
   // The most by which the product enlarges independent errors in one operand: the root of a sum of the other's squares.
@@ -107,6 +132,7 @@ class Slack {
   Slicer slicer_;
   Feeds values_;
   std::map<std::string, double> slack_;
+  std::map<std::string, double> step_ahead_;  // Of a quantiser that reads the tensor, and may be moved before it.
   bool operand_ = false;
 };
 

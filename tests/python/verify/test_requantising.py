@@ -46,3 +46,48 @@ def test_a_grid_may_be_dropped_unless_it_saturates(second_scale, verdict):
         c = QuantizeLinear (b, t, z)  y = DequantizeLinear (c, t, z) }"""
     model = parse(text, s=np.float32(0.041421), t=np.float32(second_scale), z=np.uint8(128))
     assert lockstep.check(model, {"x": normal(64)}, rewriting(drop_second_pair)).verdict == verdict
+
+
+GRID = "a = QuantizeLinear (x, s, z)  b = DequantizeLinear (a, s, z)"
+WEIGHTS = "w = DequantizeLinear (q, u)"
+
+
+@pytest.mark.parametrize(
+    ("outputs", "nodes"),
+    [
+        pytest.param(
+            "float[4,4] y",
+            f"a = QuantizeLinear (x, fine, wide)  b = DequantizeLinear (a, fine, wide)  {WEIGHTS}  y = MatMul (b, w)",
+            id="a 16-bit operand goes to bytes",
+        ),
+        pytest.param(
+            "uint8[4,4] y, float[4,4] g",
+            f"{GRID}  {WEIGHTS}  g = Gemm (b, w, bias)  y = QuantizeLinear (g, t, z)",
+            id="a float bias goes on the grid of the sums",
+        ),
+        pytest.param(
+            "uint8[4,4] y, float[4,4] r",
+            f"{GRID}  {WEIGHTS}  g = Gemm (b, w, bias)  r = Relu (g)  y = QuantizeLinear (r, t, z)",
+            id="a quantiser moves before an output",
+        ),
+        pytest.param(
+            "float[4,4] y",
+            f"{GRID}  e = Expand (b, same)  c = QuantizeLinear (e, t, z)  y = DequantizeLinear (c, t, z)",
+            id="two grids merge across a node that does nothing",
+        ),
+    ],
+)
+def test_what_onnxruntime_gives_up_by_design_is_not_wrong(outputs, nodes):
+    scales = {"s": 0.041421, "t": 0.031415, "u": 0.01, "fine": 2e-4}
+    model = parse(
+        f"(float[4,4] x) => ({outputs}) {{ {nodes} }}",
+        opset=21,
+        **{name: np.float32(scale) for name, scale in scales.items()},
+        z=np.uint8(128),
+        wide=np.int16(0),
+        q=(20 * normal(4, 4, seed=1)).astype(np.int8),
+        bias=normal(4, seed=2),
+        same=np.int64([4, 4]),
+    )
+    report = lockstep.check(model, {"x": normal(4, 4)})
+    assert report.verdict in ("ok", "imprecise"), str(report)
