@@ -29,6 +29,10 @@ class BatchNormalization {
 
   template <class T>
   void run(Call& call) const {
+    if constexpr (std::is_same_v<T, float>) {
+      // The running statistics have a type of their own, which may be wider than the input's.
+      if (training_ && call.input(kMean).declared() == DType::Float64) return run<double>(call);
+    }
     const Lines channels = channels_of(call);
     const int64_t count = channels.length;
     for (size_t i = kScale; i <= kVariance; ++i) call.expect_size(i, count);

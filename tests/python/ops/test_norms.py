@@ -1,9 +1,11 @@
 """Softmax, the normalisations and the losses against ONNX Runtime."""
 
 import numpy as np
+import onnx.parser
 from hypothesis import given
 from hypothesis import strategies as st
 
+import lockstep
 from helpers import assert_agrees, node_model, random_array, seeded
 
 TYPES = st.sampled_from([np.float32, np.float32, np.float16])
@@ -130,3 +132,14 @@ def test_losses(shape, op, reduction, weighted, ignored):
     weights = np.abs(random_array([shape[1]])) if weighted else None
     inputs = [random_array(shape) * 5, labels, weights][: 2 + weighted]
     assert_agrees(*node_model(op, inputs, opset=13, reduction=reduction, ignore_index=ignored))
+
+
+def test_running_statistics_keep_their_own_precision():
+    text = """<ir_version: 8, opset_import: ["": 15]>
+        main (float[3,1] x, float[1] one, double[1] old) => (float[3,1] y, double[1] mean, double[1] variance) {
+            y, mean, variance = BatchNormalization <training_mode = 1, momentum = 0.5> (x, one, one, old, old)
+        }"""
+    feeds = {"x": np.float32([[1], [2], [4]]), "one": np.float32([1]), "old": np.float64([0.1])}
+    y, mean, variance = lockstep.Evaluator(onnx.parser.parse_model(text)).run(None, feeds)
+    assert y.dtype == np.float32
+    np.testing.assert_allclose([mean[0], variance[0]], [0.05 + 7 / 6, 0.05 + 7 / 9], rtol=1e-14)
