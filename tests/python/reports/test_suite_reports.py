@@ -31,7 +31,7 @@ def test_the_matrix(browser, show, zoo, hostile):
     assert find("h1")[0].text == "WRONG" and not find("img") and len(find("script")) == 2
     assert len(find("#rows tr")) == 200 and find("#matches")[0].text == "5,000 of 5,000"
 
-    find("#groups button")[1].click()
+    find("#groups button")[2].click()  # The two new groups come before it.
     assert find("#matches")[0].text == "300 of 5,000" and "Conv is wrong" in find("#chosen")[0].text
     find("#more")[0].click()
     assert len(find("#rows tr")) == 300
