@@ -10,10 +10,10 @@ namespace lockstep {
 namespace {
 
 // A packed copy doubles what a weight takes in memory. Packing on the way costs a product of many rows about a tenth of
-// its time, which is worth paying for the largest weights, and for nearly all of the oracle's.
+// its time, which is worth paying for weights over 1 MiB, and for nearly all of the oracle's.
 bool keeps_packed(const ProductLayout& layout, bool exact) {
   const int64_t size = layout.k * layout.n;
-  return layout.n > 2 && (exact ? size <= (1 << 16) : size < (1 << 21) || layout.m < 128);
+  return layout.n > 2 && (exact ? size <= (1 << 16) : size <= (1 << 18) || layout.m < 128);
 }
 
 bool is_whole(double x) { return x == std::trunc(x) && std::fabs(x) < 0x1p63; }
