@@ -38,13 +38,14 @@ def test_the_matrix(browser, show, zoo, hostile):
 
     find("#clear")[0].click()
     find("#filter option[value=new]")[0].click()
-    assert [cell.text for cell in find("#rows td")] == [printable(hostile), "wrongnew", "ok"]
+    new_rows = [printable(hostile), "wrongnew", "ok", "net0500", "ok", "errornew"]
+    assert [cell.text for cell in find("#rows td")] == new_rows
     find("#rows button")[0].click()
     assert find("#rows pre")[0].text.count(printable(hostile)) == 3 and not find("img")
 
     find("#filter option[value=differing]")[0].click()
     find("#search")[0].send_keys("damaged")
-    assert [cell.text for cell in find("#rows td")] == ["net0500", "ok", "error"]
+    assert [cell.text for cell in find("#rows td")] == ["net0500", "ok", "errornew"]
 
 
 def test_junit_fails_only_what_is_new(zoo, hostile):
