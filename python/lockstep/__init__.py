@@ -32,22 +32,20 @@ __all__ = [
     "convert",
     "from_array_extended",
 ]
+_LAZY_FUNCTIONS = {
+    "bench": "benchmarking.latency",
+    "check_export": "export",
+    "diff": "comparing.diffing",
+    "fuzz": "fuzzing.campaign",
+    "precision": "comparing.narrowing",
+    "suite": "batch.running",
+}
 
 
 def __getattr__(name: str) -> Any:
     # These load when first used, since importing onnx takes longer than most commands do.
     if name in ("backend", "cases", "export", "limits", "testing"):
         return importlib.import_module(f"lockstep.{name}")
-    if name == "bench":
-        return importlib.import_module("lockstep.benchmarking.latency").bench
-    if name == "check_export":
-        return importlib.import_module("lockstep.export").check_export
-    if name == "suite":
-        return importlib.import_module("lockstep.batch.running").suite
-    if name == "diff":
-        return importlib.import_module("lockstep.comparing.diffing").diff
-    if name == "fuzz":
-        return importlib.import_module("lockstep.fuzzing.campaign").fuzz
-    if name == "precision":
-        return importlib.import_module("lockstep.comparing.narrowing").precision
+    if name in _LAZY_FUNCTIONS:
+        return getattr(importlib.import_module(f"lockstep.{_LAZY_FUNCTIONS[name]}"), name)
     raise AttributeError(f"module 'lockstep' has no attribute '{name}'")

@@ -85,6 +85,11 @@ def inputs_beside(source: object) -> str | None:
     return path if os.path.isfile(path) else None
 
 
+def check_sampling(samples: int, seed: int) -> None:
+    if samples < 1 or not 0 <= seed < 2**63:
+        raise LockstepError("the number of samples must be at least 1, and the seed must not be negative")
+
+
 def gather(
     model: _core.Model,
     inputs: InputSource = None,
@@ -95,8 +100,7 @@ def gather(
     seed: int = 0,
 ) -> DataSets:
     """The given inputs, or else those of the test case that `source` names, or else generated ones."""
-    if samples < 1 or not 0 <= seed < 2**63:
-        raise LockstepError("the number of samples must be at least 1, and the seed must not be negative")
+    check_sampling(samples, seed)
     is_case = isinstance(source, (str, os.PathLike)) and _core.data_set_folders(to_path(source))
     if inputs is None and is_case and not shapes and samples == 1:
         inputs = source  # type: ignore[assignment]
@@ -122,9 +126,8 @@ def gather(
 
 def _read_objects(model: _core.Model, inputs: Any, wanted: Wanted) -> Reading:
     if not (hasattr(inputs, "columns") and hasattr(inputs, "isna")):
-        return Reading(
-            [{name: _typed(name, value, wanted) for name, value in one.items()} for one in _as_sets(model, inputs)]
-        )
+        sets = _as_sets(model, inputs, wanted)
+        return Reading([{name: _typed(name, value, wanted) for name, value in one.items()} for one in sets])
     from lockstep.readers.tables import of_records, read_table
 
     # A data frame. As objects, its columns keep their own types.
@@ -146,14 +149,14 @@ def _typed(name: str, value: Any, wanted: Wanted) -> Any:
         return fit_nested(value, declared.dtype)
 
 
-def _as_sets(model: _core.Model, inputs: Any) -> list[Feeds]:
+def _as_sets(model: _core.Model, inputs: Any, wanted: Wanted) -> list[Feeds]:
     if isinstance(inputs, Mapping):
         return [dict(inputs)]
     items = list(inputs) if isinstance(inputs, (list, tuple)) else [inputs]
     if items and all(isinstance(item, Mapping) for item in items):
         return [dict(item) for item in items]
     names = model.required_input_names
-    if len(names) == 1 and _is_one_tensor(inputs, Wanted.inputs_of(model).type_of(names[0])):
+    if len(names) == 1 and _is_one_tensor(inputs, wanted.type_of(names[0])):
         items = [inputs]
     if len(items) != len(names):
         raise LockstepError(f"the model takes {counted(len(names), 'input')}, but got {len(items)}; give them by name")

@@ -127,8 +127,9 @@ class Checker {
       report.findings.push_back(finding_of(*failure_));
       return std::move(report);
     }
-    context_.keep_values = !failure_ && (options_.thorough || subject_.is_small());
-    if (!subject_.is_small() && !subject_.referee.oracle().has_steps()) {
+    const bool is_small = subject_.is_small();
+    context_.keep_values = !failure_ && (options_.thorough || is_small);
+    if (!is_small && !subject_.referee.oracle().has_steps()) {
       context_.watch = [this](const Node& node, const std::vector<Value>& got) {
         subject_.referee.oracle().compare(node, [&](size_t i) { return &got[i]; });
       };

@@ -10,12 +10,12 @@ The function must be importable by its module's name, and tasks and results must
 
 from __future__ import annotations
 
-import os
 import queue
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from lockstep._machine import cores
 from lockstep.batch.sandbox import Budget, Lost, Pool, pack_call, unpack_answer
 from lockstep.errors import LimitError, LockstepError
 
@@ -66,11 +66,6 @@ class LocalWorkers(Workers):
         self._threads.shutdown(wait and not cancel_futures, cancel_futures=cancel_futures or not wait)
         self._pool.close()
         self._threads.shutdown()
-
-
-def cores() -> int:
-    """The number of cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def open_executor(*, jobs: int = 0, scheduler: str | None = None, budget: Budget | None = None) -> Workers:

@@ -8,7 +8,7 @@ from lockstep.batch.sandbox import Budget
 from lockstep.commands._common import whole_number
 from lockstep.commands._units import duration, size
 
-__all__ = ["add_executor_flags", "budget_from", "duration", "size"]
+__all__ = ["add_executor_flags", "duration", "size"]
 
 
 def add_executor_flags(parser: argparse.ArgumentParser, *, seconds: float = Budget.seconds) -> None:
@@ -31,7 +31,3 @@ def add_executor_flags(parser: argparse.ArgumentParser, *, seconds: float = Budg
         metavar="SIZE",
         help="resident memory for the oracle and for the runtime, each, such as 4G (default: half of the machine's)",
     )
-
-
-def budget_from(args: argparse.Namespace) -> Budget:
-    return Budget(args.model_time, args.model_memory)

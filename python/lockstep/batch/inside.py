@@ -12,6 +12,7 @@ import tempfile
 import traceback
 from collections.abc import Iterator, Mapping
 from multiprocessing.connection import Connection
+from pathlib import Path
 
 from lockstep import limits
 from lockstep.batch.sandbox import PAUSE, RESUME, Lost
@@ -60,6 +61,12 @@ def scratch_folder() -> tempfile.TemporaryDirectory[str]:
     if _scratch is not None:
         os.makedirs(_scratch, 0o700, exist_ok=True)
     return tempfile.TemporaryDirectory(prefix="lockstep-", dir=_scratch)
+
+
+def read_folder(folder: str) -> dict[str, bytes]:
+    """The files under a folder by relative path, for a task to hand back."""
+    paths = sorted(path for path in Path(folder).rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
 
 
 def _answer(call: bytes, is_first: bool) -> bytes:

@@ -14,7 +14,7 @@ import numpy as np
 
 from lockstep import _core
 from lockstep.batch import grouping
-from lockstep.batch.inside import cached_runtime, scratch_folder
+from lockstep.batch.inside import cached_runtime, read_folder, scratch_folder
 from lockstep.batch.results import Cell, Column, Sighting, unjudged
 from lockstep.checking import check
 from lockstep.errors import LockstepError
@@ -99,15 +99,8 @@ def reproduce(job: Job) -> dict[str, dict[str, bytes]]:
         for finding in sorted(report.findings, key=lambda f: not (f.reproducer and f.reproducer.confirmed)):
             key = _sighting(finding, job, folder).signature.key
             if key in job.wanted and key not in made and finding.reproducer and finding.reproducer.folder:
-                made[key] = dict(_read_folder(finding.reproducer.folder))
+                made[key] = read_folder(finding.reproducer.folder)
     return made
-
-
-def _read_folder(folder: str) -> Iterator[tuple[str, bytes]]:
-    for parent, _, names in os.walk(folder):
-        for path in (os.path.join(parent, name) for name in names):
-            with open(path, "rb") as file:
-                yield os.path.relpath(path, folder), file.read()
 
 
 @contextlib.contextmanager

@@ -14,16 +14,19 @@ from typing import TypeAlias
 import lockstep
 from lockstep import _core, limits
 from lockstep._files import replacing
+from lockstep._machine import cores
 from lockstep._text import file_name
 from lockstep.batch import judging, store
 from lockstep.batch.baseline import Baseline
 from lockstep.batch.discovery import Entry, discover
-from lockstep.batch.executor import Budget, Lost, Workers, as_finished, cores, open_executor
+from lockstep.batch.executor import Budget, Lost, Workers, as_finished, open_executor
 from lockstep.batch.grouping import steady
 from lockstep.batch.results import Cell, Column, Group, Row, SuiteReport, gather_groups, unjudged
 from lockstep.checking import Progress
 from lockstep.errors import LockstepError
+from lockstep.inputs import check_sampling
 from lockstep.runtimes import DEFAULT_TIMEOUT
+from lockstep.runtimes.resolving import option_texts
 
 _Path: TypeAlias = "str | os.PathLike[str]"
 # A name, or a name with options of its own.
@@ -83,8 +86,7 @@ def suite(
     Raises:
         LockstepError: An argument is invalid, or a runtime does not start. A bad model is a row of the report instead.
     """
-    if samples < 1 or not 0 <= seed < 2**63:
-        raise LockstepError("the number of samples must be at least 1, and the seed must not be negative")
+    check_sampling(samples, seed)
     budget = Budget(model_time, model_memory)
     timeout = min(DEFAULT_TIMEOUT, model_time / 4) if timeout is None else timeout
     settings = judging.Settings(float(timeout), float(model_time), seed, samples, thorough)
@@ -127,7 +129,7 @@ def _columns(choices: Sequence[RuntimeChoice], shared: Mapping[str, object]) -> 
             raise LockstepError(
                 "a suite runs in other processes, so it takes runtimes by name; install it as a plug-in"
             )
-        options = {str(k): str(int(v) if isinstance(v, bool) else v) for k, v in sorted({**shared, **own}.items())}
+        options = option_texts(dict(sorted({**shared, **own}.items())))
         if any((column.spelling, column.options) == (spelling, options) for column in columns):
             continue
         name = spelling.partition("@")[0]

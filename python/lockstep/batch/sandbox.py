@@ -11,8 +11,6 @@ import pickle
 import select
 import shutil
 import signal
-import socket
-import subprocess
 import sys
 import tempfile
 import threading
@@ -25,7 +23,7 @@ from typing import Any, Literal
 from lockstep import limits
 from lockstep.batch import memory
 from lockstep.errors import LockstepError
-from lockstep.runtimes.process import describe_exit, worker_environment
+from lockstep.runtimes.child import Child
 
 LostKind = Literal["crashed", "hung", "memory", "limit", "raised"]
 
@@ -33,7 +31,6 @@ _START = "import sys; sys.path[:] = sys.argv[4:]; from lockstep.batch.inside imp
 _STARTUP_SECONDS = 120.0
 # A worker sends these around what is not the task's own work, which has _STARTUP_SECONDS of its own.
 PAUSE, RESUME = b"pause", b"resume"
-_DYING_SECONDS = 2.0
 # A core fills about 2 GB of new memory a second, so a process overshoots its limit by some 100 MB.
 _LOOK_SECONDS = 0.05
 # Room for a sanitizer's report, whose first lines matter most.
@@ -96,36 +93,19 @@ class Sandbox:
         self._ready = False
         self._next_look = 0.0
         self._scratch = os.path.join(folder or tempfile.gettempdir(), f"lockstep-{os.urandom(8).hex()}")
-        self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        ours, theirs = socket.socketpair()
-        self._connection = Connection(ours.detach())
-        self._poll = select.poll()
-        self._poll.register(self._connection, select.POLLIN)
-        # The process dies when the writing end closes, and its runtimes die with it in the same way.
-        lifeline, self._lifeline = os.pipe()
-        inherited = (theirs.fileno(), lifeline)
         search_path = [os.path.abspath(entry) for entry in sys.path]
         try:
-            self._process = subprocess.Popen(
-                [sys.executable, "-c", _START, *map(str, inherited), self._scratch, *search_path],
-                stdin=subprocess.DEVNULL,
-                stdout=self._log,
-                stderr=self._log,
-                pass_fds=inherited,
-                env=worker_environment(None),
-                start_new_session=True,
-            )
+            self._child = Child([sys.executable, "-c", _START], [self._scratch, *search_path])
         except OSError as error:
-            self._close_files()
             raise LockstepError(f"cannot start a worker with {sys.executable}: {error.strerror}") from None
-        finally:
-            theirs.close()
-            os.close(lifeline)
+        self._connection = Connection(self._child.socket.detach())
+        self._poll = select.poll()
+        self._poll.register(self._connection, select.POLLIN)
 
     @property
     def status(self) -> int | None:
         """The exit status, once it has ended."""
-        return self._process.poll()
+        return self._child.process.poll()
 
     def run(self, call: bytes, budget: Budget) -> bytes:
         """Returns the answer, or raises `Lost`, after which this is of no more use."""
@@ -134,14 +114,11 @@ class Sandbox:
             if not self._ready:
                 self._receive(Budget(_STARTUP_SECONDS))
                 self._ready = True
-            self._log.seek(0)  # The process shares this position.
-            self._log.truncate()
+            self._child.clear_log()
             self._connection.send_bytes(call)
             return self._receive(budget)
         except (EOFError, OSError):
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                self._process.wait(_DYING_SECONDS)
-            lost = Lost("crashed", describe_exit(self.status), self._last_words())
+            lost = Lost("crashed", self._child.how_it_ended(), self._last_words())
         if not self._ready and not self.killed_from_outside:
             raise LockstepError(f"cannot start a worker with {sys.executable}: {lost}")
         raise lost
@@ -153,19 +130,14 @@ class Sandbox:
     def kill(self) -> None:
         """Safe from any thread."""
         if self.status is None:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
+            self._child.kill()
 
     def close(self) -> None:
         self.kill()
-        self._process.wait()
-        self._close_files()
-        shutil.rmtree(self._scratch, ignore_errors=True)
-
-    def _close_files(self) -> None:
+        self._child.process.wait()
         self._connection.close()
-        self._log.close()
-        os.close(self._lifeline)
+        self._child.close_files()
+        shutil.rmtree(self._scratch, ignore_errors=True)
 
     def _receive(self, budget: Budget) -> bytes:
         left, before = budget.seconds, time.monotonic()
@@ -189,18 +161,20 @@ class Sandbox:
 
     def _look_at_memory(self, budget: Budget) -> None:
         limit = budget.memory or memory.of_machine() // 2
-        if memory.resident(self._process.pid) > limit:
+        pid = self._child.process.pid
+        if memory.resident(pid) > limit:
             amount = f"{budget.memory / 2**20:,.0f} MiB of" if budget.memory else "half of the machine's"
             raise Lost("memory", f"it took more than {amount} memory")
-        for child in memory.descendants(self._process.pid):
+        for child in memory.descendants(pid):
             # To the task that is a runtime that crashed, and so it goes on to find the node.
-            if memory.resident(child) > limit and child in memory.descendants(self._process.pid, fresh=True):
+            if memory.resident(child) > limit and child in memory.descendants(pid, fresh=True):
                 with contextlib.suppress(ProcessLookupError, PermissionError):
                     os.kill(child, signal.SIGKILL)
 
     def _last_words(self) -> str:
-        start = max(0, os.fstat(self._log.fileno()).st_size - _LOG_BYTES)
-        text = os.pread(self._log.fileno(), _LOG_BYTES, start).decode(errors="replace").strip()
+        log = self._child.log.fileno()
+        start = max(0, os.fstat(log).st_size - _LOG_BYTES)
+        text = os.pread(log, _LOG_BYTES, start).decode(errors="replace").strip()
         return text.partition("\n")[2] or text if start else text
 
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from lockstep._loading import ModelSource
+from lockstep._machine import cores
 from lockstep.benchmarking.profiling import profile_engine
 from lockstep.benchmarking.results import BenchReport, Latency
 from lockstep.checking import load_for_runtime
@@ -69,7 +70,7 @@ def bench(
         raise LockstepError("the time must be a number of seconds, and the threads from 0 to 999")
     is_pair = isinstance(runtimes, tuple) and len(runtimes) == 2 and isinstance(runtimes[1], Mapping)
     choices: list[Any] = list(runtimes) if isinstance(runtimes, (list, tuple)) and not is_pair else [runtimes]
-    threads = threads or _cores()
+    threads = threads or cores()
     with contextlib.ExitStack() as stack:
         entrants = [_Entrant(choice, options or {}, threads, timeout, stack) for choice in choices]
         source, loaded = load_for_runtime(model, inputs, shapes)
@@ -97,10 +98,6 @@ def bench(
         except LockstepError as error:
             report.notes.append(f"There is no profile, since Lockstep cannot run the model: {error}")
     return report
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class _Entrant:

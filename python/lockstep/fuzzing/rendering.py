@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 
 from lockstep._text import counted, printable
 from lockstep.fuzzing.results import KINDS, FuzzReport, Group
+from lockstep.reports.junit import xml_document
 
 _MOST_BUGS = 20
 _MOST_LISTED = 8
@@ -105,5 +106,4 @@ def junit(report: FuzzReport, fail_on: str = "wrong") -> str:
         outcome.text = "\n".join(map(printable, _bug(group)))
     for name in passing:
         ElementTree.SubElement(suite, "testcase", name=printable(name), classname="recipes")
-    ElementTree.indent(root)
-    return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
+    return xml_document(root)

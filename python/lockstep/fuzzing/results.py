@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lockstep.batch.grouping import Signature, steady
-from lockstep.fuzzing.trials import Outcome
+from lockstep.fuzzing.trials import Outcome, is_refusal
 
 FORMAT = 1
 """The version of the JSON report."""
@@ -46,8 +46,7 @@ class Group:
     @property
     def kind(self) -> str:
         """One of `KINDS`."""
-        refused = self.signature.failure == "refused" and self.signature.cause != "optimizer"
-        return "refused" if refused else self.signature.verdict
+        return "refused" if is_refusal(self.signature) else self.signature.verdict
 
     @property
     def is_bug(self) -> bool:

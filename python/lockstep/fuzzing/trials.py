@@ -12,7 +12,7 @@ import numpy as np
 
 from lockstep import _core, runtimes
 from lockstep.batch.grouping import Signature, signature
-from lockstep.batch.inside import cached_runtime, scratch_folder
+from lockstep.batch.inside import cached_runtime, read_folder, scratch_folder
 from lockstep.checking import check
 from lockstep.fuzzing import oracle
 from lockstep.fuzzing.generating import Case, generate
@@ -117,10 +117,10 @@ def judge(task: Task) -> Outcome:
 
 def _verdict(report: Report) -> str:
     failed = [finding for finding in report.findings if finding.verdict == "failed"]
-    return "refused" if report.verdict == "failed" and all(map(_is_refusal, failed)) else report.verdict
+    return "refused" if report.verdict == "failed" and all(map(is_refusal, failed)) else report.verdict
 
 
-def _is_refusal(finding: Finding) -> bool:
+def is_refusal(finding: Finding | Signature) -> bool:
     return finding.failure == "refused" and finding.cause != "optimizer"
 
 
@@ -135,7 +135,7 @@ def reduce(task: Task) -> Saved | None:
             for finding in report.findings:
                 small = finding.reproducer
                 if signature(finding, name) == task.detail and small and small.confirmed and small.folder:
-                    return Saved(_contents(small.folder), reduced=True)
+                    return Saved(read_folder(small.folder), reduced=True)
     return None
 
 
@@ -177,9 +177,4 @@ def _as_test_case(model: bytes, feeds: dict[str, Any], outputs: list[Any]) -> Sa
     with scratch_folder() as folder:
         case = str(Path(folder, "case"))
         _core.save_test_case(loaded, [(feeds, dict(zip(loaded.output_names, outputs, strict=False)))], case, model)
-        return Saved(_contents(case))
-
-
-def _contents(folder: str) -> dict[str, bytes]:
-    paths = sorted(path for path in Path(folder).rglob("*") if path.is_file())
-    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+        return Saved(read_folder(case))

@@ -45,6 +45,10 @@ def render(report: Report, fail_on: str = "wrong") -> str:
         if test.verdict != "ok":
             _explain(case, test, outcomes.get(test.verdict), report)
     ElementTree.SubElement(suite, "system-out").text = text.render(report)
+    return xml_document(root)
+
+
+def xml_document(root: ElementTree.Element) -> str:
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
 

@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 from lockstep._text import printable
 from lockstep.batch.results import Cell, SuiteReport
 from lockstep.reports import suite_text
+from lockstep.reports.junit import xml_document
 
 _OUTCOMES = {"wrong": "failure", "failed": "error", "error": "error", "unchecked": "skipped"}
 
@@ -29,8 +30,7 @@ def render(report: SuiteReport, fail_on: str = "wrong") -> str:
         suite.attrib.update(_totals(counts), skipped=str(counts["skipped"]))
         overall += counts
     root.attrib.update(_totals(overall))
-    ElementTree.indent(root)
-    return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
+    return xml_document(root)
 
 
 def _totals(counts: Counter[str | None]) -> dict[str, str]:

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import atexit
-import contextlib
 import os
 import re
-import signal
 import socket
-import subprocess
 import sys
-import tempfile
 import threading
 from typing import Any
 
 from lockstep.errors import LimitError, LockstepError
 from lockstep.runtimes.base import RuntimeFailure, one_paragraph
+from lockstep.runtimes.child import Child
 from lockstep.runtimes.wire import Channel
 
 _BOOTSTRAP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "bootstrap.py")
@@ -23,8 +20,6 @@ _MOST_IDLE = 4
 _LAST_WORDS_BYTES = 300
 # Sockets count their timeouts in 32 bits of milliseconds.
 _LONGEST_TIMEOUT = 2e6
-# How long a worker that has closed its connection gets to finish dying, so that its status is known.
-_DYING_SECONDS = 2.0
 # How C++, Python, Rust, the dynamic loader and the runtimes themselves say that memory or a thread was denied.
 _STARVED = (
     r"bad.alloc|MemoryError|out of memory|(failed to|cannot|can't|unable to) allocate|memory allocation"
@@ -46,35 +41,17 @@ class Worker:
         self.key = (interpreter, runtime)
         self.second_hand = False  # Whether it has served an earlier check.
         self._ended = False
-        # What the runtime prints goes here, to explain a crash. A pipe would fill up and block it.
-        self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        ours, theirs = socket.socketpair()
-        # The worker dies when the writing end closes, which the system sees to however this process ends.
-        lifeline, self._lifeline = os.pipe()
-        self._channel = Channel(ours, _reused_memory)
-        inherited = (theirs.fileno(), lifeline)
         python = interpreter or sys.executable
         try:
-            self._process = subprocess.Popen(
-                [python, _BOOTSTRAP, *map(str, inherited), "foreign" if interpreter else "same"],
-                stdin=subprocess.DEVNULL,
-                stdout=self._log,
-                stderr=self._log,
-                pass_fds=inherited,
-                env=worker_environment(interpreter),
-                start_new_session=True,  # So that whatever the runtime starts can be ended with it.
-            )
+            self._child = Child([python, _BOOTSTRAP], ["foreign" if interpreter else "same"], interpreter)
         except OSError as error:
-            self._close_files()
             raise LockstepError(f"cannot start the Python interpreter '{python}': {error.strerror}") from error
-        finally:
-            theirs.close()
-            os.close(lifeline)
+        self._channel = Channel(self._child.socket, _reused_memory)
         _running.add(self)
 
     @property
     def alive(self) -> bool:
-        return not self._ended and self._process.poll() is None
+        return not self._ended and self._child.process.poll() is None
 
     def send(self, request: tuple[Any, ...], timeout: float) -> None:
         """Starts a request. If the worker is gone, `receive` says so."""
@@ -100,8 +77,7 @@ class Worker:
         except BaseException:
             self.end()
             raise
-        self._log.seek(0)  # The worker shares this position.
-        self._log.truncate()
+        self._child.clear_log()
         if status == "limit":
             raise LimitError(answer)
         if status != "ok":
@@ -116,29 +92,22 @@ class Worker:
         """Kills the worker and all that it started."""
         if self._ended:
             return
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+        self._child.kill()
         self.disown()
-        self._process.wait()
+        self._child.process.wait()
 
     def disown(self) -> None:
         """Lets go of the worker without touching it."""
         self._ended = True
         _running.discard(self)
-        self._close_files()
-
-    def _close_files(self) -> None:
         self._channel.close()
-        self._log.close()
-        os.close(self._lifeline)
+        self._child.close_files()
 
     def _failure(self, waited: float | None) -> RuntimeFailure:
         try:
             if waited is not None and self.alive:
                 return RuntimeFailure("hung", f"no answer within {waited:g} s")
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                self._process.wait(_DYING_SECONDS)
-            message = describe_exit(self._process.returncode)
+            message = self._child.how_it_ended()
             last_words = self._last_words()
             _refuse_if_starved(last_words)
             return RuntimeFailure("crashed", f"{message}, after printing: {last_words}" if last_words else message)
@@ -146,9 +115,10 @@ class Worker:
             self.end()
 
     def _last_words(self) -> str:
-        start = max(0, self._log.seek(0, os.SEEK_END) - _LAST_WORDS_BYTES)
-        self._log.seek(start)
-        lines = self._log.read().decode(errors="replace").strip().splitlines()
+        log = self._child.log
+        start = max(0, log.seek(0, os.SEEK_END) - _LAST_WORDS_BYTES)
+        log.seek(start)
+        lines = log.read().decode(errors="replace").strip().splitlines()
         return " ".join(lines[1:] if start and len(lines) > 1 else lines)
 
 
@@ -158,29 +128,6 @@ def _refuse_if_starved(words: str) -> None:
 
     if _address_space.limit() is not None and re.search(_STARVED, words, re.IGNORECASE):
         raise LimitError(_core.out_of_memory(f"the runtime ran out of memory ({one_paragraph(words)})"))
-
-
-def worker_environment(interpreter: str | None) -> dict[str, str]:
-    environment = dict(os.environ)
-    if interpreter is not None:
-        environment.pop("PYTHONHOME", None)
-    environment["PYTHONUNBUFFERED"] = "1"
-    # numpy's idle BLAS threads spin for 2^26 cycles by default, while the oracle wants the cores.
-    environment.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
-    environment.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # So do OpenMP's.
-    environment.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    environment["RUST_BACKTRACE"] = "0"  # It would bury the cause.
-    return environment
-
-
-def describe_exit(status: int | None) -> str:
-    if status is None:
-        return "the process closed its connection"
-    if status >= 0:
-        return f"the process exited with status {status}"
-    names = {member.value: member.name for member in signal.Signals}
-    hint = "perhaps for lack of memory" if -status == signal.SIGKILL else signal.strsignal(-status)
-    return f"the process was killed by {names.get(-status, f'signal {-status}')} ({hint})"
 
 
 _running: set[Worker] = set()

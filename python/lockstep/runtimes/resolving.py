@@ -32,7 +32,7 @@ def resolve(
     """
     if timeout is not None and not timeout > 0:
         raise LockstepError(f"the timeout must be a positive number of seconds, not {timeout}")
-    texts = {str(key): _as_text(value) for key, value in (options or {}).items()}
+    texts = option_texts(options or {})
     if not isinstance(runtime, str):
         return _in_this_process(runtime, texts)
     spelling, at, python = runtime.partition("@")
@@ -52,8 +52,8 @@ def resolve(
     return ConvertedRuntime(adapter)
 
 
-def _as_text(value: object) -> str:
-    return str(int(value) if isinstance(value, bool) else value)
+def option_texts(options: Mapping[str, object]) -> dict[str, str]:
+    return {str(key): str(int(value) if isinstance(value, bool) else value) for key, value in options.items()}
 
 
 def _in_this_process(source: Runtime | Callable[..., Any], options: Mapping[str, str]) -> Runtime:
