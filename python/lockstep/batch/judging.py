@@ -27,7 +27,7 @@ from lockstep.runtimes.isolated import IsolatedRuntime
 _CANARY = b'<ir_version: 7, opset_import: ["": 13]> canary (float[2] x) => (float[2] y) { y = Relu(x) }'
 _KILLED = re.compile(r"killed by SIG(KILL|TERM|INT|HUP)\b")
 _RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
-# A runtime's message has lost its middle already, at a place that depends on the length of the paths in it.
+# Less than `one_paragraph` keeps, since where it cuts may depend on the length of an address or a process number.
 _HEAD, _TAIL = 110, 270
 _MOST_DETAILS = 12
 

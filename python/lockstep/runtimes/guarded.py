@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import os
+import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from lockstep.errors import LimitError
-from lockstep.runtimes.base import Runtime, RuntimeFailure, Session
+from lockstep.runtimes.base import Runtime, RuntimeFailure, Session, one_paragraph
 from lockstep.runtimes.values import plain_value
 
 
@@ -21,23 +23,39 @@ def describe(error: BaseException) -> str:
     return text if str(root) in text else f"{text} ({type(root).__name__}: {root})"
 
 
+def _without_folder(message: str, path: str | None) -> str:
+    """Calls a model's files by their names. A message gets cut, and what is left must not depend on where they lie."""
+    if path is None:
+        return message
+    for place in sorted({os.path.abspath(path), os.path.realpath(path)}, key=len, reverse=True):
+        folder, name = os.path.split(place)
+        # A node's name may look like a path too.
+        file = re.compile(rf"{re.escape(os.path.join(folder, ''))}({re.escape(name)}|[\w.+@~-]*\w)")
+        message = file.sub(lambda match: match[1 if os.path.lexists(match[0]) else 0], message)
+    return message
+
+
 @contextlib.contextmanager
-def _as_refusal() -> Iterator[None]:
+def _as_refusal(path: str | None) -> Iterator[None]:
     try:
         yield
-    except (RuntimeFailure, LimitError):
+    except LimitError:
+        raise
+    except RuntimeFailure as failure:
+        failure.message = one_paragraph(_without_folder(failure.args[1], path))
         raise
     except Exception as error:
-        raise RuntimeFailure("refused", describe(error)) from error
+        raise RuntimeFailure("refused", _without_folder(describe(error), path)) from error
 
 
 class _GuardedSession(Session):
-    def __init__(self, session: Session, load_seconds: float) -> None:
+    def __init__(self, session: Session, load_seconds: float, path: str | None) -> None:
         self._session: Session | None = session
         self._load_seconds = load_seconds
+        self._path = path
 
     def run(self, feeds: dict[str, Any]) -> list[Any]:
-        with _as_refusal():
+        with _as_refusal(self._path):
             if self._session is None:
                 raise ValueError("the session is closed")
             outputs: object = self._session.run(feeds)
@@ -46,7 +64,7 @@ class _GuardedSession(Session):
             return [plain_value(output) for output in outputs]
 
     def seconds(self, feeds: dict[str, Any], repeats: int) -> float:
-        with _as_refusal():
+        with _as_refusal(self._path):
             if self._session is None:
                 raise ValueError("the session is closed")
             return self._session.seconds(feeds, repeats)
@@ -79,10 +97,11 @@ class GuardedRuntime(Runtime):
     ) -> Session:
         if level == "off" or not optimize:
             optimize, level = False, None
-        with _as_refusal():
+        path = model if isinstance(model, str) else None
+        with _as_refusal(path):
             start = time.perf_counter()
             session = self._adapter.prepare(model, optimize=optimize, level=level, disabled=disabled)
-            return _GuardedSession(session, time.perf_counter() - start)
+            return _GuardedSession(session, time.perf_counter() - start, path)
 
     def levels(self) -> list[str]:
         return list(self._adapter.levels())

@@ -149,6 +149,16 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_report(zoo, plain_run, gat
     assert len(keys) == len(set(keys)) == 2 * (len(ZOO) - 2)
 
 
+def test_a_refusal_reads_the_same_wherever_the_model_lies(tmp_path):
+    model = unary("Abs")
+    model.ir_version = 99
+    reasons = []
+    for folder in (tmp_path / "a", tmp_path.joinpath(*["long" * 50] * 3)):
+        (row,) = lockstep.suite([write(folder, model=model)], ["onnxruntime"], jobs=1).models
+        reasons.append([finding.reason for finding in row.results["onnxruntime"].findings])
+    assert reasons[0] == reasons[1] and "Load model from model.onnx failed" in reasons[0][0]
+
+
 def test_a_runtime_that_goes_wrong_costs_one_model_and_is_blamed(tmp_path):
     faults = {"Exp": "crash", "Cos": "swell", "Tan": "spoil"}
     models = {op: parse(f"(float[4] x) => (float[4] y) {{ y = {op}(x) }}") for op in faults}
