@@ -83,7 +83,8 @@ std::vector<BodyRun> body_runs(const Case& alone, int64_t leading) {
   if (node.op_type == "If") {
     const std::string branch = outer.at(node.inputs.at(0)).tensor().item<bool>() ? "then_branch" : "else_branch";
     return {{.name = node.label() + "/" + branch,
-             .body = as_case(alone, node.graph(branch), alone.model.opsets, outer, constants)}};
+             .body = as_case(alone, node.graph(branch), alone.model.opsets, outer, constants),
+             .attribute = branch}};
   }
 
   // The oracle runs the node, and each body's inputs are noted as its nodes read them.
@@ -120,7 +121,8 @@ std::vector<BodyRun> body_runs(const Case& alone, int64_t leading) {
       still_constant.erase(name);
     }
     runs.push_back({node.label() + "/" + run.attribute, run.iteration,
-                    as_case(alone, node.graph(run.attribute), alone.model.opsets, values, still_constant)});
+                    as_case(alone, node.graph(run.attribute), alone.model.opsets, values, still_constant),
+                    run.attribute});
   }
   return runs;
 }
