@@ -100,7 +100,7 @@ struct Rule {
   WholeWitness whole_witness;
   PerElement extra;
   std::vector<Excuse> excuses;
-  Check check;
+  Check check;  // In a rule of any kind, it is asked about a result of another shape.
   std::string reason;
 };
 

@@ -73,10 +73,8 @@ class Slack {
   Tensor tensor(const std::string& name) const {
     if (const auto found = values_.find(name); found != values_.end() && found->second.is_tensor())
       return found->second.tensor();
-    for (const Initializer& weight : given_.model.graph.initializers) {
-      if (weight.name == name) return weight.tensor;
-    }
-    return Tensor::scalar(0.0);
+    const Tensor* weight = slicer_.initializer(name);
+    return weight != nullptr ? *weight : Tensor::scalar(0.0);
   }
 
   double largest(const std::string& name) const { return largest_magnitude(tensor(name)); }
