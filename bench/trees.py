@@ -92,7 +92,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--rows", type=int, default=10_000)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=21)
     parser.add_argument("--models", type=Path, default=Path("build/bench/trees"), help="where trained models are kept")
     arguments = parser.parse_args()
     x = np.random.default_rng(1).normal(size=(arguments.rows, FEATURES)).astype(np.float32)
