@@ -72,8 +72,7 @@ class PythonSession final : public Session {
 // It lives within one call from Python, which keeps its objects alive.
 class PythonRuntime final : public Runtime {
  public:
-  PythonRuntime(nb::handle runtime, nb::handle source)
-      : runtime_(runtime), source_(source), can_disable_(nb::cast<bool>(runtime.attr("can_disable_optimization"))) {}
+  PythonRuntime(nb::handle runtime, nb::handle source) : runtime_(runtime), source_(source) {}
 
   std::unique_ptr<Session> prepare(const Model& model, const SessionOptions& options) override {
     if (is_large(model)) {
@@ -95,7 +94,10 @@ class PythonRuntime final : public Runtime {
     if (is_large(model)) make_room();
     return in_python([&] { return open(source_, model, options); });
   }
-  bool can_disable_optimization() const override { return can_disable_; }
+  // Asking waits for a worker to start, which it can do during the oracle's first run.
+  bool can_disable_optimization() const override {
+    return in_python([&] { return nb::cast<bool>(runtime_.attr("can_disable_optimization")); });
+  }
   std::vector<std::string> levels() const override { return list("levels"); }
   std::vector<std::string> rewrites() const override { return list("rewrites"); }
 
@@ -124,7 +126,6 @@ class PythonRuntime final : public Runtime {
   }
 
   nb::handle runtime_, source_;
-  bool can_disable_;
 };
 
 CheckOptions options_with(nb::handle progress, int threads) {

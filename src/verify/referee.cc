@@ -1,5 +1,6 @@
 #include "verify/referee.h"
 
+#include "core/threads.h"
 #include "verify/compare.h"
 
 namespace lockstep {
@@ -47,6 +48,45 @@ class NoiseBounds {
   double unit_, tiny_;
   double typical_ = 0, largest_ = 0;
 };
+
+// What a pass over a tensor's elements finds.
+struct Survey {
+  std::vector<int64_t> out;
+  double error = 0;  // The largest finite one.
+  double ratio = 0;  // Of an error to its bound.
+  bool drifts = false;
+};
+
+// With `any_will_do`, it lists only some of the elements that are out of bounds, and the figures are then partial.
+template <class Bound>
+Survey survey(const Comparison& values, const Bound& bound, bool any_will_do) {
+  constexpr int64_t kBlock = 4096;
+  std::vector<Survey> parts(ceil_div(values.size(), kBlock));
+  parallel_for(std::ssize(parts), 1, [&](int64_t first, int64_t last) {
+    for (int64_t block = first; block < last; ++block) {
+      Survey part;
+      for (int64_t i = block * kBlock; i < std::min(values.size(), (block + 1) * kBlock); ++i) {
+        const double error = values.error(i);
+        if (error == 0) continue;
+        const double limit = bound(i);
+        if (!(error <= limit)) part.out.push_back(i);
+        if (any_will_do && !part.out.empty()) break;
+        if (error < kInfinity) part.error = std::max(part.error, error);
+        if (limit > 0 && limit < kInfinity) part.ratio = std::max(part.ratio, error / limit);
+        part.drifts |= !(error <= 1e-5 * (1 + std::fabs(values.right(i))));
+      }
+      parts[block] = std::move(part);
+    }
+  });
+  Survey all;
+  for (const Survey& part : parts) {
+    all.out.insert(all.out.end(), part.out.begin(), part.out.end());
+    all.error = std::max(all.error, part.error);
+    all.ratio = std::max(all.ratio, part.ratio);
+    all.drifts |= part.drifts;
+  }
+  return all;
+}
 
 // Gives the verdict on elements that are out of bounds, with what can be told of the cause from an output alone.
 void explain(bool quantized, const Comparison& values, const std::vector<int64_t>& out,
@@ -130,17 +170,10 @@ Judgement Referee::judge_output(size_t output, const Value& got, bool jumps, Out
     // After a jump, further steps may decide in more ways than a few runs show.
     if (loose && !is_float(values.type())) return Judgement{};
 
-    std::vector<int64_t> out;
-    double ratio = 0;
-    for (int64_t i = 0; i < values.size(); ++i) {
-      const double error = values.error(i);
-      if (error == 0) continue;
-      const double limit = bound(i);
-      if (!(error <= limit)) out.push_back(i);
-      if (error < kInfinity) result.error = std::max(result.error, error);
-      if (limit > 0 && limit < kInfinity) ratio = std::max(ratio, error / limit);
-      result.drifts |= !(error <= 1e-5 * (1 + std::fabs(values.right(i))));
-    }
+    // Before the first noisy run only an ok is final.
+    const auto [out, error, ratio, drifts] = survey(values, bound, smooth_.count == 0);
+    result.error = std::max(result.error, error);
+    result.drifts |= drifts;
     if (is_float(values.type())) {
       const double own = 4 * unit_roundoff(values.type()) * largest_magnitude(exact);
       result.tolerance = std::max({result.tolerance, smooth.largest() + own, jumps ? jumping.largest() : 0});

@@ -10,6 +10,8 @@ import subprocess
 import tempfile
 from collections.abc import Sequence
 
+from lockstep.runtimes import heap
+
 # How long a process that has closed its connection gets to finish dying, so that its status is known.
 _DYING_SECONDS = 2.0
 
@@ -75,6 +77,7 @@ def _environment(interpreter: str | None) -> dict[str, str]:
     environment.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # So do OpenMP's.
     environment.setdefault("ORT_DISABLE_TELEMETRY", "1")
     environment["RUST_BACKTRACE"] = "0"  # It would bury the cause.
+    heap.ask_for_huge_pages(environment)
     return environment
 
 

@@ -10,7 +10,7 @@ import sys
 from typing import Any
 
 from lockstep.errors import LimitError, LockstepError
-from lockstep.runtimes import catalog
+from lockstep.runtimes import catalog, heap
 from lockstep.runtimes.base import Runtime, RuntimeFailure, Session, one_paragraph
 from lockstep.runtimes.guarded import describe
 from lockstep.runtimes.wire import Channel
@@ -49,6 +49,8 @@ class _Host:
         }
 
     def prepare(self, model: bytes | str, optimize: bool, level: str | None, disabled: list[str]) -> int:
+        # A check opens many sessions with no optimisation in a row, and each fills much memory once.
+        heap.keep_freed_memory(not optimize)
         number = next(self._numbers)
         self._sessions[number] = self._runtime.prepare(model, optimize=optimize, level=level, disabled=disabled)
         return number
@@ -77,6 +79,7 @@ class _Host:
             self.drop(number)
         self._runtime.close()
         del self._runtime
+        heap.keep_freed_memory(False)
 
 
 def _answer(host: _Host, method: str, *arguments: Any) -> tuple[str, Any]:

@@ -7,6 +7,7 @@ ENTRY_POINTS = """
 [lockstep.runtimes]
 moody = faulty_runtimes:Moody
 echo = faulty_runtimes:Echo
+wordy = faulty_runtimes:Wordy
 by-evaluator = faulty_runtimes:by_evaluator
 broken = faulty_runtimes:absent
 """

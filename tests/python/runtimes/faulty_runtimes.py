@@ -8,9 +8,9 @@ import sys
 
 import numpy as np
 
-from lockstep.runtimes import Runtime, Session
+from lockstep.runtimes import Runtime, RuntimeFailure, Session
 
-PID, RAISE, SEGFAULT, EXIT, HANG, CHATTER, POISON, JUNK = range(8)
+PID, RAISE, SEGFAULT, EXIT, HANG, CHATTER, POISON, JUNK, SCRATCH = range(9)
 
 poisoned = False
 
@@ -31,6 +31,8 @@ class MoodySession(Session):
             sys.exit(7)
         if fault == HANG:
             self.hang()
+        if fault == SCRATCH:
+            np.ones(200 << 20, np.uint8)
         if fault == CHATTER:
             os.write(1, b"\xff" * 1_000_000)
             print("noise" * 100_000, file=sys.stderr)
@@ -65,6 +67,25 @@ class EchoSession(Session):
 class Echo(Runtime):
     def prepare(self, model, *, optimize=True, level=None, disabled=()):
         return EchoSession()
+
+
+class Wordy(Runtime, Session):
+    """Names the model's files in a message that is too long to keep whole."""
+
+    def configure(self, variant, options):
+        self.when = variant
+
+    def prepare(self, model, *, optimize=True, level=None, disabled=()):
+        folder = os.path.dirname(os.path.realpath(model))
+        self.words = f"Load {model} failed: {list(range(300))} with {folder}/weights.bin, at node {folder}/Relu"
+        if self.when == "failure":
+            raise RuntimeFailure("refused", self.words)
+        if self.when == "load":
+            raise ValueError(self.words)
+        return self
+
+    def run(self, feeds):
+        raise ValueError(self.words)
 
 
 def by_evaluator(model, feeds, optimize):

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pathlib
+import platform
 import signal
 import subprocess
 import sys
@@ -50,6 +51,32 @@ def test_a_refusal_is_one_short_printable_paragraph_and_keeps_the_worker(faults)
         assert message.startswith("KeyError") and message.isprintable() and len(message) < 700
         assert failure_of(runtime, faults.JUNK)[0] == "refused"
         assert run(runtime, faults.CHATTER) == pid != os.getpid()
+
+
+@pytest.mark.parametrize("when", ["load", "run", "failure"])
+def test_a_refusal_calls_the_models_files_by_their_names(faults, tmp_path_factory, when):
+    folder = tmp_path_factory.mktemp("a (long) name " * 5)
+    for name in ("my model.onnx", "weights.bin"):
+        (folder / name).touch()
+    with resolve(f"wordy:{when}") as runtime, pytest.raises(RuntimeFailure) as caught:
+        runtime.prepare(str(folder / "my model.onnx")).run({})
+    assert "Load my model.onnx failed: [0, 1, " in str(caught.value)
+    assert str(caught.value).endswith(f" 299] with weights.bin, at node {folder}/Relu")
+
+
+@pytest.mark.skipif(platform.libc_ver() < ("glibc", "2.35"), reason="only this heap can be told to keep memory")
+def test_a_worker_keeps_freed_memory_only_among_unoptimised_sessions(faults):
+    def held_after(optimize):
+        with runtime.prepare(b"", optimize=optimize) as session:
+            return psutil.Process(int(session.run({"x": np.array(faults.SCRATCH)})[0])).memory_info().rss >> 20
+
+    with resolve("moody") as runtime:
+        worker = psutil.Process(run(runtime, faults.PID))
+        usual = held_after(optimize=True)
+        assert held_after(optimize=False) > usual + 150
+        assert held_after(optimize=True) < usual + 50
+        assert held_after(optimize=False) > usual + 150
+    assert worker.memory_info().rss >> 20 < usual + 50
 
 
 def test_a_crash_is_named_and_the_next_call_gets_a_new_worker(faults):
