@@ -36,7 +36,7 @@ class PlantedSession(Session):
             pathlib.Path(os.environ["PLANTED_GATE"]).write_text(str(os.getpid()))
             time.sleep(0.05)
         # A faulty kernel need not give the same garbage twice.
-        scale = 1.5 + os.getpid() % 97 / 200 if "scale" in self.faults else 1
+        scale = 1.5 + os.getpid() % 97 / 200 if "scale" in self.faults else 2 if "double" in self.faults else 1
         *others, last = self.engine.run(feeds)
         return [*others, last * scale if scale != 1 else last]
 
