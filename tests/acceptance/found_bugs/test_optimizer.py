@@ -1,5 +1,8 @@
 """ONNX Runtime's bugs in the rewrites of its optimiser."""
 
+import math
+
+import ml_dtypes
 import numpy as np
 import onnx.parser
 import pytest
@@ -253,3 +256,57 @@ def test_inlining_two_ifs_loses_a_value_that_a_third_reads(confirm_refusal):
         }, else_branch = four () => (float h) { h = Abs(x) }>
     }"""
     confirm_refusal(model, {"x": np.array(3, np.float32), "c": np.array(True)}, -6, "Missing Input")
+
+
+def test_a_quantised_product_takes_scales_along_the_summed_axis_for_those_of_columns(confirm_wrong):
+    model = """g (uint8[1,2] x) => (float[1,2] y)
+        <float s = {1}, uint8 z = {0}, float[2] t = {1, 10}, uint8[2] u = {0, 0}, uint8[2,2] w = {1, 2, 3, 4}> {
+        a = DequantizeLinear(x, s, z)
+        b = DequantizeLinear <axis = 0> (w, t, u)
+        y = MatMul(a, b)
+    }"""
+    x = np.uint8([[5, 6]])
+    confirm_wrong(model, {"x": x}, x @ (np.float32([[1, 2], [3, 4]]) * np.float32([[1], [10]])), cause="optimizer")
+
+
+def test_gelu_loses_the_rank_of_its_half(confirm_wrong):
+    model = """g (float x) => (float[1] y) <float root = {1.4142135}, float[1] half = {0.5}, float one = {1}> {
+        scaled = Div(x, root)
+        error = Erf(scaled)
+        gate = Add(error, one)
+        halved = Mul(half, x)
+        y = Mul(halved, gate)
+    }"""
+    right = np.float32([0.5 * (1 + math.erf(0.5**0.5))])
+    confirm_wrong(model, {"x": np.array(1, np.float32)}, right, cause="optimizer")
+
+
+def test_batch_normalization_is_folded_into_a_product_that_is_also_an_output(confirm_wrong):
+    model = """g (float[2,2] x) => (float[2,2] y, float[2,2] shown)
+        <float[2,2] w = {1, 2, 3, 4}, float[2] scale = {2, 3}, float[2] zeros = {0, 0}, float[2] ones = {1, 1}> {
+        product = MatMul(x, w)
+        shown = Transpose <perm = [0, 1]> (product)
+        same = Transpose <perm = [0, 1]> (shown)
+        y = BatchNormalization <epsilon = 0.0> (same, scale, zeros, zeros, ones)
+    }"""
+    x = np.float32([[1, 0], [1, 1]])
+    product = x @ np.float32([[1, 2], [3, 4]])
+    confirm_wrong(model, {"x": x}, [product * np.float32([2, 3]), product], cause="optimizer")
+
+
+def test_an_output_between_a_cast_and_a_transpose_is_requantised(confirm_wrong):
+    model = """g (int8[2,2] x) => (int8[2,2] y, float[2,2] shown)
+        <float s = {1}, int8 z = {0}, int8 low = {-128}> {
+        real = DequantizeLinear(x, s, z)
+        shown = Cast <to = 1> (real)
+        same = Transpose <perm = [0, 1]> (shown)
+        y = QuantizeLinear(same, s, low)
+    }"""
+    x = np.int8([[-5, -6], [7, 8]])
+    confirm_wrong(model, {"x": x}, [x.clip(0) + np.int8(-128), x.astype(np.float32)], cause="optimizer")
+
+
+def test_a_cast_from_float16_to_bfloat16_is_dropped_even_with_optimisation_off(confirm_wrong):
+    model = "g (float16[256] x) => (uint8[256] y) { short = Cast <to = 16> (x)\n y = Cast <to = 2> (short) }"
+    x = (np.arange(256) % 60 + 64.875).astype(np.float16)
+    confirm_wrong(model, {"x": x}, x.astype(ml_dtypes.bfloat16).astype(np.float32).astype(np.uint8), cause=None)
