@@ -118,7 +118,8 @@ $(ENVS)/mxnet/bin/python:
 	$@ -m pip install --quiet mxnet==1.9.1 numpy==1.23.5
 
 bench: setup $(OLD_PEERS)/.done $(LOCKSTEP_TORCH_PYTHON)
-	$(BIN)/python bench/engine.py
+	mkdir -p build/bench && rm -f build/bench/figures.json
+	$(BIN)/python bench/engine.py --json build/bench/figures.json
 	$(BIN)/python bench/gemm.py
 	$(BIN)/python bench/trees.py
 	$(BIN)/python bench/scale.py
