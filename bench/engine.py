@@ -12,6 +12,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ from timing import medians, milliseconds
 from workloads import UnavailableError, Workload, workloads
 
 BASELINE = "onnxruntime"
+REFERENCE = "reference"
 SLOWEST_REFERENCE = 20  # Seconds for its first result, past which onnx.reference is left out.
 CHECKED_FROM = 10 << 20  # Bytes.
 
@@ -67,16 +69,25 @@ def cold_starts(subject: Subject, runtimes: list[str], threads: int, rounds: int
     }
 
 
+def reference_latency(subject: Subject, budget: float) -> dict[str, float]:
+    """It takes no turns with the others, since its BLAS threads would spin through the next one's."""
+    if subject.workload.group != "models" or subject.cold_start(REFERENCE, 1, SLOWEST_REFERENCE) is None:
+        return {}
+    with np.errstate(all="ignore"):  # It warns of each overflow.
+        figures = latency(subject, [REFERENCE], 1, budget)
+    time.sleep(0.2)
+    return figures
+
+
 def measure(subject: Subject, arguments: argparse.Namespace) -> list[dict[str, Any]]:
-    runtimes = [BASELINE, *arguments.runtimes]
-    tries_reference = "reference" in runtimes and arguments.tables != ["check"]
-    if tries_reference and subject.cold_start("reference", 1, SLOWEST_REFERENCE) is None:
-        runtimes.remove("reference")
+    runtimes = [BASELINE, *(name for name in arguments.runtimes if name != REFERENCE)]
     rows = []
     for threads in arguments.threads:
         tables = {}
         if "latency" in arguments.tables:
             tables["latency"] = latency(subject, runtimes, threads, arguments.seconds)
+            if REFERENCE in arguments.runtimes and threads == min(arguments.threads):
+                tables["latency"] |= reference_latency(subject, arguments.seconds)
         if "start" in arguments.tables and subject.workload.group == "models":
             tables |= cold_starts(subject, runtimes, threads, arguments.starts)
         # A check uses every core.
