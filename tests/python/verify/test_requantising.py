@@ -33,8 +33,9 @@ def test_a_product_may_quantise_its_float_operand_to_eight_bits(levels, verdict)
     assert summary(report) == [(verdict, "optimizer", ["dq", "dot"])]
 
 
+@pytest.mark.parametrize("repeated", [False, True])
 @pytest.mark.parametrize(("second_scale", "verdict"), [(0.031415, "imprecise"), (0.003, "wrong")])
-def test_a_grid_may_be_dropped_unless_it_saturates(second_scale, verdict):
+def test_a_grid_may_be_dropped_unless_it_saturates(second_scale, verdict, repeated):
     def drop_second_pair(graph, feeds):
         if len(graph.node) == 4:
             del graph.node[2:]
@@ -45,6 +46,8 @@ def test_a_grid_may_be_dropped_unless_it_saturates(second_scale, verdict):
         a = QuantizeLinear (x, s, z)  b = DequantizeLinear (a, s, z)
         c = QuantizeLinear (b, t, z)  y = DequantizeLinear (c, t, z) }"""
     model = parse(text, s=np.float32(0.041421), t=np.float32(second_scale), z=np.uint8(128))
+    if repeated:  # Of two initialisers with one name, the last counts.
+        model.graph.initializer.insert(0, onnx.numpy_helper.from_array(np.float32(100), "t"))
     assert lockstep.check(model, {"x": normal(64)}, rewriting(drop_second_pair)).verdict == verdict
 
 
