@@ -30,7 +30,7 @@ def _without_folder(message: str, path: str | None) -> str:
     for place in sorted({os.path.abspath(path), os.path.realpath(path)}, key=len, reverse=True):
         folder, name = os.path.split(place)
         # A node's name may look like a path too.
-        file = re.compile(rf"{re.escape(os.path.join(folder, ''))}({re.escape(name)}|[\w.+@~-]*\w)")
+        file = re.compile(rf"(?<![\w./-]){re.escape(os.path.join(folder, ''))}({re.escape(name)}|[\w.+@~-]*\w)")
         message = file.sub(lambda match: match[1 if os.path.lexists(match[0]) else 0], message)
     return message
 

@@ -64,6 +64,19 @@ def test_a_refusal_calls_the_models_files_by_their_names(faults, tmp_path_factor
     assert str(caught.value).endswith(f" 299] with weights.bin, at node {folder}/Relu")
 
 
+def test_a_refusal_keeps_paths_that_only_end_like_the_models(faults, tmp_path):
+    (tmp_path / "model.onnx").touch()
+    words = f"Load {tmp_path}/model.onnx failed, unlike /backup{tmp_path}/model.onnx"
+
+    class Refusing(faults.Echo):
+        def prepare(self, model, **options):
+            raise ValueError(words)
+
+    with pytest.raises(RuntimeFailure) as caught:
+        resolve(Refusing()).prepare(str(tmp_path / "model.onnx"))
+    assert str(caught.value) == f"ValueError: Load model.onnx failed, unlike /backup{tmp_path}/model.onnx"
+
+
 @pytest.mark.skipif(platform.libc_ver() < ("glibc", "2.35"), reason="only this heap can be told to keep memory")
 def test_a_worker_keeps_freed_memory_only_among_unoptimised_sessions(faults):
     def held_after(optimize):
