@@ -75,7 +75,7 @@ def reference_latency(subject: Subject, budget: float) -> dict[str, float]:
         return {}
     with np.errstate(all="ignore"):  # It warns of each overflow.
         figures = latency(subject, [REFERENCE], 1, budget)
-    time.sleep(0.2)
+    time.sleep(0.2)  # Until those threads rest.
     return figures
 
 

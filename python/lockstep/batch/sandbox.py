@@ -118,7 +118,7 @@ class Sandbox:
             self._connection.send_bytes(call)
             return self._receive(budget)
         except (EOFError, OSError):
-            lost = Lost("crashed", self._child.how_it_ended(), self._last_words())
+            lost = Lost("crashed", self._child.how_it_ended(), self._child.last_words(_LOG_BYTES))
         if not self._ready and not self.killed_from_outside:
             raise LockstepError(f"cannot start a worker with {sys.executable}: {lost}")
         raise lost
@@ -157,7 +157,7 @@ class Sandbox:
             left -= min(now - before, 1.0)  # A longer gap means that the whole run was suspended.
             before = now
             if left < 0:
-                raise Lost("hung", f"it took more than {budget.seconds:g} s", self._last_words())
+                raise Lost("hung", f"it took more than {budget.seconds:g} s", self._child.last_words(_LOG_BYTES))
 
     def _look_at_memory(self, budget: Budget) -> None:
         limit = budget.memory or memory.of_machine() // 2
@@ -170,12 +170,6 @@ class Sandbox:
             if memory.resident(child) > limit and child in memory.descendants(pid, fresh=True):
                 with contextlib.suppress(ProcessLookupError, PermissionError):
                     os.kill(child, signal.SIGKILL)
-
-    def _last_words(self) -> str:
-        log = self._child.log.fileno()
-        start = max(0, os.fstat(log).st_size - _LOG_BYTES)
-        text = os.pread(log, _LOG_BYTES, start).decode(errors="replace").strip()
-        return text.partition("\n")[2] or text if start else text
 
 
 class Pool:

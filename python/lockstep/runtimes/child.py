@@ -24,7 +24,7 @@ class Child:
 
     def __init__(self, command: Sequence[str], arguments: Sequence[str], interpreter: str | None = None) -> None:
         # What it prints goes here, to explain a crash. A pipe would fill up and block it.
-        self.log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         self.socket, theirs = socket.socketpair()
         # It dies when the writing end closes, which the system sees to however this process ends.
         lifeline, self._lifeline = os.pipe()
@@ -33,8 +33,8 @@ class Child:
             self.process = subprocess.Popen(
                 [*command, *map(str, inherited), *arguments],
                 stdin=subprocess.DEVNULL,
-                stdout=self.log,
-                stderr=self.log,
+                stdout=self._log,
+                stderr=self._log,
                 pass_fds=inherited,
                 env=_environment(interpreter),
                 start_new_session=True,  # So that whatever it starts can be ended with it.
@@ -47,8 +47,15 @@ class Child:
             os.close(lifeline)
 
     def clear_log(self) -> None:
-        self.log.seek(0)  # The process shares this position.
-        self.log.truncate()
+        self._log.seek(0)  # The process shares this position.
+        self._log.truncate()
+
+    def last_words(self, most_bytes: int) -> str:
+        """The end of the log, from the start of a line if it has several."""
+        log = self._log.fileno()
+        start = max(0, os.fstat(log).st_size - most_bytes)
+        lines = os.pread(log, most_bytes, start).decode(errors="replace").strip().splitlines(keepends=True)
+        return "".join(lines[1:] if start and len(lines) > 1 else lines)
 
     def how_it_ended(self) -> str:
         """For a process that has closed its connection."""
@@ -63,7 +70,7 @@ class Child:
 
     def close_files(self) -> None:
         self.socket.close()
-        self.log.close()
+        self._log.close()
         os.close(self._lifeline)
 
 

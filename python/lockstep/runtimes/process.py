@@ -108,18 +108,11 @@ class Worker:
             if waited is not None and self.alive:
                 return RuntimeFailure("hung", f"no answer within {waited:g} s")
             message = self._child.how_it_ended()
-            last_words = self._last_words()
+            last_words = " ".join(self._child.last_words(_LAST_WORDS_BYTES).splitlines())
             _refuse_if_starved(last_words)
             return RuntimeFailure("crashed", f"{message}, after printing: {last_words}" if last_words else message)
         finally:
             self.end()
-
-    def _last_words(self) -> str:
-        log = self._child.log
-        start = max(0, log.seek(0, os.SEEK_END) - _LAST_WORDS_BYTES)
-        log.seek(start)
-        lines = log.read().decode(errors="replace").strip().splitlines()
-        return " ".join(lines[1:] if start and len(lines) > 1 else lines)
 
 
 def _refuse_if_starved(words: str) -> None:
