@@ -36,7 +36,14 @@ INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = list(sys.argv[1:] if argv is None else argv)
+    try:
+        args = _parse(list(sys.argv[1:] if argv is None else argv))
+    except KeyboardInterrupt:  # Some commands take a second to import.
+        return INTERRUPTED
+    return guarded(f"lockstep {args.command}", lambda: int(args.run(args)), args)
+
+
+def _parse(arguments: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="lockstep", description="An engine and a referee for ONNX models.")
     parser.add_argument("--version", action="version", version=f"lockstep {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
@@ -58,7 +65,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     args, extra = parser.parse_known_args(arguments)
     if extra:
         parser.exit(BAD_INPUT, printable(_unrecognized(args, extra)) + "\n")
-    return guarded(f"lockstep {args.command}", lambda: int(args.run(args)), args)
+    return args
 
 
 def _no_such_command(arguments: list[str]) -> str:

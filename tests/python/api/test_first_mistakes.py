@@ -1,6 +1,8 @@
 """What a new user gets wrong, and what they are told."""
 
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -52,6 +54,18 @@ def test_on_the_command_line(command, code, said, capsys):
     except SystemExit as stop:
         assert stop.code == code
     assert said in "".join(capsys.readouterr())
+
+
+def test_ctrl_c_while_a_command_loads_gives_no_traceback():
+    script = """
+import signal, sys
+from lockstep.cli import main
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.addaudithook(lambda event, args: event == "import" and args[0] == "onnx" and signal.raise_signal(signal.SIGINT))
+sys.exit(main(["fuzz", "--count", "1"]))
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stderr) == (130, "")
 
 
 @pytest.mark.parametrize("inputs", [[[1, 2]], [[[1, 2]]], [np.float32([[1, 2]])]])
