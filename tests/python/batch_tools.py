@@ -126,6 +126,10 @@ class Cluster:
             process.kill()
             process.wait()
 
+    def kill_scheduler(self):
+        self.processes[0].kill()
+        self.processes[0].wait()
+
     def kill_worker(self, above=None):
         """Kills the worker that started the process `above`, or any that has work, and sees its processes go."""
         for worker in self.workers:

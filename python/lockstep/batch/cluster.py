@@ -6,6 +6,7 @@ dies was killed from outside: its tasks are run again elsewhere.
 
 from __future__ import annotations
 
+import asyncio
 import collections
 import concurrent.futures
 import contextlib
@@ -15,7 +16,7 @@ import os
 import threading
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
@@ -28,6 +29,7 @@ _Result = TypeVar("_Result")
 
 _FIRST_WORKER_SECONDS = 120
 _RECOUNT_SECONDS = 5.0
+_WATCH_SECONDS = 0.2
 # Dask itself tries a task on four workers before it gives up.
 _MOST_SUBMISSIONS = 5
 
@@ -61,6 +63,29 @@ def _end_on_worker(run: str) -> None:
         pool.close()
 
 
+@contextlib.contextmanager
+def _muted_connection_errors() -> Iterator[None]:
+    """Whichever parts of a client meet a lost connection each log it, with a traceback, on top of our one error.
+
+    A logger that is set to DEBUG keeps them.
+    """
+
+    def keep(record: logging.LogRecord) -> bool:
+        noise = record.exc_info or record.name == "distributed.client"
+        return not noise or logging.getLogger(record.name).isEnabledFor(logging.DEBUG)
+
+    # A logger's filters do not apply to its children.
+    names = list(logging.root.manager.loggerDict)
+    logs = [logging.getLogger(name) for name in names if name.partition(".")[0] in ("distributed", "tornado")]
+    for log in logs:
+        log.addFilter(keep)
+    try:
+        yield
+    finally:
+        for log in logs:
+            log.removeFilter(keep)
+
+
 class ClusterWorkers(Workers):
     """The threads of a Dask cluster's workers. `address` is the scheduler's, or the path of its scheduler file."""
 
@@ -83,15 +108,21 @@ class ClusterWorkers(Workers):
             raise LockstepError("the scheduler's address is empty")
         where = {"scheduler_file" if os.path.isfile(address) else "address": address}
         connect: Any = distributed.Client  # It has no types, and may not be installed where they are checked.
-        try:
-            self._client = connect(**where, set_as_default=False)
-        except Exception as error:  # Each of Dask's transports has errors of its own.
-            raise LockstepError(f"cannot reach a Dask scheduler at '{address}': {error}") from None
-        try:
-            self._client.wait_for_workers(1, _FIRST_WORKER_SECONDS)
-        except (TimeoutError, OSError):
-            self._client.close()
-            raise LockstepError(f"the Dask scheduler at '{address}' has no workers") from None
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(_muted_connection_errors())
+            try:
+                self._client = connect(**where, set_as_default=False)
+            except Exception as error:  # Each of Dask's transports has errors of its own.
+                raise LockstepError(f"cannot reach a Dask scheduler at '{address}': {error}") from None
+            stack.callback(self._client.close)
+            try:
+                self._client.wait_for_workers(1, _FIRST_WORKER_SECONDS)
+            except asyncio.TimeoutError:
+                raise LockstepError(f"the Dask scheduler at '{address}' has no workers") from None
+            except Exception as error:
+                raise self._lost(error) from None
+            self._connection = stack.pop_all()
+        self._client.loop.add_callback(self._watch)
 
     def window(self) -> int:
         if not self._jobs and time.monotonic() - self._counted >= _RECOUNT_SECONDS:  # Workers come and go.
@@ -114,17 +145,14 @@ class ClusterWorkers(Workers):
         self._closed = True
         for future in list(self._flying):
             future.cancel()
-        if self._client.status == "running" and not self._cut_off:
-            with contextlib.suppress(Exception):  # Sandboxes that are not told end by themselves.
+        # Sandboxes that are not told end by themselves.
+        with self._connection, contextlib.suppress(Exception):
+            if self._client.status == "running" and not self._cut_off:
                 self._client.cancel(list(self._flying.values()))
                 self._client.run(_end_on_worker, self._run, on_error="ignore", callback_timeout=10)
-        # Closing a client that has lost its scheduler logs a traceback, on top of the error that says so.
-        log, mute = logging.getLogger("distributed.client"), lambda record: False
-        log.addFilter(mute)
-        try:
-            self._client.close()
-        finally:
-            log.removeFilter(mute)
+
+    def _lost(self, cause: object) -> LockstepError:
+        return LockstepError(f"lost the Dask scheduler at '{self._address}': {cause}")
 
     def _send(self, future: Future[Any], call: bytes, attempt: int) -> None:
         key = f"lockstep-{self._run}{next(self._numbers):08x}"
@@ -136,9 +164,18 @@ class ClusterWorkers(Workers):
                     _run_on_worker, self._run, lockstep.__version__, call, self._budget, key=key
                 )
         except Exception as error:
-            raise LockstepError(f"lost the Dask scheduler at '{self._address}': {error}") from None
+            raise self._lost(error) from None
         self._flying[future] = remote
         self._client.loop.add_callback(self._collect, future, remote, call, attempt)
+
+    async def _watch(self) -> None:
+        """A task that is sent as the connection goes would wait for Dask to reconnect, or be overlooked for good."""
+        while not self._closed:
+            if self._client.status != "running":
+                for future in list(self._flying):
+                    with contextlib.suppress(concurrent.futures.InvalidStateError):
+                        future.set_exception(self._lost("the connection closed"))
+            await asyncio.sleep(_WATCH_SECONDS)
 
     async def _collect(self, future: Future[Any], remote: Any, call: bytes, attempt: int) -> None:
         """Runs in the client's event loop, so that waiting for one result holds up no other."""
@@ -154,7 +191,9 @@ class ClusterWorkers(Workers):
                     killed = isinstance(error, distributed.KilledWorker)
                     if killed and attempt < _MOST_SUBMISSIONS and not self._closed:
                         return self._send(future, call, attempt + 1)
-                    self._cut_off |= isinstance(error, OSError)
+                    if isinstance(error, OSError) or self._client.status != "running":
+                        self._cut_off = True
+                        raise self._lost("the connection closed") from None
                     raise LockstepError(
                         f"the Dask cluster at '{self._address}' failed: {type(error).__name__}: {error}"
                     ) from None

@@ -66,12 +66,3 @@ def test_a_missing_dask_is_named(monkeypatch):
 def test_times_and_sizes():
     assert [flags.duration(text) for text in ("90", "1.5s", "10m", "2h")] == [90, 1.5, 600, 7200]
     assert [flags.size(text) for text in ("500M", "4g", "1.5GiB")] == [500 << 20, 4 << 30, 3 << 29]
-
-
-def test_a_scheduler_that_dies_ends_the_run_with_one_error(cluster, caplog):
-    """The last in this file, since it uses the cluster up."""
-    with pytest.raises(LockstepError, match=cluster.address), open_executor(scheduler=cluster.address) as executor:
-        for task, _ in as_finished(executor, misbehave, itertools.count()):
-            if task == 20:
-                cluster.processes[0].kill()
-    assert "Traceback" not in caplog.text
