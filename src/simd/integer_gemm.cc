@@ -5,6 +5,7 @@
 
 #include "core/shape.h"
 #include "core/threads.h"
+#include "simd/integer_vnni.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "simd/integer_gemm.cc"
@@ -191,6 +192,7 @@ PackedBytes::PackedBytes(int64_t k, int64_t n, const void* b, bool is_signed, in
 
 void integer_gemm(int64_t m, const int16_t* a, const PackedBytes& b, const IntegerTerms& terms, int32_t* c,
                   int64_t c_stride) {
+  if (try_integer_gemm_vnni(m, a, b, terms, c, c_stride)) return;
   // A block of A stays in the second cache while the panels pass through the first.
   constexpr int64_t kBlockRows = 48;
   const int64_t k = b.rows();

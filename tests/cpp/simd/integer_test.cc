@@ -37,46 +37,75 @@ std::vector<T> random_integers(int64_t count, int low, int high) {
 
 int value_of(uint8_t byte, bool is_signed) { return is_signed ? static_cast<int8_t>(byte) : byte; }
 
+// The variant is signed, transposed and has a zero point per column.
+void expect_plain_product(int64_t m, int64_t n, int64_t k, const std::vector<int16_t>& a, bool variant) {
+  const auto b = random_integers<uint8_t>(k * n, 0, 255);
+  const auto zeros = random_integers<int32_t>(n, 0, 127);
+  const auto bias = random_integers<int32_t>(m, -1000, 1000);
+  const int64_t row_stride = variant ? 1 : n;
+  const int64_t column_stride = variant ? k : 1;
+  std::vector<int32_t> expected(m * (n + 1), -7);
+  std::vector<int32_t> c = expected;
+  for (int64_t i = 0; i < m * n; ++i) {
+    int32_t sum = bias[i / n];
+    for (int64_t p = 0; p < k; ++p) {
+      sum += a[i / n * k + p] *
+             (value_of(b[p * row_stride + i % n * column_stride], variant) - zeros[variant ? i % n : 0]);
+    }
+    expected[i + i / n] = sum;
+  }
+  integer_gemm(m, a.data(), PackedBytes(k, n, b.data(), variant, row_stride, column_stride),
+               {zeros.data(), variant, bias.data()}, c.data(), n + 1);
+  EXPECT_EQ(c, expected) << m << " by " << n << " by " << k;
+}
+
 TEST(IntegerGemm, MatchesAPlainLoop) {
   const std::array<int64_t, 3> sizes[] = {{1, 1, 1}, {1, 40, 33},   {5, 16, 2}, {7, 17, 0},
                                           {4, 3, 9}, {57, 50, 131}, {2, 15, 4}};
   on_every_target([&] {
     for (const auto& [m, n, k] : sizes) {
-      for (const bool variant :
-           {false, true}) {  // Signed, transposed and with a zero point per column, or none of those.
-        const auto a = random_integers<int16_t>(m * k + 1, -255, 255);
-        const auto b = random_integers<uint8_t>(k * n, 0, 255);
-        const auto zeros = random_integers<int32_t>(n, 0, 127);
-        const auto bias = random_integers<int32_t>(m, -1000, 1000);
-        const int64_t row_stride = variant ? 1 : n;
-        const int64_t column_stride = variant ? k : 1;
-        std::vector<int32_t> expected(m * (n + 1), -7);
-        std::vector<int32_t> c = expected;
-        for (int64_t i = 0; i < m * n; ++i) {
-          int32_t sum = bias[i / n];
-          for (int64_t p = 0; p < k; ++p) {
-            sum += a[i / n * k + p] *
-                   (value_of(b[p * row_stride + i % n * column_stride], variant) - zeros[variant ? i % n : 0]);
-          }
-          expected[i + i / n] = sum;
-        }
-        integer_gemm(m, a.data(), PackedBytes(k, n, b.data(), variant, row_stride, column_stride),
-                     {zeros.data(), variant, bias.data()}, c.data(), n + 1);
-        EXPECT_EQ(c, expected) << m << " by " << n << " by " << k;
-      }
+      for (const bool variant : {false, true})
+        expect_plain_product(m, n, k, random_integers<int16_t>(m * k + 1, -255, 255), variant);
     }
   });
 }
 
+// These are the rows that operators give, and that VNNI takes.
+TEST(IntegerGemm, RowsOfBytesLessAZeroPoint) {
+  const ThreadScope threads(2);
+  for (const int64_t m : {4, 5, 6, 11, 199}) {
+    for (const int64_t n : {1, 16, 31, 33, 64, 130}) {
+      for (const int64_t k : {1, 2, 3, 4, 5, 6, 135}) {
+        auto a = random_integers<int16_t>(m * k + 1, 0, 255);
+        for (int64_t i = 0; i < m * k; ++i) a[i] = static_cast<int16_t>(a[i] - i / k * 85 % 256);
+        for (const bool variant : {false, true}) expect_plain_product(m, n, k, a, variant);
+      }
+    }
+  }
+}
+
+TEST(IntegerGemm, OneRowMaySpanMoreThanAByte) {
+  auto a = random_integers<int16_t>(8 * 5 + 1, 0, 255);
+  a[38] = 255;
+  for (const int low : {0, -1}) {
+    a[39] = static_cast<int16_t>(low);
+    expect_plain_product(8, 20, 5, a, true);
+  }
+}
+
 TEST(IntegerGemm, ExtremeValuesDoNotSaturate) {
   on_every_target([] {
-    constexpr int64_t kDepth = 1000;
-    const std::vector<int16_t> a(kDepth + 1, 255);
-    const std::vector<int8_t> b(kDepth, -128);
-    const int32_t zero = 127;
-    int32_t c = 0;
-    integer_gemm(1, a.data(), PackedBytes(kDepth, 1, b.data(), true, 1), {&zero}, &c, 1);
-    EXPECT_EQ(c, -255 * 255 * kDepth);
+    for (const int64_t m : {1, 6}) {
+      for (const int64_t depth : {1000, 100000}) {  // The second sum wraps around.
+        std::vector<int16_t> a(m * depth + 1, 255);
+        for (int64_t i = 0; i < m; ++i) a[i * depth] = 0;
+        const std::vector<int8_t> b(depth, -128);
+        const int32_t zero = 127;
+        std::vector<int32_t> c(m);
+        integer_gemm(m, a.data(), PackedBytes(depth, 1, b.data(), true, 1), {&zero}, c.data(), 1);
+        EXPECT_EQ(c, std::vector<int32_t>(m, static_cast<int32_t>((depth - 1) * -255 * 255)));
+      }
+    }
   });
 }
 
