@@ -63,19 +63,21 @@ bool fold(const Node& node, Constants& constants, bool exact) {
   return true;
 }
 
-// Returns whether large weights are left to be decoded in each run. Folding a large model's Casts or DequantizeLinears
-// would hold it in memory several times over.
-bool fold_constants(Graph& graph, bool exact) {
-  constexpr size_t kMostGrowth = size_t{512} << 20;
+bool is_dequantizer(const Node& node) { return node.op_type == "DequantizeLinear"; }
+
+// Folding a large model's Casts or DequantizeLinears would hold it in memory several times over. So once large weights
+// have grown by this many bytes, the rest are left to be decoded in each run.
+constexpr size_t kMostGrowth = size_t{512} << 20;
+
+void fold_constants(Graph& graph, bool exact, bool dequantizes, size_t& growth) {
   Constants constants;
   for (const Initializer& weight : graph.initializers) constants[weight.name] = weight.tensor;
   std::vector<Node> kept;
-  size_t growth = 0;
   for (Node& node : graph.nodes) {
     const auto first = node.has_input(0) ? constants.find(node.inputs[0]) : constants.end();
     const Tensor source = first != constants.end() ? first->second.tensor() : Tensor();
     const bool large = source && source.size() >= kLargeWeight;
-    if ((large && growth > kMostGrowth) || !fold(node, constants, exact)) {
+    if ((large && growth > kMostGrowth) || (!dequantizes && is_dequantizer(node)) || !fold(node, constants, exact)) {
       kept.push_back(std::move(node));
       continue;
     }
@@ -87,7 +89,6 @@ bool fold_constants(Graph& graph, bool exact) {
     }
   }
   graph.nodes = std::move(kept);
-  return growth > kMostGrowth;
 }
 
 }  // namespace
@@ -118,10 +119,19 @@ void optimize(Graph& graph, const Opsets& opsets, const Model& model, bool exact
       node.version = 0;  // The planner tries again, and reports it.
     }
   }
-  const bool decodes = fold_constants(graph, exact);
-  drop_unused(graph);
-  exact ? stabilize_float64(graph) : fuse(graph);
-  if (decodes) decode_weights_late(graph);
+  size_t growth = 0;
+  const auto fold = [&](bool dequantizes) {
+    fold_constants(graph, exact, dequantizes, growth);
+    drop_unused(graph);
+  };
+  const bool quantized = !exact && std::any_of(graph.nodes.begin(), graph.nodes.end(), is_dequantizer);
+  fold(!quantized);
+  if (quantized) {
+    fuse_with_quantizers(graph, [&] { fold(true); });
+  } else {
+    exact ? stabilize_float64(graph) : fuse(graph);
+  }
+  if (growth > kMostGrowth) decode_weights_late(graph);
 }
 
 }  // namespace lockstep

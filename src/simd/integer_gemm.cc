@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "core/shape.h"
 #include "core/threads.h"
@@ -99,7 +100,25 @@ HWY_INLINE void add_rows(int64_t k, int64_t n, const int16_t* a, const Byte* b, 
   }
 }
 
+template <class Byte>
+HWY_INLINE void centre_rows(const Byte* a, int64_t rows, int64_t k, int64_t stride, int32_t zero,
+                            int16_t* HWY_RESTRICT out) {
+  if (stride == k) k *= std::exchange(rows, 1);
+  for (int64_t i = 0; i < rows; ++i) {
+    for (int64_t p = 0; p < k; ++p) out[i * k + p] = static_cast<int16_t>(a[i * stride + p] - zero);
+  }
+}
+
 }  // namespace
+
+void widen_rows(const ByteRows& a, int64_t first, int64_t last, int64_t k, int16_t* out) {
+  const auto run = [&](const auto* bytes) HWY_ATTR {
+    centre_rows(bytes + first * a.stride, last - first, k, a.stride, a.zero, out + first * k);
+  };
+  a.is_signed ? run(static_cast<const int8_t*>(a.data)) : run(static_cast<const uint8_t*>(a.data));
+}
+
+bool is_avx512() { return HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3; }
 
 void multiply_row(int64_t k, int64_t n, const int16_t* a, const void* b, bool is_signed, int64_t stride, uint32_t start,
                   int32_t* c) {
@@ -174,6 +193,8 @@ namespace lockstep::simd {
 HWY_EXPORT(multiply_block);
 HWY_EXPORT(multiply_row);
 HWY_EXPORT(pack_panel);
+HWY_EXPORT(widen_rows);
+HWY_EXPORT(is_avx512);
 
 PackedBytes::PackedBytes(int64_t k, int64_t n, const void* b, bool is_signed, int64_t row_stride, int64_t column_stride)
     : k_(k),
@@ -192,7 +213,6 @@ PackedBytes::PackedBytes(int64_t k, int64_t n, const void* b, bool is_signed, in
 
 void integer_gemm(int64_t m, const int16_t* a, const PackedBytes& b, const IntegerTerms& terms, int32_t* c,
                   int64_t c_stride) {
-  if (try_integer_gemm_vnni(m, a, b, terms, c, c_stride)) return;
   // A block of A stays in the second cache while the panels pass through the first.
   constexpr int64_t kBlockRows = 48;
   const int64_t k = b.rows();
@@ -211,6 +231,18 @@ void integer_gemm(int64_t m, const int16_t* a, const PackedBytes& b, const Integ
       begin += last - first;
     }
   });
+}
+
+void integer_gemm_of_bytes(int64_t m, const ByteRows& a, const PackedBytes& b, const IntegerTerms& terms, int32_t* c,
+                           int64_t c_stride) {
+  if (HWY_DYNAMIC_DISPATCH(is_avx512)() && try_integer_gemm_vnni(m, a, b, terms, c, c_stride)) return;
+  const int64_t k = b.rows();
+  const Buffer wide(checked_mul(checked_mul(m, k) + 1, sizeof(int16_t)));
+  wide.data<int16_t>()[m * k] = 0;
+  parallel_for(m, grain_for(k / 4), [&](int64_t begin, int64_t end) {
+    HWY_DYNAMIC_DISPATCH(widen_rows)(a, begin, end, k, wide.data<int16_t>());
+  });
+  integer_gemm(m, wide.data<int16_t>(), b, terms, c, c_stride);
 }
 
 void integer_gemv(int64_t k, int64_t n, const int16_t* a, const void* b, bool is_signed, int64_t stride, int32_t b_zero,

@@ -1,7 +1,8 @@
 // Products of 8-bit matrices, exact in 32 bits. They are threaded, unless called inside a parallel_for.
 //
 // The left operand is widened to 16 bits, with its zero point taken off. That avoids the instruction for pairs of byte
-// products, which saturates, and on AVX2 costs little: each way takes two multiplications per 32 products.
+// products, which saturates, and on AVX2 costs little: each way takes two multiplications per 32 products. With
+// AVX-512 VNNI, an operand that comes as bytes stays so.
 #pragma once
 
 #include <cstdint>
@@ -43,6 +44,16 @@ struct IntegerTerms {
 // are within 255 of 0, and one more can be read after its last.
 void integer_gemm(int64_t m, const int16_t* a, const PackedBytes& b, const IntegerTerms& terms, int32_t* c,
                   int64_t c_stride);
+
+// A left operand whose element [i, p] is data[i * stride + p] - zero. All `stride` bytes of each row can be read.
+struct ByteRows {
+  const void* data;
+  int64_t stride;
+  bool is_signed;
+  int32_t zero;  // A value of the bytes' type.
+};
+void integer_gemm_of_bytes(int64_t m, const ByteRows& a, const PackedBytes& b, const IntegerTerms& terms, int32_t* c,
+                           int64_t c_stride);
 
 // The same for one row of A, which does not repay packing B: c[j] = bias + the sum over p of a[p] * (B[p, j] - b_zero).
 // The rows of B are `stride` apart, which is a multiple of kPanel that can all be read.

@@ -1,4 +1,4 @@
-// integer_gemm with AVX-512 VNNI, which adds four byte products to 32 bits at once, and does not saturate.
+// integer_gemm_of_bytes with AVX-512 VNNI, which adds four byte products to 32 bits at once, and does not saturate.
 #pragma once
 
 #include <cstdint>
@@ -7,9 +7,8 @@
 
 namespace lockstep::simd {
 
-// Returns false, with C untouched, if this machine lacks the instruction, the product is too thin to gain from it, or
-// a row of A spans more than a byte's 256 values.
-bool try_integer_gemm_vnni(int64_t m, const int16_t* a, const PackedBytes& b, const IntegerTerms& terms, int32_t* c,
+// Returns false, with C untouched, if this machine lacks the instruction, or the product is too thin to gain from it.
+bool try_integer_gemm_vnni(int64_t m, const ByteRows& a, const PackedBytes& b, const IntegerTerms& terms, int32_t* c,
                            int64_t c_stride);
 
 }  // namespace lockstep::simd

@@ -1,6 +1,7 @@
 #include "simd/quantize.h"
 
 #include <algorithm>
+#include <limits>
 #include <type_traits>
 
 #ifndef LOCKSTEP_SIMD_QUANTIZE_FUNCTORS
@@ -70,6 +71,19 @@ struct FromLevel {
   }
 };
 
+template <class Byte>
+HWY_INLINE void add_bytes(const void* a, Grid a_grid, const void* b, Grid b_grid, int64_t count, void* y, Grid y_grid) {
+  const ToLevel to_level{{std::numeric_limits<Byte>::min(), std::numeric_limits<Byte>::max(), false}};
+  const auto* left = static_cast<const Byte*>(a);
+  const auto* right = static_cast<const Byte*>(b);
+  auto* HWY_RESTRICT out = static_cast<Byte*>(y);
+  for (int64_t i = 0; i < count; ++i) {
+    const float sum =
+        FromLevel()(left[i], a_grid.scale, a_grid.zero) + FromLevel()(right[i], b_grid.scale, b_grid.zero);
+    out[i] = static_cast<Byte>(to_level(sum, y_grid.scale, y_grid.zero));
+  }
+}
+
 template <int kBits>
 HWY_INLINE void expand_codes(const uint8_t* codes, int64_t count, int64_t block, const float* scales,
                              const float* zeros, float* out) {
@@ -114,6 +128,12 @@ void centre_tile(const Tile& tile, bool is_signed) {
   is_signed ? map_tile<int8_t, int8_t>(tile, Difference()) : map_tile<uint8_t, uint8_t>(tile, Difference());
 }
 
+void add_any_bytes(const void* a, Grid a_grid, const void* b, Grid b_grid, int64_t count, bool is_signed, void* y,
+                   Grid y_grid) {
+  is_signed ? add_bytes<int8_t>(a, a_grid, b, b_grid, count, y, y_grid)
+            : add_bytes<uint8_t>(a, a_grid, b, b_grid, count, y, y_grid);
+}
+
 void find_extremes(const float* x, int64_t count, Extremes& found) {
   const hn::ScalableTag<float> d;
   const auto lanes = static_cast<int64_t>(hn::Lanes(d));
@@ -144,6 +164,7 @@ HWY_EXPORT(quantize_tile);
 HWY_EXPORT(requantize_tile);
 HWY_EXPORT(dequantize_tile);
 HWY_EXPORT(centre_tile);
+HWY_EXPORT(add_any_bytes);
 HWY_EXPORT(find_extremes);
 HWY_EXPORT(expand_any_codes);
 
@@ -151,6 +172,11 @@ void quantize(const Tile& tile, const Levels& levels) { HWY_DYNAMIC_DISPATCH(qua
 void requantize(const Tile& tile, const Levels& levels) { HWY_DYNAMIC_DISPATCH(requantize_tile)(tile, levels); }
 void dequantize(const Tile& tile, bool is_signed) { HWY_DYNAMIC_DISPATCH(dequantize_tile)(tile, is_signed); }
 void centre(const Tile& tile, bool is_signed) { HWY_DYNAMIC_DISPATCH(centre_tile)(tile, is_signed); }
+
+void add_quantized(const void* a, Grid a_grid, const void* b, Grid b_grid, int64_t count, bool is_signed, void* y,
+                   Grid y_grid) {
+  HWY_DYNAMIC_DISPATCH(add_any_bytes)(a, a_grid, b, b_grid, count, is_signed, y, y_grid);
+}
 
 Extremes extremes(const float* x, int64_t count) {
   Extremes found;

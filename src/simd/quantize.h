@@ -24,6 +24,15 @@ void dequantize(const Tile& tile, bool is_signed);
 // x - zero as int16_t, where in[0] and in[1] are both int8_t or both uint8_t.
 void centre(const Tile& tile, bool is_signed);
 
+// A tensor's one scale and zero point.
+struct Grid {
+  float scale;
+  float zero;
+};
+// Dequantises a and b, adds them and quantises the sum, in one pass. All three are int8_t, or all uint8_t.
+void add_quantized(const void* a, Grid a_grid, const void* b, Grid b_grid, int64_t count, bool is_signed, void* y,
+                   Grid y_grid);
+
 // The least and the greatest of 0 and the values. NaN is passed over.
 struct Extremes {
   float low = 0;

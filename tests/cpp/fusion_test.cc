@@ -156,5 +156,34 @@ TEST(Fusion, Patterns) {
   });
 }
 
+TEST(Fusion, NodesBetweenQuantizers) {
+  const std::vector<std::pair<const char*, const char*>> image = {{"x", "uint8[1,8,4,4] random"},
+                                                                  {"W", "int8[8,8,1,1] random"},
+                                                                  {"M", "int8[4,4] random"},
+                                                                  {"S", "float32[] 0.25"},
+                                                                  {"Z", "uint8[] 3"},
+                                                                  {"O", "uint8[] 0"},
+                                                                  {"P", "float32[8] 0.5"},
+                                                                  {"B", "float32[8] 1.5"},
+                                                                  {"F", "float32[8,8,1,1] 0.5"}};
+  expect_fused({
+      {"a residual block", image,
+       "a = DequantizeLinear(x, S, Z) w = DequantizeLinear<axis=0>(W, P) b = Conv(a, w, B) c = Relu(b) "
+       "d = QuantizeLinear(c, S, O) e = DequantizeLinear(d, S, O) f = Add(e, a) y = QuantizeLinear(f, S, Z)",
+       "Transpose QuantizedConv QLinearAdd Transpose"},
+      {"a Relu that saturation does not replace", image,
+       "a = DequantizeLinear(x, S, Z) w = DequantizeLinear(W, S) b = Conv(a, w) c = Relu(b) y = QuantizeLinear(c, S, "
+       "Z)",
+       "Transpose QuantizedConv Clip Transpose"},
+      {"scales along the input channels", image,
+       "a = DequantizeLinear(x, S, Z) w = DequantizeLinear(W, P) b = Conv(a, w) y = QuantizeLinear(b, S, Z)",
+       "DequantizeLinear Transpose ChannelsLastConv QuantizeLinear Transpose"},
+      {"float weights", image, "a = DequantizeLinear(x, S, Z) b = Conv(a, F) y = QuantizeLinear(b, S, Z)",
+       "DequantizeLinear Transpose ChannelsLastConv QuantizeLinear Transpose"},
+      {"a product", image, "a = DequantizeLinear(x, S, Z) m = DequantizeLinear(M, S) y = MatMul(a, m)",
+       "MatMulIntegerToFloat"},
+  });
+}
+
 }  // namespace
 }  // namespace lockstep

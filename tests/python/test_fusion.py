@@ -20,6 +20,7 @@ class Graph:
     def __init__(self, data):
         self.data = data
         self.random = np.random.default_rng(0)
+        self.byte = np.uint8  # The usual type of quantised values.
         self.nodes, self.weights, self.feeds, self.shapes = [], [], {}, {}
 
     def pick(self, *choices):
@@ -49,7 +50,8 @@ class Graph:
         inputs = [helper.make_tensor_value_info(k, 1, v.shape if typed_shapes else None) for k, v in self.feeds.items()]
         results = [onnx.ValueInfoProto(name=name) for name in outputs]
         graph = helper.make_graph(self.nodes, "graph", inputs, results, self.weights)
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)])
+        opsets = [helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1)]
+        return helper.make_model(graph, opset_imports=opsets)
 
     def __call__(self, op, *inputs, outputs=1, **attributes):
         names = [self._name([]) for _ in range(outputs)]
@@ -74,12 +76,12 @@ class Graph:
     def assert_fusion_is_harmless(self, y):
         inner = [node.output[0] for node in self.nodes[:-1]] or [y]
         spy = self.pick(*inner)
-        exposed = self.pick(list, list, lambda: [spy], lambda: [self("Neg", spy)])()
+        exposed = self.pick(list, list, lambda: [spy], lambda: [self("Abs", spy)])()
         model = self.model(dict.fromkeys([y, *exposed]), typed_shapes=self.usually(True, False))
         exact = lockstep.Evaluator(model, exact=True).run(None, self.feeds)
         for got, right in zip(lockstep.Evaluator(model).run(None, self.feeds), exact, strict=True):
             assert got.shape == right.shape
-            np.testing.assert_allclose(got, right, rtol=0, atol=2e-5 * max(1, np.abs(right).max()))
+            np.testing.assert_allclose(got, right, rtol=0, atol=2e-5 * max(1, np.abs(right, dtype=float).max()))
 
 
 def gelu(g, x):
@@ -237,3 +239,118 @@ def test_spelt_out_functions(data, function):
     x = g.input(g.pick([4, 4], [2, 3, 5], [3, 1]))
     x = g("MatMul", x, g.normal([g.shapes[x][-1], 4])) if g.pick(0, 1) else x
     g.assert_fusion_is_harmless(function(g, x))
+
+
+def grid(g, shape=(), *, dtype=None, fine=0):
+    """A scale and a zero point. With powers of two for scales nothing rounds, so ties must fall as in the oracle."""
+    dtype = dtype or g.usually(g.byte, np.int8, np.uint8)
+    zero = g.random.integers(-9, 10, shape) * g.pick(0, 1) + (128 if dtype == np.uint8 else 0)
+    scale = 2.0 ** (g.random.integers(-4, -2, shape) - fine)
+    return [g.constant(scale), g.constant(np.full(shape, g.usually(None, np.iinfo(dtype).min) or zero), dtype)]
+
+
+def requantized(g, x):
+    axis = g.usually(None, 1, -1)
+    coding = grid(g, g.usually((), (1,)) if axis is None else (g.shapes[x][axis],))
+    attributes = {} if axis is None else {"axis": axis}
+    return g("DequantizeLinear", g("QuantizeLinear", x, *coding, **attributes), *coding, **attributes)
+
+
+def byte_weights(g, shape, axis):
+    """The bytes, their scales and their zero points."""
+    dtype = g.pick(np.int8, np.uint8)
+    values = g.random.integers(-7, 8, shape) + (128 if dtype == np.uint8 else 0)
+    return [g.constant(values, dtype), *grid(g, g.pick((), (shape[axis],)), dtype=dtype, fine=2)]
+
+
+def decoded_weights(g, shape, axis):
+    axis = g.usually(axis, 1 - axis)
+    operands = byte_weights(g, shape, axis)[: g.usually(3, 2)]
+    return g("DequantizeLinear", *operands, axis=axis - g.pick(0, len(shape)))
+
+
+def quantized_window(g, x):
+    """The shape of a convolution's weights, and its attributes."""
+    _, channels, *image = g.shapes[x]
+    group, filters = g.pick((1, 8), (1, 21), (1, 2), (channels, channels), (channels, 6 * channels))
+    size, dilation, rank = g.pick(1, 3), g.usually(1, 2), len(image)
+    attributes = {"group": group, "strides": [g.usually(1, 2)] * rank, "dilations": [dilation] * rank}
+    return [filters, channels // group, *[size] * rank], attributes | {"pads": [size // 2 * dilation] * 2 * rank}
+
+
+def conv_between_quantizers(g, x):
+    shape, attributes = quantized_window(g, x)
+    levels = g.random.integers(-99, 100, shape[:1])
+    bias = g.pick(
+        list,
+        lambda: [g.constant(levels / 64)],
+        lambda: [g("DequantizeLinear", g.constant(levels, np.int32), g.constant(2.0**-8))],
+        # A quantiser gives a dead channel a bias that fills its 32 bits.
+        lambda: [g("DequantizeLinear", g.constant(np.full(shape[0], 2**31 - 128), np.int32), g.constant(2.0**-7))],
+    )()
+    return g("Conv", x, decoded_weights(g, shape, 0), *bias, **attributes)
+
+
+def clipped(g, x):
+    low, high = g.usually((0, 6), (-1.5, 0.3), (2, 1))
+    return g.pick(lambda: x, lambda: g("Relu", x), lambda: g("Clip", x, g.constant(low), g.constant(high)))()
+
+
+def max_pool(g, x):
+    rank = len(g.shapes[x]) - 2
+    return g("MaxPool", x, kernel_shape=[3] * rank, pads=[1] * 2 * rank, strides=[g.pick(1, 2)] * rank)
+
+
+def image(g):
+    g.byte = g.pick(np.uint8, np.int8)
+    return g.input([g.pick(1, 2), g.pick(3, 8, 17), *g.pick([7], [8, 8], [17, 16], [3, 4, 3])])
+
+
+@seeded(200)
+@given(st.data())
+def test_nodes_between_quantizers(data):
+    g = Graph(data)
+    y = first = requantized(g, image(g))
+    steps = [
+        conv_between_quantizers,
+        conv_between_quantizers,
+        max_pool,
+        lambda g, x: g("Add", x, first if g.shapes[x] == g.shapes[first] else requantized(g, g("Neg", x))),
+        lambda g, x: g("Add", x, requantized(g, g.input(g.shapes[x][-2:]))),
+        lambda g, x: g("MatMul", x, decoded_weights(g, [g.shapes[x][-1]] * 2, 1)),
+    ]
+    for step in data.draw(st.lists(st.sampled_from(steps), min_size=1, max_size=3)):
+        y = requantized(g, clipped(g, step(g, y)))
+    g.assert_fusion_is_harmless(y)
+
+
+def qlinear_conv(g, x):
+    shape, attributes = quantized_window(g, x)
+    bias = [g.constant(g.random.integers(-999, 1000, shape[:1]), np.int32)] * g.pick(0, 1)
+    coding = [grid(g, dtype=g.byte) for _ in range(2)]
+    return g("QLinearConv", x, *coding[0], *byte_weights(g, shape, 0), *coding[1], *bias, **attributes)
+
+
+def qlinear(g, x):
+    def coded(*values):
+        return [name for value in values for name in (value, *grid(g, dtype=g.byte))]
+
+    result = grid(g, dtype=g.byte)
+    op = g.pick("QLinearAdd", "QLinearMul", "QLinearConcat", "QLinearLeakyRelu")
+    if op == "QLinearConcat":
+        return g(op, *result, *coded(x, x), axis=g.pick(0, 1, -1), domain="com.microsoft")
+    if op == "QLinearLeakyRelu":
+        return g(op, *coded(x), *result, alpha=0.25, domain="com.microsoft")
+    shape = g.pick([g.shapes[x][1], *[1] * (len(g.shapes[x]) - 2)], g.shapes[x][-1:])
+    other = g.pick(x, g.constant(g.random.integers(0, 128, shape), g.byte))
+    return g(op, *coded(*g.pick([x, other], [other, x])), *result, domain="com.microsoft")
+
+
+@seeded(200)
+@given(st.data())
+def test_operators_on_bytes(data):
+    g = Graph(data)
+    y = qlinear_conv(g, g("QuantizeLinear", image(g), *grid(g, dtype=g.byte)))
+    for step in data.draw(st.lists(st.sampled_from([qlinear_conv, qlinear, max_pool]), max_size=3)):
+        y = step(g, y)
+    g.assert_fusion_is_harmless(g("Cast", y, to=onnx.TensorProto.FLOAT))

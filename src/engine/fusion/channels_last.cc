@@ -7,6 +7,7 @@
 #include "engine/fusion/channel_affine.h"
 #include "engine/fusion/editor.h"
 #include "engine/fusion/fusion.h"
+#include "ops/op.h"
 
 namespace lockstep::fusion {
 namespace {
@@ -33,12 +34,23 @@ Dims to_first(int64_t rank) {
   return perm;
 }
 
+bool is_quantized_conv(const Node& node) {
+  if (is(node, "QLinearConv", 8) || is(node, "QLinearConv", 9)) return !node.has("channels_last");
+  return is_fused(node, "QuantizedConv");
+}
+
 class Mover {
  public:
   explicit Mover(Editor& editor) : editor_(editor) {}
 
   void visit(Node& node) {
-    if (is(node, "Conv", 2) || is(node, "Conv", 3)) return move_conv(node);
+    if (is(node, "Conv", 2) || is(node, "Conv", 3)) return move_conv(node, editor_.weights(node.inputs[1]));
+    if (is_quantized_conv(node)) {
+      const auto is_constant = [&](const std::string& name) { return editor_.constant(name) != nullptr; };
+      if (std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_constant))
+        move_conv(node, editor_.constant(node.inputs[3]));
+      return;
+    }
     if (node.version == 0 || node.outputs.empty() || std::count(node.outputs.begin(), node.outputs.end(), "") > 0)
       return;
     const auto computed =
@@ -47,7 +59,9 @@ class Mover {
     const int64_t rank = moved_.at(*computed).rank;
     if (is(node, "Shape", 1)) return move_shape(node, rank);
     Node moved = node;
-    if (is_elementwise(node) ? move_elementwise(moved, rank) : node.domain.empty() && move_other(moved, rank)) {
+    if (is_elementwise(node)  ? move_elementwise(moved, rank)
+        : node.domain.empty() ? move_other(moved, rank)
+                              : move_qlinear(moved, rank)) {
       replace(node, std::move(moved), rank);
     }
   }
@@ -87,8 +101,7 @@ class Mover {
     node = {};
   }
 
-  void move_conv(Node& node) {
-    const Tensor* weights = editor_.weights(node.inputs[1]);
+  void move_conv(Node& node, const Tensor* weights) {
     const auto group = node.attr<int64_t>("group", 1);
     if (weights == nullptr || weights->rank() < 3 || weights->size() == 0 || group < 1) return;
     const int64_t rank = weights->rank();
@@ -105,7 +118,13 @@ class Mover {
       editor_.insert(transpose(node, x, moved_[x].name, to_last(rank)));
     }
     Node moved = node;
-    make_fused(moved, "ChannelsLastConv");
+    if (node.op_type == "Conv") {
+      make_fused(moved, "ChannelsLastConv");
+    } else {
+      make_fused(moved, "QuantizedConv");
+      moved.set({"channels_last", 1});
+      moved.set({"float_bias", node.domain.empty() ? 0 : 1});
+    }
     if (rename(moved.inputs[0], rank)) replace(node, std::move(moved), rank);
   }
 
@@ -113,6 +132,24 @@ class Mover {
     if (node.op_type == "Clip") return rename(node.inputs[0], rank);
     return std::all_of(node.inputs.begin(), node.inputs.end(),
                        [&](std::string& name) { return rename(name, rank) || move_constant(name, rank); });
+  }
+
+  // Of com.microsoft's operators on bytes, in which each operand is followed by its scale and its zero point.
+  bool move_qlinear(Node& node, int64_t rank) {
+    if (node.domain != kMicrosoftDomain || node.has("channels_last")) return false;
+    const std::string& op = node.op_type;
+    if (op == "QLinearSigmoid" || op == "QLinearLeakyRelu") return rename(node.inputs[0], rank);
+    if (op == "QLinearAdd" || op == "QLinearMul") {
+      const auto move = [&](size_t i) { return rename(node.inputs[i], rank) || move_constant(node.inputs[i], rank); };
+      return node.has_input(3) && (is_computed_last(node.inputs[0]) || is_computed_last(node.inputs[3])) && move(0) &&
+             move(3);
+    }
+    if (op != "QLinearConcat") return false;
+    node.set({"axis", moved_axes({node.attr<int64_t>("axis")}, rank)[0]});
+    for (size_t i = 2; i < node.inputs.size(); i += 3) {
+      if (!rename(node.inputs[i], rank)) return false;
+    }
+    return true;
   }
 
   // A constant that is broadcast against the image, if it needs no more than a new shape.
@@ -152,6 +189,15 @@ class Mover {
     if (op == "Concat") {
       return std::all_of(node.inputs.begin(), node.inputs.end(), [&](std::string& name) { return rename(name, rank); });
     }
+    if (op == "QuantizeLinear" || op == "DequantizeLinear") {
+      const auto is_single = [&](const std::string& name) {
+        return name.empty() || (editor_.constant(name) != nullptr && editor_.constant(name)->size() == 1);
+      };
+      return std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_single) && rename(node.inputs[0], rank);
+    }
+    const DType type = editor_.facts(node.inputs[0]).dtype;
+    if (op == "MaxPool" && (type == DType::Int8 || type == DType::UInt8))
+      return rename(node.inputs[0], rank) && move_pool(node, rank);
     const auto affine = batch_norm_affine(editor_, node);
     if (!editor_.is_float32(node.inputs[0]) || !rename(node.inputs[0], rank)) return false;
     if (affine) return move_batch_norm(node, *affine, rank);
@@ -216,7 +262,7 @@ class Mover {
 }  // namespace
 
 void move_channels_last(Editor& editor) {
-  if (!editor.any([](const Node& node) { return node.op_type == "Conv"; })) return;
+  if (!editor.any([](const Node& node) { return node.op_type == "Conv" || is_quantized_conv(node); })) return;
   Mover mover(editor);
   editor.for_each([](const Node&) { return true; }, [&](Node& node) { mover.visit(node); });
 }

@@ -132,7 +132,16 @@ Facts infer_facts(const Node& node, FunctionRef<const Facts&(const std::string&)
     case Family::SameType: return reshaped(node, x, input(1));
     case Family::Unknown: break;
   }
-  if (node.version == 0 || !node.domain.empty()) return {};
+  if (node.version == 0) return {};
+  if (node.domain == kFusedDomain && op == "QuantizedConv") return {input(7).dtype, input(3).rank};
+  if (node.domain == kMicrosoftDomain) {
+    if (op == "QLinearAdd" || op == "QLinearMul") return {x.dtype};
+    if (op == "QLinearConcat") return {input(2).dtype};
+    if (op == "MatMulIntegerToFloat") return reshaped({.op_type = "MatMul"}, {input(2).dtype, x.rank}, input(1));
+  }
+  if (!node.domain.empty()) return {};
+  if (op == "QLinearConv") return {input(7).dtype, input(3).rank};
+  if (op == "QuantizeLinear") return {input(2).dtype, x.rank, x.last_size};
   if (op == "Where") return {input(1).dtype};
   if (op == "DequantizeLinear" && int_attribute(node, "output_dtype", 0) == 0)
     return {input(1).dtype, x.rank, x.last_size};

@@ -12,20 +12,6 @@
 namespace lockstep {
 namespace {
 
-// The shape as the model has it, which is what messages should show.
-Shape channels_first(Shape shape) {
-  if (shape.rank() < 3) fail("the input must have at least rank 3, but has the shape {}", shape);
-  shape.insert(1, shape.back());
-  shape.pop_back();
-  return shape;
-}
-
-Shape channels_last(int64_t batch, Dims spatial, int64_t channels) {
-  spatial.insert(0, batch);
-  spatial.push_back(channels);
-  return spatial;
-}
-
 // Y = activation(X * W + B + residual).
 class Conv : public Fused {
  public:
@@ -34,12 +20,12 @@ class Conv : public Fused {
 
   void run(Call& call) const {
     expect_float32(call, {1, 2, 3});
-    const Shape x = channels_first(call.shape(0));
+    const Shape x = channels_first_shape(call.shape(0));
     const Shape& w = call.shape(1);
     const Window window = attributes_.for_conv(x, w);
     check_groups(x, w, group_);
     if (call.input(1).size() == 0) fail("the weights {} are empty", w);
-    const Shape shape = channels_last(x[0], window.output, w[0]);
+    const Shape shape = channels_last_shape(x[0], window.output, w[0]);
     const simd::ConvEpilogue<float> epilogue = conv_epilogue<float>(call, shape, activation_);
     if (shape.product() > 0) {
       convolve(call, {x[0], group_, w[1], w[0] / group_}, window, epilogue, shape);
@@ -77,21 +63,28 @@ class Conv : public Fused {
   simd::Unary activation_;
 };
 
-// With no kernel_shape, the pool is global.
+// With no kernel_shape, the pool is global. The maximum also takes bytes.
 class Pool : public Fused {
  public:
   Pool(const Node& node, bool maximum)
       : attributes_(node), maximum_(maximum), counts_pads_(node.attr<bool>("count_include_pad", false)) {}
 
   void run(Call& call) const {
-    expect_float32(call, {});
-    const Shape x = channels_first(call.shape(0));
+    const bool of_bytes = maximum_ && (call.type() == DType::Int8 || call.type() == DType::UInt8);
+    if (!of_bytes) expect_float32(call, {});
+    const Shape x = channels_first_shape(call.shape(0));
     if (attributes_.kernel_shape.empty()) return run_global(call, x);
     const Window window = attributes_.for_pool(x);
-    const Shape shape = channels_last(x[0], window.output, x[1]);
+    const Shape shape = channels_last_shape(x[0], window.output, x[1]);
     float* y = call.output<float>(0, shape);
     if (shape.product() == 0) return;
-    if (maximum_) return simd::max_pool_channels_last(window, x[0], x[1], call.data<float>(0), y);
+    if (maximum_) {
+      simd::max_pool_channels_last(window, x[0], x[1], call.data<float>(0), y);
+      // A window may hold nothing but padding.
+      if (of_bytes)
+        simd::apply({simd::Function::Clip, lowest(call.type()), highest(call.type())}, y, y, shape.product());
+      return;
+    }
     const Tensor scales = average_scales<float>(window, counts_pads_);
     simd::sum_pool_channels_last(window, x[0], x[1], call.data<float>(0), scales.data<float>(), y);
   }
@@ -100,7 +93,7 @@ class Pool : public Fused {
   void run_global(Call& call, const Shape& x) const {
     const int64_t pixels = x.product(2);
     const int64_t channels = x[1];
-    float* y = call.output<float>(0, channels_last(x[0], Dims(x.size() - 2, 1), channels));
+    float* y = call.output<float>(0, channels_last_shape(x[0], Dims(x.size() - 2, 1), channels));
     const float* images = call.data<float>(0);
     const simd::Fold fold = maximum_ ? simd::Fold::Max : simd::Fold::Sum;
     // Folding in two stages keeps a long sum accurate.

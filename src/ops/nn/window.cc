@@ -136,6 +136,19 @@ Shape image_shape(int64_t batch, int64_t channels, const Dims& spatial) {
   return shape;
 }
 
+Shape channels_first_shape(Shape shape) {
+  if (shape.rank() < 3) fail("the input must have at least rank 3, but has the shape {}", shape);
+  shape.insert(1, shape.back());
+  shape.pop_back();
+  return shape;
+}
+
+Shape channels_last_shape(int64_t batch, Dims spatial, int64_t channels) {
+  spatial.insert(0, batch);
+  spatial.push_back(channels);
+  return spatial;
+}
+
 void check_groups(const Shape& x, const Shape& w, int64_t group) {
   if (group < 1 || x[1] % group != 0 || x[1] / group != w[1]) {
     fail("the input {} has {} channels, but the weights {} have {} in each of {} groups", x, x[1], w, w[1], group);

@@ -50,6 +50,10 @@ Tensor average_scales(const Window& window, bool counts_pads);
 
 // [batch, channels, spatial...].
 Shape image_shape(int64_t batch, int64_t channels, const Dims& spatial);
+// [batch, spatial..., channels].
+Shape channels_last_shape(int64_t batch, Dims spatial, int64_t channels);
+// Such a shape as the model has it, which is what messages should show.
+Shape channels_first_shape(Shape shape);
 
 // Throws unless the input [N, C, ...] and the weights [M, C / group, ...] agree on the channels.
 void check_groups(const Shape& x, const Shape& w, int64_t group);

@@ -1,7 +1,12 @@
 // Convolutions of 8-bit tensors.
+#include <algorithm>
+#include <vector>
+
+#include "ops/nn/products.h"
 #include "ops/nn/window.h"
 #include "ops/quant/quantization.h"
 #include "simd/integer_conv.h"
+#include "simd/quantized_filters.h"
 
 namespace lockstep {
 namespace {
@@ -16,6 +21,12 @@ Tensor per_channel(const Tensor& t, int64_t count, int64_t trailing) {
   Shape shape(trailing + 1, 1);
   shape[0] = count;
   return t.reshaped(shape);
+}
+
+// What QLinearConv multiplies its sums by.
+Tensor requantizing_factor(const Call& call, int64_t filters, int64_t trailing) {
+  const double ratio = scalar_input(call, 1).item<double>() / scalar_input(call, 6).item<double>();
+  return combine(Binary::Mul, per_channel(call.input<double>(4), filters, trailing), Tensor::scalar(ratio));
 }
 
 class IntegerConvolution {
@@ -88,12 +99,76 @@ class QLinearConv {
  private:
   Scaled scaled(const Call& call) const {
     const Tensor sums = convolution_.sums(call, layout_.channels_first(byte_input(call, 0)));
-    const double ratio = scalar_input(call, 1).item<double>() / scalar_input(call, 6).item<double>();
-    return {sums, combine(Binary::Mul, per_channel(call.input<double>(4), sums.dim(1), sums.rank() - 2),
-                          Tensor::scalar(ratio))};
+    return {sums, requantizing_factor(call, sums.dim(1), sums.rank() - 2)};
   }
 
   IntegerConvolution convolution_;
+  ChannelOrder layout_;
+};
+
+// What src/engine/fusion makes of a QLinearConv with constant weights, whose inputs it has and whose bytes it gives.
+// With `float_bias` it stands for a Conv between quantisers, whose bias is added to the scaled sums.
+class QuantizedConv : public Fused {
+ public:
+  explicit QuantizedConv(const Node& node)
+      : attributes_(node),
+        group_(node.attr<int64_t>("group", 1)),
+        float_bias_(node.attr<bool>("float_bias", false)),
+        layout_(node) {}
+
+  void run(Call& call) const {
+    const Tensor image = layout_.to_channels_last(byte_input(call, 0));
+    const Shape x = channels_first_shape(image.shape());
+    const Tensor& w = byte_input(call, 3);
+    const Window window = attributes_.for_conv(x, w.shape());
+    check_groups(x, w.shape(), group_);
+    if (w.size() == 0) fail("the weights {} are empty", w.shape());
+    const auto x_zero = scalar_zero_point(call, 2, image.dtype()).item<int32_t>();
+    const simd::ConvSizes sizes = {x[0], group_, w.dim(1), w.dim(0) / group_};
+    const auto make = [&] {
+      return simd::QuantizedFilters(sizes, window.kernel.product(), w.raw(), quantization(call, x_zero));
+    };
+    bool constant = true;
+    for (size_t i = 1; i < call.input_count(); ++i) constant &= !call.has_input(i) || call.caches(i);
+    const auto filters = constant ? call.cached<simd::QuantizedFilters>(3, make)
+                                  : std::make_shared<const simd::QuantizedFilters>(make());
+    Tensor y(call.input(7).dtype(), channels_last_shape(x[0], window.output, w.dim(0)));
+    if (y.size() > 0) filters->convolve(sizes, window, image.raw(), y.raw());
+    call.set(0, layout_.from_channels_last(y));
+  }
+
+ private:
+  template <class T>
+  static std::vector<T> for_each_filter(const Tensor& t, int64_t filters) {
+    const Tensor values = per_channel(t, filters, 0).as<T>();
+    const T* first = values.data<T>();
+    return values.size() == 1 ? std::vector<T>(filters, *first) : std::vector<T>(first, first + filters);
+  }
+
+  simd::ConvQuantization quantization(const Call& call, int32_t x_zero) const {
+    const Tensor& w = call.input(3);
+    const int64_t filters = w.dim(0);
+    const Tensor y_zero = scalar_zero_point(call, 7, byte_input(call, 7).dtype());
+    const auto* bias = float_bias_ ? nullptr : call.optional_data<int32_t>(8, filters);
+    std::vector<float> shifts(filters);
+    if (const auto* given = float_bias_ ? call.optional_data<float>(8, filters) : nullptr) {
+      const auto scale = scalar_input(call, 6).item<float>();
+      std::transform(given, given + filters, shifts.begin(), [scale](float value) { return value / scale; });
+    }
+    return {.x_signed = call.input(0).dtype() == DType::Int8,
+            .w_signed = w.dtype() == DType::Int8,
+            .y_signed = y_zero.dtype() == DType::Int8,
+            .x_zero = x_zero,
+            .y_zero = y_zero.item<int32_t>(),
+            .w_zeros = for_each_filter<int32_t>(zero_point(call, 5, w.dtype()), filters),
+            .bias = bias != nullptr ? std::vector(bias, bias + filters) : std::vector<int32_t>(filters),
+            .factors = for_each_filter<float>(requantizing_factor(call, filters, 0), filters),
+            .shifts = std::move(shifts)};
+  }
+
+  WindowAttributes attributes_;
+  int64_t group_;
+  bool float_bias_;
   ChannelOrder layout_;
 };
 
@@ -103,6 +178,7 @@ void register_quantized_conv(Registry& ops) {
   ops.add<ConvInteger>("ConvInteger");
   ops.add<QLinearConv>("QLinearConv");
   ops.add<QLinearConv>({kMicrosoftDomain, "QLinearConv"});
+  ops.add<QuantizedConv>({kFusedDomain, "QuantizedConv"});
 }
 
 }  // namespace lockstep

@@ -60,7 +60,9 @@ struct Product {
 Tensor integer_sums(const Call& call, const Product& product, const Tensor& a, const Tensor& a_zero, size_t b_input,
                     const Tensor& b_zero, bool transposed = false) {
   const Tensor& b = byte_input(call, b_input);
-  const Tensor left = centred(a.reshaped(product.a), product.per_row(a_zero));
+  const Tensor row_zeros = product.per_row(a_zero);
+  const bool as_bytes = row_zeros.size() == 1;
+  const Tensor left = as_bytes ? a : centred(a.reshaped(product.a), row_zeros);
   const Tensor zeros = product.per_column(b_zero).as<int32_t>();
   Tensor sums(DType::Int32, product.full);
   if (sums.size() == 0) return sums;
@@ -85,8 +87,15 @@ Tensor integer_sums(const Call& call, const Product& product, const Tensor& a, c
     for (int64_t i = begin; i < end; ++i) {
       const simd::IntegerTerms terms = {zeros.data<int32_t>() + product.source(i, zeros.shape()) * zeros_per_matrix,
                                         zeros_per_matrix > 1};
-      simd::integer_gemm(m, left.data<int16_t>() + product.source(i, product.a) * m * k,
-                         (*packed)[product.source(i, product.b)], terms, c + i * m * n, n);
+      const int64_t first = product.source(i, product.a) * m * k;
+      const simd::PackedBytes& right = (*packed)[product.source(i, product.b)];
+      if (as_bytes) {
+        const simd::ByteRows rows = {static_cast<const uint8_t*>(left.raw()) + first, k, left.dtype() == DType::Int8,
+                                     row_zeros.item<int32_t>()};
+        simd::integer_gemm_of_bytes(m, rows, right, terms, c + i * m * n, n);
+      } else {
+        simd::integer_gemm(m, left.data<int16_t>() + first, right, terms, c + i * m * n, n);
+      }
     }
   });
   return sums;

@@ -82,6 +82,9 @@ class ChannelOrder {
   // From the node's order to [N, C, ...], and back.
   Tensor channels_first(const Tensor& x) const { return last_ ? moved(x, x.rank() - 1, 1) : x; }
   Tensor restored(const Tensor& y) const { return last_ ? moved(y, 1, y.rank() - 1) : y; }
+  // From the node's order to [N, ..., C], and back.
+  Tensor to_channels_last(const Tensor& x) const { return last_ ? x : moved(x, 1, x.rank() - 1); }
+  Tensor from_channels_last(const Tensor& y) const { return last_ ? y : moved(y, y.rank() - 1, 1); }
 
  private:
   static Tensor moved(const Tensor& x, int64_t from, int64_t to);

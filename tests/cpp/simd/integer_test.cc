@@ -12,6 +12,7 @@
 #include "simd/integer_conv.h"
 #include "simd/integer_gemm.h"
 #include "simd/quantize.h"
+#include "simd/quantized_filters.h"
 
 namespace lockstep::simd {
 namespace {
@@ -37,10 +38,12 @@ std::vector<T> random_integers(int64_t count, int low, int high) {
 
 int value_of(uint8_t byte, bool is_signed) { return is_signed ? static_cast<int8_t>(byte) : byte; }
 
-// The variant is signed, transposed and has a zero point per column.
-void expect_plain_product(int64_t m, int64_t n, int64_t k, const std::vector<int16_t>& a, bool variant) {
+// `multiply` is given the other operands. The variant is signed, transposed and has a zero point per column.
+template <class Multiply>
+void expect_plain_product(int64_t m, int64_t n, int64_t k, const std::vector<int16_t>& a, bool variant,
+                          const Multiply& multiply) {
   const auto b = random_integers<uint8_t>(k * n, 0, 255);
-  const auto zeros = random_integers<int32_t>(n, 0, 127);
+  const auto zeros = random_integers<int32_t>(n, 0, k % 2 == 0 ? 127 : 0);
   const auto bias = random_integers<int32_t>(m, -1000, 1000);
   const int64_t row_stride = variant ? 1 : n;
   const int64_t column_stride = variant ? k : 1;
@@ -54,8 +57,8 @@ void expect_plain_product(int64_t m, int64_t n, int64_t k, const std::vector<int
     }
     expected[i + i / n] = sum;
   }
-  integer_gemm(m, a.data(), PackedBytes(k, n, b.data(), variant, row_stride, column_stride),
-               {zeros.data(), variant, bias.data()}, c.data(), n + 1);
+  multiply(PackedBytes(k, n, b.data(), variant, row_stride, column_stride),
+           IntegerTerms{zeros.data(), variant, bias.data()}, c.data(), n + 1);
   EXPECT_EQ(c, expected) << m << " by " << n << " by " << k;
 }
 
@@ -63,61 +66,69 @@ TEST(IntegerGemm, MatchesAPlainLoop) {
   const std::array<int64_t, 3> sizes[] = {{1, 1, 1}, {1, 40, 33},   {5, 16, 2}, {7, 17, 0},
                                           {4, 3, 9}, {57, 50, 131}, {2, 15, 4}};
   on_every_target([&] {
-    for (const auto& [m, n, k] : sizes) {
-      for (const bool variant : {false, true})
-        expect_plain_product(m, n, k, random_integers<int16_t>(m * k + 1, -255, 255), variant);
+    for (const auto& size : sizes) {
+      const auto a = random_integers<int16_t>(size[0] * size[2] + 1, -255, 255);
+      for (const bool variant : {false, true}) {
+        expect_plain_product(size[0], size[1], size[2], a, variant,
+                             [&](const auto&... rest) { integer_gemm(size[0], a.data(), rest...); });
+      }
     }
   });
 }
 
-// These are the rows that operators give, and that VNNI takes.
-TEST(IntegerGemm, RowsOfBytesLessAZeroPoint) {
-  const ThreadScope threads(2);
-  for (const int64_t m : {4, 5, 6, 11, 199}) {
-    for (const int64_t n : {1, 16, 31, 33, 64, 130}) {
-      for (const int64_t k : {1, 2, 3, 4, 5, 6, 135}) {
-        auto a = random_integers<int16_t>(m * k + 1, 0, 255);
-        for (int64_t i = 0; i < m * k; ++i) a[i] = static_cast<int16_t>(a[i] - i / k * 85 % 256);
-        for (const bool variant : {false, true}) expect_plain_product(m, n, k, a, variant);
-      }
-    }
-  }
+void expect_product_of_bytes(int64_t m, int64_t n, int64_t k, int64_t stride, bool is_signed) {
+  const auto bytes = random_integers<uint8_t>(m * stride, 0, 255);
+  const ByteRows rows = {bytes.data(), stride, is_signed, is_signed ? -100 : 200};
+  std::vector<int16_t> a(m * k);
+  for (int64_t i = 0; i < m * k; ++i)
+    a[i] = static_cast<int16_t>(value_of(bytes[i / k * stride + i % k], is_signed) - rows.zero);
+  for (const bool variant : {false, true})
+    expect_plain_product(m, n, k, a, variant, [&](const auto&... rest) { integer_gemm_of_bytes(m, rows, rest...); });
 }
 
-TEST(IntegerGemm, OneRowMaySpanMoreThanAByte) {
-  auto a = random_integers<int16_t>(8 * 5 + 1, 0, 255);
-  a[38] = 255;
-  for (const int low : {0, -1}) {
-    a[39] = static_cast<int16_t>(low);
-    expect_plain_product(8, 20, 5, a, true);
-  }
+TEST(IntegerGemm, BytesMatchAPlainLoop) {
+  on_every_target([] {
+    for (const int64_t m : {1, 4, 5, 6, 11}) {
+      for (const int64_t n : {1, 16, 31, 33, 64, 70}) {
+        for (const int64_t k : {0, 1, 2, 3, 4, 6, 67}) {
+          expect_product_of_bytes(m, n, k, k, false);
+          expect_product_of_bytes(m, n, k, k + 3, false);
+          expect_product_of_bytes(m, n, k, k + 1, true);
+        }
+      }
+    }
+    expect_product_of_bytes(247, 130, 136, 136, false);
+  });
 }
 
 TEST(IntegerGemm, ExtremeValuesDoNotSaturate) {
   on_every_target([] {
-    for (const int64_t m : {1, 6}) {
-      for (const int64_t depth : {1000, 100000}) {  // The second sum wraps around.
-        std::vector<int16_t> a(m * depth + 1, 255);
-        for (int64_t i = 0; i < m; ++i) a[i * depth] = 0;
-        const std::vector<int8_t> b(depth, -128);
-        const int32_t zero = 127;
-        std::vector<int32_t> c(m);
-        integer_gemm(m, a.data(), PackedBytes(depth, 1, b.data(), true, 1), {&zero}, c.data(), 1);
-        EXPECT_EQ(c, std::vector<int32_t>(m, static_cast<int32_t>((depth - 1) * -255 * 255)));
-      }
+    constexpr int64_t kRows = 6;
+    for (const int64_t depth : {1000, 100000}) {  // The second sum wraps around.
+      const std::vector<uint8_t> a(kRows * depth, 255);
+      const std::vector<int8_t> b(depth, -128);
+      const int32_t zero = 127;
+      std::vector<int32_t> c(kRows);
+      integer_gemm_of_bytes(kRows, {a.data(), depth, false, 0}, PackedBytes(depth, 1, b.data(), true, 1), {&zero},
+                            c.data(), 1);
+      EXPECT_EQ(c, std::vector<int32_t>(kRows, static_cast<int32_t>(depth * -255 * 255)));
     }
   });
 }
 
-TEST(IntegerConv, MatchesAPlainLoop) {
-  const Window windows[] = {
+std::vector<Window> windows() {
+  return {
       {{9}, {9}, {3}, {1}, {1}, {1}, {1}},
+      {{5, 6}, {5, 6}, {1, 1}, {1, 1}, {1, 1}, {0, 0}, {0, 0}},
       {{35, 33}, {35, 33}, {3, 2}, {1, 1}, {1, 2}, {1, 0}, {1, 2}},
       {{7, 12}, {3, 7}, {1, 3}, {3, 2}, {1, 1}, {0, 2}, {0, 2}},
       {{3, 4, 7}, {2, 3, 3}, {2, 2, 1}, {1, 1, 3}, {1, 1, 1}, {0, 0, 0}, {0, 0, 0}},
   };
+}
+
+TEST(IntegerConv, MatchesAPlainLoop) {
   on_every_target([&] {
-    for (const Window& window : windows) {
+    for (const Window& window : windows()) {
       for (const int64_t filters : {1, 3}) {
         const int64_t inputs = window.input.product(), outputs = window.output.product(),
                       taps = window.kernel.product();
@@ -137,6 +148,70 @@ TEST(IntegerConv, MatchesAPlainLoop) {
           }
         }
         EXPECT_EQ(y, expected) << to_string(window.input);
+      }
+    }
+  });
+}
+
+void expect_plain_convolution(const ConvSizes& sizes, const Window& window, bool is_signed) {
+  const int64_t inputs = window.input.product(), outputs = window.output.product(), taps = window.kernel.product();
+  const int64_t filters = sizes.groups * sizes.filters, depth = sizes.channels * taps;
+  const auto x = random_integers<uint8_t>(sizes.batch * inputs * sizes.groups * sizes.channels, 0, 255);
+  const auto w = random_integers<uint8_t>(filters * depth, 0, 255);
+  const int32_t middle = is_signed ? 0 : 128;
+  // Powers of two keep the arithmetic exact, and make ties.
+  const ConvQuantization q = {is_signed,
+                              !is_signed,
+                              is_signed,
+                              middle - 7,
+                              middle + 3,
+                              random_integers<int32_t>(filters, 125 - middle, 130 - middle),
+                              random_integers<int32_t>(filters, -1000, 1000),
+                              std::vector(filters, 0x1p-7F),
+                              random_integers<float>(filters, -9, 9)};
+  std::vector<uint8_t> y(sizes.batch * outputs * filters);
+  QuantizedFilters(sizes, taps, w.data(), q).convolve(sizes, window, x.data(), y.data());
+  std::vector<uint8_t> expected(y.size());
+  for (int64_t i = 0; i < std::ssize(y); ++i) {
+    const int64_t f = i % filters, pixel = i / filters;
+    int32_t sum = q.bias[f];
+    for (int64_t t = 0; t < taps; ++t) {
+      const int64_t at = window.source(unravel(pixel % outputs, window.output), unravel(t, window.kernel));
+      for (int64_t c = 0; at >= 0 && c < sizes.channels; ++c) {
+        const int64_t source =
+            ((pixel / outputs * inputs + at) * sizes.groups + f / sizes.filters) * sizes.channels + c;
+        sum += (value_of(x[source], q.x_signed) - q.x_zero) *
+               (value_of(w[f * depth + c * taps + t], q.w_signed) - q.w_zeros[f]);
+      }
+    }
+    const auto level = static_cast<int32_t>(std::nearbyint(sum * double{q.factors[f]} + q.shifts[f])) + q.y_zero;
+    expected[i] = static_cast<uint8_t>(std::clamp(level, middle - 128, middle + 127));
+  }
+  EXPECT_EQ(y, expected) << to_string(window.input) << " in " << sizes.groups << " groups";
+}
+
+TEST(QuantizedFilters, MatchAPlainLoop) {
+  const ConvSizes all_sizes[] = {{2, 1, 3, 17}, {1, 1, 8, 3}, {2, 2, 5, 6}, {2, 19, 1, 1}, {1, 3, 1, 1}};
+  on_every_target([&] {
+    for (const Window& window : windows()) {
+      for (const ConvSizes& sizes : all_sizes) {
+        for (const bool is_signed : {false, true}) expect_plain_convolution(sizes, window, is_signed);
+      }
+    }
+  });
+}
+
+TEST(Quantize, SumsMatchAPlainLoop) {
+  constexpr int64_t kCount = 141;
+  const auto a = random_integers<uint8_t>(kCount, 0, 255), b = random_integers<uint8_t>(kCount, 1, 255);
+  on_every_target([&] {
+    for (const bool is_signed : {false, true}) {
+      uint8_t y[kCount];
+      add_quantized(a.data(), {0.3F, 100}, b.data(), {0.7F, 5}, kCount, is_signed, y, {0.6F, 11});
+      for (int64_t i = 0; i < kCount; ++i) {
+        const float sum = (value_of(a[i], is_signed) - 100) * 0.3F + (value_of(b[i], is_signed) - 5) * 0.7F;
+        const float low = is_signed ? -128 : 0;
+        EXPECT_EQ(value_of(y[i], is_signed), std::clamp(std::nearbyint(sum / 0.6F) + 11, low, low + 255));
       }
     }
   });
