@@ -18,6 +18,7 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -92,6 +93,7 @@ def _whisper_encoder() -> Any:
 class Source:
     feeds: Callable[[], Feeds]
     hub_file: tuple[str, str] | None = None  # A repository on the Hugging Face Hub, and an ONNX file in it.
+    quantized: tuple[str, str] | None = None  # Or another of these models, and ONNX Runtime's format to quantise it to.
     module: Callable[[], Any] | None = None  # Otherwise, the PyTorch module to export.
     dynamic_axes: dict[str, dict[int, str]] = field(default_factory=dict)
 
@@ -105,6 +107,8 @@ MODELS = {
         dynamic_axes={"input": {0: "batch"}, "output": {0: "batch"}},
     ),
     "mobilenetv2": Source(_IMAGE, module=lambda: _untrained("mobilenet_v2")),
+    "resnet50-int8": Source(_IMAGE, quantized=("resnet50", "QDQ")),
+    "mobilenetv2-int8": Source(_IMAGE, quantized=("mobilenetv2", "QOperator")),
     "squeezenet": Source(_IMAGE, module=lambda: _untrained("squeezenet1_1")),
     "vit-base": Source(_IMAGE, module=_vit),
     "minilm": Source(_tokens(segments=True), hub_file=(_MINILM, "onnx/model.onnx")),
@@ -137,7 +141,24 @@ def _export(name: str, path: Path) -> None:
         )
 
 
+def _quantize(original: str, form: str, path: Path) -> None:
+    from onnxruntime import quantization
+
+    samples = iter([MODELS[original].feeds()])
+    quantization.quantize_static(
+        model_path(original),
+        path,
+        SimpleNamespace(get_next=lambda: next(samples, None)),
+        quant_format=quantization.QuantFormat[form],
+        activation_type=quantization.QuantType.QUInt8,
+        per_channel=True,
+    )
+
+
 def _obtain(name: str, path: Path) -> None:
+    if quantized := MODELS[name].quantized:
+        _quantize(*quantized, path)
+        return
     hub_file = MODELS[name].hub_file
     if hub_file is None:
         python = os.environ.get("LOCKSTEP_TORCH_PYTHON") or sys.executable

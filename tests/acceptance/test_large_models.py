@@ -21,7 +21,9 @@ def test_onnxruntime_is_cleared(name):
     assert report.verdict in ("ok", "imprecise"), str(report)
 
 
-@pytest.mark.parametrize("name", ["resnet50", "minilm", "minilm-int8", "whisper-tiny-encoder"])
+@pytest.mark.parametrize(
+    "name", ["resnet50", "resnet50-int8", "mobilenetv2-int8", "minilm", "minilm-int8", "whisper-tiny-encoder"]
+)
 def test_our_native_path_is_ok(name):
     report = lockstep.check(*corpus.large_model(name), runtime="lockstep")
     assert report.verdict == "ok", str(report)
