@@ -125,8 +125,17 @@ void convert_block(DType from_type, const void* from, DType to_type, void* to, i
   if (to_type == DType::Float64 && is_float(from_type)) {
     return floats_to_double(from_type, from, static_cast<double*>(to), count);
   }
+  if (to_type == DType::Float64) {
+    switch (from_type) {
+      case DType::Int32: return map<int32_t, double>(from, to, count);
+      case DType::Int8: return map<int8_t, double>(from, to, count);
+      case DType::UInt8: return map<uint8_t, double>(from, to, count);
+      default: break;
+    }
+  }
   if (to_type == DType::Float32) {
     switch (from_type) {
+      case DType::Int8: return map<int8_t, float>(from, to, count);
       case DType::Float64: return map<double, float>(from, to, count);
       case DType::Float16: return map<uint16_t, float>(from, to, count, from_half);
       case DType::BFloat16: return map<uint16_t, float>(from, to, count, from_bfloat);

@@ -1,11 +1,11 @@
 #include "ops/rule.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 
 #include "core/threads.h"
 #include "ops/call.h"
+#include "simd/errors.h"
 
 namespace lockstep {
 namespace {
@@ -13,12 +13,9 @@ namespace {
 // Whether float32 can hold the products of these values' squares and their sums, with room to spare.
 bool squares_fit_float32(const Tensor& tensor) {
   if (tensor.declared() == DType::Float64) return false;
-  // The bits of magnitudes order as integers do, and that loop vectorises. NaN and infinity come out on top.
-  uint32_t bits = 0;
   const Tensor values = tensor.as<float>();
-  for (const float x : values.span<float>()) bits = std::max(bits, std::bit_cast<uint32_t>(x) & 0x7fffffff);
-  const auto largest = std::bit_cast<float>(bits);
-  return largest == 0 || (largest > 0x1p-14F && largest < 0x1p24F);
+  const auto [largest, finite] = simd::magnitude(values.data<float>(), values.size());
+  return finite && (largest == 0 || (largest > 0x1p-14 && largest < 0x1p24));
 }
 
 template <class T>
@@ -73,6 +70,11 @@ Rule Rule::unless(Excuse excuse) && {
 
 Rule Rule::stepping() && {
   steps = true;
+  return std::move(*this);
+}
+
+Rule Rule::with_edges(Elements near) && {
+  edges = std::move(near);
   return std::move(*this);
 }
 

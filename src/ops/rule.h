@@ -44,6 +44,7 @@ struct Rule {
   using PerElement = std::function<double(int64_t element)>;
   using Excuse = std::function<Ruling(int64_t element, double got)>;
   using Check = std::function<Ruling(const Tensor& got)>;
+  using Elements = std::function<std::vector<int64_t>()>;
 
   // The output seen as [outer, length, inner]. Row o * inner + i holds the `length` elements [o, :, i].
   struct Rows {
@@ -86,6 +87,9 @@ struct Rule {
   Rule unless(Excuse excuse) &&;
   // Marks a float output that jumps with its float inputs, as Floor does. Outputs of other types need no mark.
   Rule stepping() &&;
+  // For an integer output: lists, among others perhaps, every element for which an excuse answers ok to a neighbour of
+  // the exact value. It only saves asking about each.
+  Rule with_edges(Elements near) &&;
 
   enum class Kind : uint8_t { Equal, Ulps, Activation, Sum, Rows, Whole, Custom, Random, Unspecified };
   Kind kind = Kind::Equal;
@@ -102,6 +106,7 @@ struct Rule {
   std::vector<Excuse> excuses;
   Check check;  // In a rule of any kind, it is asked about a result of another shape.
   std::string reason;
+  Elements edges;
 };
 
 // The magnitudes of an operator whose terms are plain products of the elements of `inputs`, as in MatMul and Conv: it

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <mutex>
 
+#include "core/threads.h"
 #include "simd/by_type.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -116,9 +118,15 @@ int64_t count_inside(const T* got, const double* right, const double* limits, in
 
 template <class T>
 Magnitude magnitude(const T* x, int64_t count) {
-  Magnitude found;
-  [&] { LOCKSTEP_DISPATCH(find_magnitude, x, count, found) }();
-  return found;
+  Magnitude all;
+  std::mutex mutex;
+  parallel_for(count, 4 * grain_for(1), [&](int64_t begin, int64_t end) {
+    Magnitude part;
+    [&] { LOCKSTEP_DISPATCH(find_magnitude, x + begin, end - begin, part) }();
+    const std::lock_guard lock(mutex);
+    all = {std::max(all.largest, part.largest), all.finite && part.finite};
+  });
+  return all;
 }
 
 template void add_noise(double*, int64_t, const float*, const float*, const NoiseShape&);

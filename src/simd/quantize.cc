@@ -71,6 +71,10 @@ struct FromLevel {
   }
 };
 
+struct FromLevelToDouble {
+  HWY_INLINE double operator()(int32_t x, double scale, double zero) const { return (x - zero) * scale; }
+};
+
 template <class Byte>
 HWY_INLINE void add_bytes(const void* a, Grid a_grid, const void* b, Grid b_grid, int64_t count, void* y, Grid y_grid) {
   const ToLevel to_level{{std::numeric_limits<Byte>::min(), std::numeric_limits<Byte>::max(), false}};
@@ -124,6 +128,11 @@ void dequantize_tile(const Tile& tile, bool is_signed) {
   is_signed ? map_scaled<int8_t, float>(tile, FromLevel()) : map_scaled<uint8_t, float>(tile, FromLevel());
 }
 
+void dequantize_wide_tile(const Tile& tile, bool is_signed) {
+  is_signed ? map_scaled<int8_t, double>(tile, FromLevelToDouble())
+            : map_scaled<uint8_t, double>(tile, FromLevelToDouble());
+}
+
 void centre_tile(const Tile& tile, bool is_signed) {
   is_signed ? map_tile<int8_t, int8_t>(tile, Difference()) : map_tile<uint8_t, uint8_t>(tile, Difference());
 }
@@ -163,6 +172,7 @@ namespace lockstep::simd {
 HWY_EXPORT(quantize_tile);
 HWY_EXPORT(requantize_tile);
 HWY_EXPORT(dequantize_tile);
+HWY_EXPORT(dequantize_wide_tile);
 HWY_EXPORT(centre_tile);
 HWY_EXPORT(add_any_bytes);
 HWY_EXPORT(find_extremes);
@@ -171,6 +181,9 @@ HWY_EXPORT(expand_any_codes);
 void quantize(const Tile& tile, const Levels& levels) { HWY_DYNAMIC_DISPATCH(quantize_tile)(tile, levels); }
 void requantize(const Tile& tile, const Levels& levels) { HWY_DYNAMIC_DISPATCH(requantize_tile)(tile, levels); }
 void dequantize(const Tile& tile, bool is_signed) { HWY_DYNAMIC_DISPATCH(dequantize_tile)(tile, is_signed); }
+void dequantize_to_double(const Tile& tile, bool is_signed) {
+  HWY_DYNAMIC_DISPATCH(dequantize_wide_tile)(tile, is_signed);
+}
 void centre(const Tile& tile, bool is_signed) { HWY_DYNAMIC_DISPATCH(centre_tile)(tile, is_signed); }
 
 void add_quantized(const void* a, Grid a_grid, const void* b, Grid b_grid, int64_t count, bool is_signed, void* y,

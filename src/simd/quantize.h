@@ -21,6 +21,7 @@ void quantize(const Tile& tile, const Levels& levels);
 void requantize(const Tile& tile, const Levels& levels);
 // (x - zero) * scale, for int8_t or uint8_t values.
 void dequantize(const Tile& tile, bool is_signed);
+void dequantize_to_double(const Tile& tile, bool is_signed);
 // x - zero as int16_t, where in[0] and in[1] are both int8_t or both uint8_t.
 void centre(const Tile& tile, bool is_signed);
 

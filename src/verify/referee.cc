@@ -1,5 +1,7 @@
 #include "verify/referee.h"
 
+#include <bit>
+
 #include "core/threads.h"
 #include "verify/compare.h"
 
@@ -11,7 +13,36 @@ constexpr double kLargestHonestError = 2.5;
 constexpr double kTensorMargin = 10;
 // So that one large value cannot hide the rest. Real errors reach 10 times an element's own σ, estimated from 4 runs.
 constexpr double kElementMargin = 50;
+constexpr double kLastRounding = 4;  // In units of u times the element.
 constexpr int kEdgeRuns = 4;
+
+// Of the values that are positive and finite; zeros if there are none.
+std::pair<double, double> median_and_largest(std::span<const double> values) {
+  // Such numbers order as their bits do, less one, and all others come after them. Counting them by their leading bits
+  // leaves few to select among.
+  constexpr uint64_t kOther = std::bit_cast<uint64_t>(kInfinity) - 1;
+  const int shift = values.size() < 16384 ? 60 : 49;
+  const auto key_of = [](double x) { return std::bit_cast<uint64_t>(x) - 1; };
+  std::vector<int64_t> counts(1 + (UINT64_MAX >> shift));
+  int64_t count = 0;
+  uint64_t largest = 0;
+  for (const double x : values) {
+    const uint64_t key = key_of(x);
+    const uint64_t wanted = key < kOther ? 1 : 0;
+    counts[key >> shift] += static_cast<int64_t>(wanted);
+    count += static_cast<int64_t>(wanted);
+    largest = std::max(largest, (key + 1) * wanted);
+  }
+  if (count == 0) return {0, 0};
+  int64_t rank = count / 2;
+  uint64_t bin = 0;
+  while (rank >= counts[bin]) rank -= counts[bin++];
+  std::vector<double> near;
+  std::copy_if(values.begin(), values.end(), std::back_inserter(near),
+               [&](double x) { return key_of(x) >> shift == bin && key_of(x) < kOther; });
+  std::nth_element(near.begin(), near.begin() + rank, near.end());
+  return {near[rank], std::bit_cast<double>(largest)};
+}
 
 // The bounds that a spread gives to one tensor.
 class NoiseBounds {
@@ -22,23 +53,19 @@ class NoiseBounds {
         values_(values),
         unit_(unit_roundoff(values.type())),
         tiny_(smallest_normal(values.type())) {
-    std::vector<double> moved;
-    std::copy_if(squares.begin(), squares.end(), std::back_inserter(moved),
-                 [](double x) { return x > 0 && x < kInfinity; });
-    if (moved.empty()) return;
-    const auto middle = moved.begin() + std::ssize(moved) / 2;
-    std::nth_element(moved.begin(), middle, moved.end());
-    typical_ = std::sqrt(*middle / runs_);
-    largest_ = std::sqrt(*std::max_element(middle, moved.end()) / runs_);
+    const auto [median, most] = median_and_largest(squares);
+    typical_ = std::sqrt(median / runs_);
+    largest_ = std::sqrt(most / runs_);
   }
 
+  double least() const { return std::min(largest(), kElementMargin * typical_); }
   double largest() const { return kTensorMargin * largest_; }
   double at(int64_t i, bool by_element) const {
     const double own = squares_.empty() ? 0 : std::sqrt(squares_[i] / runs_);
     if (own == kInfinity) return kInfinity;
     const double noise = by_element ? std::min(largest(), kElementMargin * std::max(own, typical_)) : largest();
     const double size = std::fabs(values_.right(i));
-    return noise + (unit_ > 0 && size < kInfinity ? 4 * unit_ * (size + tiny_) : 0);
+    return noise + (unit_ > 0 && size < kInfinity ? kLastRounding * unit_ * (size + tiny_) : 0);
   }
 
  private:
@@ -57,23 +84,29 @@ struct Survey {
   bool drifts = false;
 };
 
-// With `any_will_do`, it lists only some of the elements that are out of bounds, and the figures are then partial.
+// No bound is below `least` plus the last rounding. With `any_will_do`, it lists only some of the elements that are out
+// of bounds, and the figures are then partial.
 template <class Bound>
-Survey survey(const Comparison& values, const Bound& bound, bool any_will_do) {
+Survey survey(const Comparison& values, const Bound& bound, double least, bool any_will_do) {
   constexpr int64_t kBlock = 4096;
+  const double relative = kLastRounding * unit_roundoff(values.type());
   std::vector<Survey> parts(ceil_div(values.size(), kBlock));
   parallel_for(std::ssize(parts), 1, [&](int64_t first, int64_t last) {
     for (int64_t block = first; block < last; ++block) {
       Survey part;
-      for (int64_t i = block * kBlock; i < std::min(values.size(), (block + 1) * kBlock); ++i) {
+      for (int64_t i = block * kBlock, end = std::min(values.size(), i + kBlock); i < end; ++i) {
         const double error = values.error(i);
-        if (error == 0) continue;
+        const double size = std::fabs(values.right(i));
+        const double drift = 1e-5 * (1 + size);
+        // Most errors are too small to change anything, which is quicker to see than their bounds are to compute.
+        const double harmless = std::min(std::min(part.ratio, 1.0) * (least + relative * size), part.error);
+        if ((error <= harmless && (part.drifts || error <= drift)) || error == 0) continue;
         const double limit = bound(i);
         if (!(error <= limit)) part.out.push_back(i);
         if (any_will_do && !part.out.empty()) break;
         if (error < kInfinity) part.error = std::max(part.error, error);
         if (limit > 0 && limit < kInfinity) part.ratio = std::max(part.ratio, error / limit);
-        part.drifts |= !(error <= 1e-5 * (1 + std::fabs(values.right(i))));
+        part.drifts |= !(error <= drift);
       }
       parts[block] = std::move(part);
     }
@@ -121,10 +154,13 @@ void Referee::add_run(Runs& runs, const std::optional<std::vector<Value>>& outpu
     const auto add = [&](const Tensor& moved, const Tensor& clean) {
       const Comparison values(moved, clean);
       spread.squares.resize(std::max<size_t>(spread.squares.size(), offset + values.size()));
-      for (int64_t i = 0; i < values.size(); ++i) {
-        const double error = weight * values.error(i);
-        spread.squares[offset + i] += error * error;
-      }
+      double* squares = spread.squares.data() + offset;
+      parallel_for(values.size(), grain_for(1), [&](int64_t begin, int64_t end) {
+        for (int64_t i = begin; i < end; ++i) {
+          const double error = weight * values.error(i);
+          squares[i] += error * error;
+        }
+      });
       offset += values.size();
       return Judgement{};
     };
@@ -171,11 +207,11 @@ Judgement Referee::judge_output(size_t output, const Value& got, bool jumps, Out
     if (loose && !is_float(values.type())) return Judgement{};
 
     // Before the first noisy run only an ok is final.
-    const auto [out, error, ratio, drifts] = survey(values, bound, smooth_.count == 0);
+    const auto [out, error, ratio, drifts] = survey(values, bound, smooth.least(), smooth_.count == 0);
     result.error = std::max(result.error, error);
     result.drifts |= drifts;
     if (is_float(values.type())) {
-      const double own = 4 * unit_roundoff(values.type()) * largest_magnitude(exact);
+      const double own = kLastRounding * unit_roundoff(values.type()) * largest_magnitude(exact);
       result.tolerance = std::max({result.tolerance, smooth.largest() + own, jumps ? jumping.largest() : 0});
     }
     if (out.empty()) return Judgement{.shape = exact.shape(), .ratio = ratio};

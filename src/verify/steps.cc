@@ -1,5 +1,10 @@
 #include "verify/steps.h"
 
+#include <cstring>
+
+#include "core/convert.h"
+#include "core/threads.h"
+#include "ops/math/elementwise.h"
 #include "verify/compare.h"
 
 namespace lockstep {
@@ -17,18 +22,57 @@ double smallest_jump(const Tensor& clean) {
   return std::min(0.25, std::min(0x1p-6, 0x1p14 * unit_roundoff(clean.declared())) * largest_magnitude(clean));
 }
 
+// Calls visit(i) for each element whose bytes differ. Few do, so it passes over them a block at a time.
+void for_each_difference(const Tensor& a, const Tensor& b, FunctionRef<void(int64_t)> visit) {
+  constexpr int64_t kBlock = 64;
+  const size_t size = size_of(a.dtype());
+  const auto differ = [&, left = static_cast<const char*>(a.raw()), right = static_cast<const char*>(b.raw())](
+                          int64_t i, int64_t count) {
+    return size == 1 && count == 1 ? left[i] != right[i]
+                                   : std::memcmp(left + i * size, right + i * size, count * size) != 0;
+  };
+  for (int64_t first = 0; first < a.size(); first += kBlock) {
+    const int64_t last = std::min(first + kBlock, a.size());
+    if (!differ(first, last - first)) continue;
+    for (int64_t i = first; i < last; ++i) {
+      if (differ(i, 1)) visit(i);
+    }
+  }
+}
+
 // `base`, with the elements of `other` that have jumped from `clean` and that `chosen` picks.
 Tensor merged(const Tensor& base, const Tensor& other, const Tensor& clean, FunctionRef<bool()> chosen) {
   const bool floats = is_float(clean.declared());
   const Tensor source = floats ? other.as<double>() : other;
-  const Comparison values(source, clean);
-  const double threshold = smallest_jump(clean);
   Tensor result;
-  for (int64_t i = 0; i < values.size(); ++i) {
-    if (values.error(i) <= threshold || !chosen()) continue;
+  const auto take = [&](int64_t i) {
+    if (!chosen()) return;
     if (!result) result = (floats ? base.as<double>() : base).clone();
     copy_elements(source, i, result, i, 1);
+  };
+  if (is_integer(clean.dtype()) && source.dtype() == clean.dtype()) {
+    for_each_difference(source, clean, take);
+    return result;
   }
+  const Comparison values(source, clean);
+  const double threshold = smallest_jump(clean);
+  for (int64_t i = 0; i < values.size(); ++i) {
+    if (!(values.error(i) <= threshold)) take(i);
+  }
+  return result;
+}
+
+// `clean`, moved by `factor` times as much as `noisy` is.
+Tensor enlarged(const Tensor& clean, const double* noisy, double factor) {
+  Tensor result = clean.like(clean.shape());
+  const auto* x = clean.data<double>();
+  auto* y = result.data<double>();
+  parallel_for(clean.size(), grain_for(1), [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      const double noise = noisy[i] - x[i];
+      y[i] = std::isfinite(noise) ? x[i] + factor * noise : x[i];
+    }
+  });
   return result;
 }
 
@@ -88,16 +132,21 @@ void Decision::note_own_rounding(Visit& visit, size_t output) {
   if (!is_integer(result.declared()) || result.shape() != outputs_[output].tensor().shape()) return;
   const Rule rule = visit.kernel().error_rule(visit.call(), output);
   if (rule.excuses.empty()) return;
-  Tensor other = result.as<int64_t>().clone();
-  auto* values = other.data<int64_t>();
-  for (int64_t i = 0; i < other.size(); ++i) {
-    for (const int64_t step : {-1, 1}) {
-      const double neighbour = static_cast<double>(values[i]) + static_cast<double>(step);
+  Tensor other = result.clone();
+  const auto try_neighbours = [&](int64_t i) {
+    const double value = element_at(result, i);
+    for (const double neighbour : {value - 1, value + 1}) {
       const auto allows = [&](const Rule::Excuse& excuse) { return excuse(i, neighbour).kind == Ruling::Kind::Ok; };
       if (std::none_of(rule.excuses.begin(), rule.excuses.end(), allows)) continue;
-      values[i] += step;
-      break;
+      convert(DType::Float64, &neighbour, other.dtype(), static_cast<char*>(other.raw()) + i * size_of(other.dtype()),
+              1);
+      return;
     }
+  };
+  if (rule.edges) {
+    for (const int64_t i : rule.edges()) try_neighbours(i);
+  } else {
+    for (int64_t i = 0; i < result.size(); ++i) try_neighbours(i);
   }
   note(output, other.narrowed());
 }
@@ -109,12 +158,7 @@ void Decision::find_edges(Visit& visit, bool first_time) {
     bool moved = false;
     for (size_t i = 0; i < inputs.size(); ++i) {
       if (!may_be_noisy(inputs[i]) || mismatch_in_form(call.value(i), inputs[i])) continue;
-      Tensor enlarged = inputs[i].tensor().clone();
-      const auto* noisy = call.data<double>(i);
-      for (double& x : enlarged.span<double>()) {
-        if (const double noise = *noisy++ - x; std::isfinite(noise)) x += factor * noise;
-      }
-      inputs[i] = std::move(enlarged);
+      inputs[i] = enlarged(inputs[i].tensor(), call.data<double>(i), factor);
       moved = true;
     }
     if (!moved) break;

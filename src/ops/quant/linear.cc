@@ -98,7 +98,12 @@ class QuantizeLinear {
       const double zero = in.zero_at(i);
       return Decision{x / scale, division_slack(x, scale, zero, precision), zero};
     };
-    return quantizing_rule(output_type(call), decide, saturate_).unless([&call, decide, this](int64_t i, double got) {
+    Rule rule = quantizing_rule(output_type(call), decide, saturate_);
+    if (precision_of(call) == DType::Float32)
+      rule.edges = [operands] {
+        return near_division_ties(operands.get().x, operands.get().scale, operands.get().zero);
+      };
+    return std::move(rule).unless([&call, decide, this](int64_t i, double got) {
       // As in Cast, whose tables changed, and whose function is all that defines the types of under 8 bits.
       const bool open = is_float(output_type(call)) && std::isinf(decide(i).steps) && saturate_ && std::isnan(got);
       return open ? Ruling::unspecified("versions of the specification differ on whether infinity saturates")
@@ -182,8 +187,10 @@ struct DynamicQuantizeLinear {
       return Rule::unspecified("the specification gives no usable scale for NaN, infinity or a subnormal range");
     }
     if (output == 2) return quantizing_rule(DType::UInt8, [range](int64_t) { return range.decide_zero(); });
-    if (output == 0)
-      return quantizing_rule(DType::UInt8, [&x, range](int64_t i) { return range.decide(element_at(x, i)); });
+    if (output == 0) {
+      return quantizing_rule(DType::UInt8, [&x, range](int64_t i) { return range.decide(element_at(x, i)); })
+          .with_edges([&x, range] { return range.edges(x); });
+    }
     return Rule::ulps().unless([&x](int64_t, double got) {
       const bool all_zero = std::all_of(x.span<float>().begin(), x.span<float>().end(), [](float v) { return v == 0; });
       return all_zero && got >= 0 && got <= 1

@@ -73,8 +73,9 @@ class QLinear {
     const double slack = 8 * unit_roundoff(DType::Float32) * (largest / std::fabs(scale) + 255);
     const double zero = output_zero(call).item<double>();
     const Lazy<Tensor> y([&call, this] { return unquantized(call); });
-    return quantizing_rule(call.result(0).declared(), [=](int64_t i) {
-      return Decision{element_at(y.get(), i) / scale, slack, zero};
+    const auto decide = [=](int64_t i) { return Decision{element_at(y.get(), i) / scale, slack, zero}; };
+    return quantizing_rule(call.result(0).declared(), decide).with_edges([=] {
+      return near_ties(combine(simd::Binary::Div, y.get().as<double>(), Tensor::scalar(scale)), 0, slack);
     });
   }
 

@@ -11,6 +11,7 @@ namespace {
 using simd::Binary;
 
 constexpr double kFloatUnit = 0x1p-24;
+constexpr double kRounder = 0x1.8p52;  // Adding and removing it rounds to an integer, ties to even.
 
 simd::Levels levels_of(DType type) {
   if (!is_integer(type) || size_of(type) > 2) fail("cannot quantise to {}", type);
@@ -31,7 +32,6 @@ class Rounder {
 
   // The same for an integer type.
   int32_t level(double steps, double zero) const {
-    constexpr double kRounder = 0x1.8p52;  // Adding and removing it rounds to an integer, ties to even.
     return static_cast<int32_t>(std::min(high_, std::max(low_, (steps + kRounder) - kRounder + zero)));
   }
 
@@ -101,10 +101,11 @@ Tensor centred(const Tensor& x, const Tensor& zero) {
 }
 
 Tensor dequantized(const Tensor& x, const Tensor& scale, const Tensor& zero, DType dtype) {
-  if (dtype == DType::Float32 && is_integer(x.dtype()) && size_of(x.dtype()) == 1) {
+  if (is_integer(x.dtype()) && size_of(x.dtype()) == 1 &&
+      (dtype == DType::Float32 || scale.dtype() == DType::Float32)) {
     const bool is_signed = is_signed_integer(x.dtype());
-    return map_scaled(x, scale, zero, dtype,
-                      [is_signed](const simd::Tile& tile) { simd::dequantize(tile, is_signed); });
+    const auto kernel = dtype == DType::Float32 ? simd::dequantize : simd::dequantize_to_double;
+    return map_scaled(x, scale, zero, dtype, [=](const simd::Tile& tile) { kernel(tile, is_signed); });
   }
   // Only float64 holds the difference of two int32.
   const DType wide = x.dtype() == DType::Int32 ? DType::Float64 : dtype;
@@ -153,6 +154,23 @@ Rule quantizing_rule(DType type, std::function<Decision(int64_t)> decide, bool s
   });
 }
 
+std::vector<int64_t> near_ties(const Tensor& steps, double relative, double absolute) {
+  constexpr int64_t kBlock = 16384;
+  const auto* values = steps.data<double>();
+  std::vector<std::vector<int64_t>> parts(ceil_div(steps.size(), kBlock));
+  parallel_for(std::ssize(parts), 1, [&](int64_t first, int64_t last) {
+    for (int64_t i = first * kBlock, end = std::min(last * kBlock, steps.size()); i < end; ++i) {
+      const double x = values[i];
+      const double from_tie = 0.5 - std::fabs((x + kRounder) - kRounder - x);
+      // Twice the slack leaves room for the rounding of these sums.
+      if (!(from_tie > 2 * (relative * std::fabs(x) + absolute))) parts[i / kBlock].push_back(i);
+    }
+  });
+  std::vector<int64_t> all;
+  for (const std::vector<int64_t>& part : parts) all.insert(all.end(), part.begin(), part.end());
+  return all;
+}
+
 Rule requantizing_rule(const Call& call, std::function<Scaled()> exact, std::initializer_list<size_t> scales,
                        size_t zero) {
   // The factor takes two operations in the scales' type, whose first product may be subnormal there. Converting the sum
@@ -173,7 +191,7 @@ Rule requantizing_rule(const Call& call, std::function<Scaled()> exact, std::ini
   const double relative = u * (5 + smallest_normal(type) / product);
   const Lazy<Scaled> scaled(std::move(exact));
   const double offset = call.item(zero, 0.0);
-  return quantizing_rule(call.result(0).declared(), [=](int64_t i) {
+  const auto decide = [=](int64_t i) {
     const auto& [sums, factors] = scaled.get();
     const double sum = element_at(sums, i);
     const double factor = element_at(factors, broadcast_index(i, factors.shape(), sums.shape()));
@@ -184,6 +202,11 @@ Rule requantizing_rule(const Call& call, std::function<Scaled()> exact, std::ini
     }
     const bool no_rounding = exact_factor && is_power_of_two(factor) && std::fabs(sum) * u < 1;
     return Decision{steps, no_rounding ? 0 : relative * std::fabs(steps) + zero_point_slack(steps, offset), offset};
+  };
+  return quantizing_rule(call.result(0).declared(), decide).with_edges([=] {
+    const double more = scaled.get().sums.dtype() == DType::Int32 ? 0 : 1024 * kFloatUnit;
+    return near_ties(scaled.get().values(DType::Float64), relative + zero_point_slack(1, 0) + more,
+                     zero_point_slack(0, offset) + more);
   });
 }
 
@@ -196,6 +219,16 @@ double division_slack(double x, double scale, double zero, DType precision) {
   // Each operand may be rounded to the precision, and the division may be a reciprocal and a product.
   const double subnormal = smallest_normal(precision) * (1 + std::fabs(steps)) / std::fabs(scale);
   return unit_roundoff(precision) * (4 * std::fabs(steps) + subnormal) + zero_point_slack(steps, zero);
+}
+
+std::vector<int64_t> near_division_ties(const Tensor& x, const Tensor& scale, const Tensor& zero) {
+  double least = INFINITY;
+  double offset = 0;
+  for (int64_t i = 0; i < scale.size(); ++i) least = std::min(least, std::fabs(element_at(scale, i)));
+  for (int64_t i = 0; i < zero.size(); ++i) offset = std::max(offset, std::fabs(element_at(zero, i)));
+  const double subnormal = kFloatUnit * smallest_normal(DType::Float32) / least;
+  return near_ties(combine(Binary::Div, x.as<double>(), scale), 4 * kFloatUnit + subnormal + zero_point_slack(1, 0),
+                   subnormal + zero_point_slack(0, offset));
 }
 
 Tensor ChannelOrder::moved(const Tensor& x, int64_t from, int64_t to) {
@@ -233,6 +266,13 @@ Decision DynamicRange::decide(double x) const {
   const double steps = x / scale;
   return {steps, kDynamicSlack * std::fabs(steps) + zero_point_slack(steps, most), (least + most) / 2,
           (most - least) / 2};
+}
+
+std::vector<int64_t> DynamicRange::edges(const Tensor& x) const {
+  // A zero point on an edge moves every element.
+  const double absolute = decide(0).zero_slack > 0 ? 1 : zero_point_slack(0, 256);
+  return near_ties(combine(Binary::Div, x.as<double>(), scale_tensor()), kDynamicSlack + zero_point_slack(1, 0),
+                   absolute);
 }
 
 }  // namespace lockstep

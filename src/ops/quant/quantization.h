@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "ops/math/elementwise.h"
 
@@ -66,12 +67,16 @@ struct Decision {
 };
 // The rule of an output of `type`: it may be what any value within the slack rounds to.
 Rule quantizing_rule(DType type, std::function<Decision(int64_t element)> decide, bool saturate = true);
+// For Rule::with_edges: the elements that a slack of up to relative * |steps| + absolute can take across a tie.
+std::vector<int64_t> near_ties(const Tensor& steps, double relative, double absolute);
 // The rule for Scaled::requantized, where `scales` are the inputs that make up the factor.
 Rule requantizing_rule(const Call& call, std::function<Scaled()> exact, std::initializer_list<size_t> scales,
                        size_t zero);
 
 // The slack of x / scale + zero in `precision`.
 double division_slack(double x, double scale, double zero, DType precision);
+// near_ties for that slack, in float32.
+std::vector<int64_t> near_division_ties(const Tensor& x, const Tensor& scale, const Tensor& zero);
 
 // The attribute channels_last of ONNX Runtime's operators on images.
 class ChannelOrder {
@@ -99,6 +104,7 @@ struct DynamicRange {
   Tensor zero_tensor() const;
   Decision decide_zero() const;
   Decision decide(double x) const;
+  std::vector<int64_t> edges(const Tensor& x) const;
   // Whether the formulas give a usable scale.
   bool defined() const { return std::isnormal(scale); }
 
