@@ -9,8 +9,9 @@ namespace lockstep {
 
 struct CheckOptions {
   int threads = 0;  // Of the oracle; 0 means every core.
-  // About how many bytes of weights and exposed tensors the runtime is asked to hold at once.
-  size_t window_bytes = size_t{256} << 20;
+  // About how many bytes of weights and exposed tensors the runtime is asked to hold at once. Fresh pages cost more
+  // than further sessions do, down to this size.
+  size_t window_bytes = size_t{64} << 20;
   // Also look for bad fusions that the outputs hide. That takes two more sessions and keeps every tensor, so it is
   // done unasked only on small models.
   bool thorough = false;
