@@ -11,6 +11,7 @@
 #include "core/threads.h"
 #include "simd/integer_conv.h"
 #include "simd/integer_gemm.h"
+#include "simd/integer_vnni.h"
 #include "simd/quantize.h"
 #include "simd/quantized_filters.h"
 
@@ -76,29 +77,49 @@ TEST(IntegerGemm, MatchesAPlainLoop) {
   });
 }
 
-void expect_product_of_bytes(int64_t m, int64_t n, int64_t k, int64_t stride, bool is_signed) {
+template <class Multiply>
+void expect_product_of_bytes(int64_t m, int64_t n, int64_t k, int64_t stride, bool is_signed,
+                             const Multiply& multiply) {
   const auto bytes = random_integers<uint8_t>(m * stride, 0, 255);
   const ByteRows rows = {bytes.data(), stride, is_signed, is_signed ? -100 : 200};
   std::vector<int16_t> a(m * k);
   for (int64_t i = 0; i < m * k; ++i)
     a[i] = static_cast<int16_t>(value_of(bytes[i / k * stride + i % k], is_signed) - rows.zero);
   for (const bool variant : {false, true})
-    expect_plain_product(m, n, k, a, variant, [&](const auto&... rest) { integer_gemm_of_bytes(m, rows, rest...); });
+    expect_plain_product(m, n, k, a, variant, [&](const auto&... rest) { multiply(m, rows, rest...); });
+}
+
+template <class Multiply>
+void expect_products_of_bytes(const Multiply& multiply) {
+  for (const int64_t m : {4, 5, 6, 11}) {
+    for (const int64_t n : {1, 16, 31, 33, 64, 70}) {
+      for (const int64_t k : {1, 2, 3, 4, 6, 67}) {
+        expect_product_of_bytes(m, n, k, k, false, multiply);
+        expect_product_of_bytes(m, n, k, k + 3, false, multiply);
+        expect_product_of_bytes(m, n, k, k + 1, true, multiply);
+      }
+    }
+  }
+  expect_product_of_bytes(247, 130, 136, 136, false, multiply);
 }
 
 TEST(IntegerGemm, BytesMatchAPlainLoop) {
   on_every_target([] {
-    for (const int64_t m : {1, 4, 5, 6, 11}) {
-      for (const int64_t n : {1, 16, 31, 33, 64, 70}) {
-        for (const int64_t k : {0, 1, 2, 3, 4, 6, 67}) {
-          expect_product_of_bytes(m, n, k, k, false);
-          expect_product_of_bytes(m, n, k, k + 3, false);
-          expect_product_of_bytes(m, n, k, k + 1, true);
-        }
-      }
-    }
-    expect_product_of_bytes(247, 130, 136, 136, false);
+    expect_products_of_bytes(integer_gemm_of_bytes);
+    expect_product_of_bytes(1, 20, 9, 9, true, integer_gemm_of_bytes);
+    expect_product_of_bytes(5, 20, 0, 0, false, integer_gemm_of_bytes);
   });
+}
+
+// A sanitizer build has no AVX-512 target that would lead there.
+TEST(IntegerGemm, VnniMatchesAPlainLoop) {
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx512vnni")) {
+    const ThreadScope threads(2);
+    return expect_products_of_bytes([](const auto&... operands) { EXPECT_TRUE(try_integer_gemm_vnni(operands...)); });
+  }
+#endif
+  GTEST_SKIP() << "this machine has no AVX-512 VNNI";
 }
 
 TEST(IntegerGemm, ExtremeValuesDoNotSaturate) {
