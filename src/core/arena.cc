@@ -23,11 +23,9 @@ Arena::~Arena() { release(); }
 void* Arena::take(size_t bytes) {
   bytes = rounded(bytes);
   if (by_size_.empty() || by_size_.rbegin()->first < bytes) {
+    // No huge pages: they gain a later run nothing, and a virtual machine may first have to get them from its host.
     void* memory = mmap(nullptr, kMapping, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED) return nullptr;
-#ifdef MADV_HUGEPAGE
-    madvise(memory, kMapping, MADV_HUGEPAGE);
-#endif
     add_hole(static_cast<char*>(memory), kUsable);
   }
   const auto [size, start] = *by_size_.lower_bound({bytes, nullptr});
