@@ -4,6 +4,7 @@
 
 #include "core/threads.h"
 #include "verify/compare.h"
+#include "verify/requantising.h"
 
 namespace lockstep {
 namespace {
@@ -216,8 +217,7 @@ Judgement Referee::judge_output(size_t output, const Value& got, bool jumps, Out
     }
     if (out.empty()) return Judgement{.shape = exact.shape(), .ratio = ratio};
     Judgement evidence = values.evidence(out, bound);
-    const auto producer = slicer().producer(result.name);
-    explain(producer && is_quantizer(slicer().node(*producer)), values, out, bound, evidence);
+    explain(!quantizers_behind(slicer(), result.name).empty(), values, out, bound, evidence);
     return evidence;
   });
   judgement.tensor = result.name;

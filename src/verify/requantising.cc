@@ -13,13 +13,16 @@ bool is_one_of(const Node& node, std::initializer_list<std::string_view> ops) {
   return std::find(ops.begin(), ops.end(), node.op_type) != ops.end();
 }
 
+bool picks_elements(const Node& node) {
+  return is_one_of(node, {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Split"}) ||
+         is_one_of(node, {"Concat", "Gather", "Pad", "Tile", "Expand", "DepthToSpace", "SpaceToDepth"}) ||
+         is_one_of(node, {"MaxPool", "GlobalMaxPool", "ReduceMax", "ReduceMin"});
+}
+
 // These move no result further than their inputs have moved in sum.
 bool passes_errors_on(const Node& node) {
   return is_one_of(node, {"DequantizeLinear", "Add", "Sub", "Neg", "Abs", "Relu", "Clip", "Max", "Min", "Where"}) ||
-         is_one_of(node, {"MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool", "ReduceMax", "ReduceMin"}) ||
-         is_one_of(node, {"Identity", "Dropout", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"}) ||
-         is_one_of(node,
-                   {"Slice", "Split", "Concat", "Gather", "Pad", "Tile", "Expand", "DepthToSpace", "SpaceToDepth"});
+         is_one_of(node, {"AveragePool", "GlobalAveragePool", "Dropout", "Cast"}) || picks_elements(node);
 }
 
 // How far requantising may move each tensor. For a quantised one that is in the units of the numbers that it stands
@@ -48,9 +51,13 @@ class Slack {
     if (!(bound > 0) || !right.is_tensor() || mismatch_in_form(got, right)) return false;
     const Comparison values(got.tensor(), right.tensor());
     if (is_integer(values.type())) {
-      const Node* source = producer(name);
-      if (source->op_type != "QuantizeLinear") return false;
-      bound /= largest(source->inputs[1]);
+      double step = 0;
+      for (const Node* source : quantizers_behind(slicer_, name)) {
+        if (source->op_type != "QuantizeLinear") return false;
+        step = std::max(step, largest(source->inputs[1]));
+      }
+      if (step == 0) return false;
+      bound /= step;
     }
     for (int64_t i = 0; i < values.size(); ++i) {
       // Two neighbours on a grid are each rounded to their type, and so may be a little more than a step apart.
@@ -135,6 +142,29 @@ class Slack {
 };
 
 }  // namespace
+
+std::vector<const Node*> quantizers_behind(const Slicer& slicer, const std::string& name) {
+  std::vector<const Node*> found;
+  std::set<size_t> seen;
+  for (std::vector<std::string> open{name}; !open.empty();) {
+    const std::string value = std::move(open.back());
+    open.pop_back();
+    const auto index = slicer.producer(value);
+    if (!index) return {};
+    const Node& node = slicer.node(*index);
+    if (node.op_type == "MaxPool" && value != node.outputs[0]) return {};  // Its indices.
+    if (!seen.insert(*index).second) continue;
+    if (is_quantizer(node)) {
+      found.push_back(&node);
+    } else if (picks_elements(node) && node.has_input(0)) {
+      open.insert(open.end(), node.inputs.begin(),
+                  node.op_type == "Concat" ? node.inputs.end() : node.inputs.begin() + 1);
+    } else {
+      return {};
+    }
+  }
+  return found;
+}
 
 std::optional<std::string> explained_by_requantising(Referee& referee, const std::vector<Value>& got) {
   const Case& given = referee.oracle().given();

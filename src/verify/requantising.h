@@ -10,4 +10,8 @@ namespace lockstep {
 // rejects.
 std::optional<std::string> explained_by_requantising(Referee& referee, const std::vector<Value>& got);
 
+// The quantisers whose steps an integer tensor counts, directly or through nodes that only move or pick elements. None
+// if any of its elements may come from elsewhere.
+std::vector<const Node*> quantizers_behind(const Slicer& slicer, const std::string& name);
+
 }  // namespace lockstep

@@ -94,3 +94,24 @@ def test_what_onnxruntime_gives_up_by_design_is_not_wrong(outputs, nodes):
     )
     report = lockstep.check(model, {"x": normal(4, 4)})
     assert report.verdict in ("ok", "imprecise"), str(report)
+
+
+@pytest.mark.parametrize(
+    ("tail", "steps", "verdict"),
+    [
+        ("y = Flatten (q)", 1, "imprecise"),
+        ("r = Transpose (q)  y = Concat <axis = 0> (r, q)", 1, "imprecise"),
+        ("y = Flatten (q)", 9, "wrong"),
+        ("y = Concat <axis = 0> (q, bytes)", 1, "wrong"),
+    ],
+)
+def test_a_step_is_still_a_step_once_the_bytes_have_moved(tail, steps, verdict):
+    text = f"(float[4,4] x) => (int8[?,4] y) {{ q = QuantizeLinear (x, s, z)  {tail} }}"
+    model = parse(text, s=np.float32(0.1), z=np.int8(0), bytes=np.ones((1, 4), np.int8))
+
+    def run(cut, feeds, optimize):
+        outputs = lockstep.Evaluator(cut).run(None, feeds)
+        whole = len(cut.graph.node) == len(model.graph.node) and len(outputs) == 1
+        return [outputs[0] + np.int8(steps)] if optimize and whole else outputs
+
+    assert lockstep.check(model, {"x": normal(4, 4)}, run).verdict == verdict
