@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <cstring>
-#include <utility>
 
 #include "core/shape.h"
 #include "core/threads.h"
 #include "simd/integer_vnni.h"
+#include "simd/quantize.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "simd/integer_gemm.cc"
@@ -100,23 +100,7 @@ HWY_INLINE void add_rows(int64_t k, int64_t n, const int16_t* a, const Byte* b, 
   }
 }
 
-template <class Byte>
-HWY_INLINE void centre_rows(const Byte* a, int64_t rows, int64_t k, int64_t stride, int32_t zero,
-                            int16_t* HWY_RESTRICT out) {
-  if (stride == k) k *= std::exchange(rows, 1);
-  for (int64_t i = 0; i < rows; ++i) {
-    for (int64_t p = 0; p < k; ++p) out[i * k + p] = static_cast<int16_t>(a[i * stride + p] - zero);
-  }
-}
-
 }  // namespace
-
-void widen_rows(const ByteRows& a, int64_t first, int64_t last, int64_t k, int16_t* out) {
-  const auto run = [&](const auto* bytes) HWY_ATTR {
-    centre_rows(bytes + first * a.stride, last - first, k, a.stride, a.zero, out + first * k);
-  };
-  a.is_signed ? run(static_cast<const int8_t*>(a.data)) : run(static_cast<const uint8_t*>(a.data));
-}
 
 bool is_avx512() { return HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3; }
 
@@ -193,7 +177,6 @@ namespace lockstep::simd {
 HWY_EXPORT(multiply_block);
 HWY_EXPORT(multiply_row);
 HWY_EXPORT(pack_panel);
-HWY_EXPORT(widen_rows);
 HWY_EXPORT(is_avx512);
 
 PackedBytes::PackedBytes(int64_t k, int64_t n, const void* b, bool is_signed, int64_t row_stride, int64_t column_stride)
@@ -239,8 +222,14 @@ void integer_gemm_of_bytes(int64_t m, const ByteRows& a, const PackedBytes& b, c
   const int64_t k = b.rows();
   const Buffer wide(checked_mul(checked_mul(m, k) + 1, sizeof(int16_t)));
   wide.data<int16_t>()[m * k] = 0;
+  const auto zero = static_cast<uint8_t>(a.zero);
   parallel_for(m, grain_for(k / 4), [&](int64_t begin, int64_t end) {
-    HWY_DYNAMIC_DISPATCH(widen_rows)(a, begin, end, k, wide.data<int16_t>());
+    const bool dense = a.stride == k;  // Then the rows count as one long one.
+    centre({dense ? 1 : end - begin,
+            dense ? (end - begin) * k : k,
+            {{static_cast<const uint8_t*>(a.data) + begin * a.stride, a.stride}, {&zero, 0, true}},
+            wide.data<int16_t>() + begin * k},
+           a.is_signed);
   });
   integer_gemm(m, wide.data<int16_t>(), b, terms, c, c_stride);
 }

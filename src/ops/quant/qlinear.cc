@@ -54,7 +54,7 @@ class QLinear {
   void run(Call& call) const {
     const Tensor scale = scalar_input(call, recipe_.output_scale);
     const Tensor zero = output_zero(call);
-    if (!call.exact() && is_plain_sum(call)) return add(call);
+    if (!call.exact() && is_plain_sum(call)) return add(call, {scale.item<float>(), zero.item<float>()});
     const Tensor y = unquantized(call);
     call.set(0, call.exact() ? rounded_steps(combine(simd::Binary::Div, y.as<double>(), scale), zero)
                              : quantized(y, scale, zero));
@@ -85,20 +85,20 @@ class QLinear {
            call.input(0).dtype() == call.input(3).dtype();
   }
 
-  static void add(Call& call) {
+  static void add(Call& call, simd::Grid y_grid) {
     const DType type = call.input(0).dtype();
     const auto grid = [&](size_t scale) {
       return simd::Grid{scalar_input(call, scale).item<float>(),
                         scalar_zero_point(call, scale + 1, type).item<float>()};
     };
-    const simd::Grid grids[] = {grid(1), grid(4), grid(6)};
+    const simd::Grid a_grid = grid(1);
+    const simd::Grid b_grid = grid(4);
     const auto* a = static_cast<const uint8_t*>(call.input(0).raw());
     const auto* b = static_cast<const uint8_t*>(call.input(3).raw());
     Tensor y(type, call.shape(0));
     auto* out = static_cast<uint8_t*>(y.raw());
     parallel_for(y.size(), grain_for(1), [&](int64_t begin, int64_t end) {
-      simd::add_quantized(a + begin, grids[0], b + begin, grids[1], end - begin, type == DType::Int8, out + begin,
-                          grids[2]);
+      simd::add_quantized(a + begin, a_grid, b + begin, b_grid, end - begin, type == DType::Int8, out + begin, y_grid);
     });
     call.set(0, std::move(y));
   }

@@ -11,6 +11,8 @@ namespace {
 using simd::Binary;
 
 constexpr double kFloatUnit = 0x1p-24;
+// Products of float8 are exact, and adding them in float32 errs far less than the scales' own share of a step.
+constexpr double kFloat8SumSlack = 1024 * kFloatUnit;
 constexpr double kRounder = 0x1.8p52;  // Adding and removing it rounds to an integer, ties to even.
 
 simd::Levels levels_of(DType type) {
@@ -197,14 +199,13 @@ Rule requantizing_rule(const Call& call, std::function<Scaled()> exact, std::ini
     const double factor = element_at(factors, broadcast_index(i, factors.shape(), sums.shape()));
     const double steps = sum * factor;
     if (sums.dtype() != DType::Int32) {
-      // Products of float8 are exact, and adding them in float32 errs far less than the scales' own share of a step.
-      return Decision{steps, relative * std::fabs(steps) + 1024 * kFloatUnit * std::max(1.0, std::fabs(steps)), offset};
+      return Decision{steps, relative * std::fabs(steps) + kFloat8SumSlack * std::max(1.0, std::fabs(steps)), offset};
     }
     const bool no_rounding = exact_factor && is_power_of_two(factor) && std::fabs(sum) * u < 1;
     return Decision{steps, no_rounding ? 0 : relative * std::fabs(steps) + zero_point_slack(steps, offset), offset};
   };
   return quantizing_rule(call.result(0).declared(), decide).with_edges([=] {
-    const double more = scaled.get().sums.dtype() == DType::Int32 ? 0 : 1024 * kFloatUnit;
+    const double more = scaled.get().sums.dtype() == DType::Int32 ? 0 : kFloat8SumSlack;
     return near_ties(scaled.get().values(DType::Float64), relative + zero_point_slack(1, 0) + more,
                      zero_point_slack(0, offset) + more);
   });
