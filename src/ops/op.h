@@ -6,7 +6,8 @@
 //   Rule error_rule(const Call&, size_t output) const;
 // and, where it needs them,
 //   DType dispatch_type(const Call&) const, if its own type is not that of input 0;
-//   static constexpr bool kRandom = true, if two runs may differ.
+//   static constexpr bool kRandom = true, if two runs may differ;
+//   Role role(size_t output) const, if it does more than compute that output.
 #pragma once
 
 #include <functional>
@@ -24,6 +25,18 @@
 
 namespace lockstep {
 
+// What an operator does to the errors in its inputs, as far as the referee must know it.
+enum class Role : uint8_t {
+  Computes,
+  Moves,         // Each element is a copy of an element of an input, or a constant: Reshape, Gather, Pad, MaxPool.
+  PassesErrors,  // It moves no element further than its inputs have moved in sum: Add, Relu, Clip, AveragePool.
+  Multiplies,    // A sum of products of inputs 0 and 1, plus input 2: MatMul, Gemm, Conv, ConvTranspose.
+  Converts,      // The same numbers in another type: Cast.
+  Quantizes,     // Its integers count steps of a grid: QuantizeLinear, QLinearConv.
+  Dequantizes,   // It turns such steps back into numbers.
+  ReadsShape,    // The values of its input do not matter: Shape, Size.
+};
+
 // An operator with its attributes settled. It has no state, so several threads may run it at once.
 class Kernel {
  public:
@@ -33,11 +46,17 @@ class Kernel {
   virtual Rule error_rule(const Call& call, size_t output) const = 0;
   virtual DType dispatch_type(const Call& call) const { return call.input(0).declared(); }
   virtual bool random() const { return false; }
+  virtual Role role(size_t /*output*/) const { return Role::Computes; }
 };
 
 // The base of operators that never round.
 struct Lossless {
   static Rule error_rule(const Call& /*call*/, size_t /*output*/) { return Rule::equal(); }
+};
+
+// The base of operators that only move or pick elements.
+struct Moving : Lossless {
+  static Role role(size_t /*output*/) { return Role::Moves; }
 };
 
 // The compute types that an operator is compiled for. A type that is not in the list runs in a wider one that is, and
@@ -82,6 +101,13 @@ class KernelOf<Op, Types<Ts...>> final : public Kernel {
   }
   bool random() const override {
     return requires { Op::kRandom; };
+  }
+  Role role([[maybe_unused]] size_t output) const override {
+    if constexpr (requires { op_.role(output); }) {
+      return op_.role(output);
+    } else {
+      return Role::Computes;
+    }
   }
 
  private:

@@ -68,6 +68,16 @@ Rule Rule::unless(Excuse excuse) && {
   return std::move(*this);
 }
 
+Rule Rule::or_approximated(Approximation approximation) && {
+  approximations.push_back(std::move(approximation));
+  return std::move(*this);
+}
+
+Rule Rule::with_domain() && {
+  has_domain = true;
+  return std::move(*this);
+}
+
 Rule Rule::stepping() && {
   steps = true;
   return std::move(*this);

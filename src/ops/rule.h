@@ -54,6 +54,14 @@ struct Rule {
     int64_t row_of(int64_t element) const { return element / (length * inner) * inner + element % inner; }
   };
 
+  // A sound but less accurate way to compute the operator, which some runtimes take.
+  struct Approximation {
+    std::string reason;  // A noun phrase, such as "a Winograd convolution".
+    PerElement amount;   // The most that it adds to an element's error.
+    // Other than 0, its errors are those of rounding, and so have both signs within each run of this many elements.
+    int64_t unbiased_over = 0;
+  };
+
   // Data movement, integers, comparisons and strings.
   static Rule equal();
   // One IEEE operation, or a library function.
@@ -85,6 +93,11 @@ struct Rule {
   // rounding, unspecified where the specification is silent, imprecise for a known approximation, and otherwise wrong.
   // Several may be chained; the first answer other than wrong counts.
   Rule unless(Excuse excuse) &&;
+  // An element that is within this much more than its bound is imprecise. Where only a model's outputs are known, the
+  // amount becomes noise. The first that fits is named.
+  Rule or_approximated(Approximation approximation) &&;
+  // Marks a float output that is not finite for some finite inputs, as with Sqrt below 0 and Acos past 1.
+  Rule with_domain() &&;
   // Marks a float output that jumps with its float inputs, as Floor does. Outputs of other types need no mark.
   Rule stepping() &&;
   // For an integer output: lists, among others perhaps, every element for which an excuse answers ok to a neighbour of
@@ -107,6 +120,8 @@ struct Rule {
   Check check;  // In a rule of any kind, it is asked about a result of another shape.
   std::string reason;
   Elements edges;
+  std::vector<Approximation> approximations;
+  bool has_domain = false;
 };
 
 // The magnitudes of an operator whose terms are plain products of the elements of `inputs`, as in MatMul and Conv: it
