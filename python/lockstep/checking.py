@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import numbers
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -32,6 +33,7 @@ def check(
     options: Mapping[str, str] | None = None,
     timeout: float | None = None,
     thorough: bool = False,
+    budget: float | None = None,
     reproducer: str | os.PathLike[str] | None = None,
     anonymize: bool = False,
     threads: int = 0,
@@ -49,7 +51,8 @@ def check(
         outputs: Values that were recorded elsewhere for these inputs, to be judged in place of a runtime.
         options: Options for the runtime.
         timeout: Seconds for each load and each run of a named runtime.
-        thorough: Looks for bad fusions that the outputs hide on a large model too; small ones always get that.
+        thorough: Gives the searches a larger budget.
+        budget: Seconds for the searches on each set of inputs. What they then leave undone is in `report.unjudged`.
         reproducer: A folder, which gets one small test case for each wrong or failed finding.
         anonymize: Strips names and metadata from the reproducers.
         threads: The oracle's threads; 0 means every core.
@@ -59,6 +62,8 @@ def check(
     """
     from lockstep import runtimes
 
+    if budget is not None and (isinstance(budget, bool) or not isinstance(budget, numbers.Real) or not budget > 0):
+        raise LockstepError(f"the budget must be a positive number of seconds, not {budget!r}")
     with contextlib.ExitStack() as stack:
         # The worker starts first, so that its imports overlap our own loading.
         adapter = None if outputs is not None else runtimes.resolve(runtime, options=options, timeout=timeout)

@@ -5,7 +5,9 @@ from __future__ import annotations
 import dataclasses
 import json
 import math
+import operator
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -19,6 +21,27 @@ NodeVerdict = Literal["ok", "unspecified", "imprecise", "unchecked", "failed", "
 Cause = Literal["kernel", "optimizer", "exporter"]
 
 GRAVITY: dict[str, int] = {"ok": 0, "unspecified": 1, "imprecise": 2, "unchecked": 3, "failed": 4, "wrong": 5}
+
+
+@dataclass(frozen=True)
+class Account:
+    """What became of a tensor's elements. Each is counted once."""
+
+    within: int = 0
+    """Within their bounds."""
+    explained: int = 0
+    """Past their bounds, for a named cause."""
+    open: int = 0
+    """Left open by the specification."""
+    wrong: int = 0
+    unjudged: int = 0
+
+    @property
+    def total(self) -> int:
+        return sum(dataclasses.astuple(self))
+
+    def __add__(self, other: Account) -> Account:
+        return Account(*map(operator.add, dataclasses.astuple(self), dataclasses.astuple(other)))
 
 
 @dataclass
@@ -45,6 +68,10 @@ class Evidence:
     """The bits that are kept, against the tensor's largest value."""
     error_map: list[list[float]] = field(default_factory=list, repr=False)
     """The share of elements out of bounds in each cell of a grid. The last axis runs across, the others down."""
+    elements: Account = Account()
+    got_form: str | None = None
+    """The type, shape or length that came back, where it is not the right one."""
+    right_form: str | None = None
 
     @property
     def total(self) -> int:
@@ -106,6 +133,11 @@ class Finding:
     """The fewest rewrites to switch off for it to go."""
     reproducer: Reproducer | None = None
     data_set: int = 0
+    """The first set of inputs that shows it."""
+    kind: str | None = None
+    """A stable code for the reason, such as "runs-differ" or "low-resolution"."""
+    other_data_sets: list[int] = field(default_factory=list)
+    """The later sets of inputs that show it too."""
 
     @property
     def nodes(self) -> list[str]:
@@ -138,6 +170,23 @@ class OutputResult:
     """The absolute error that rounding may cause."""
     drifts: bool
     """Whether it would fail `allclose` at 1e-5."""
+    verdict: NodeVerdict = "ok"
+    resolution: float = 1.0
+    """The smallest relative fault that would have shown, from 0 to 1. At 1, none would."""
+    elements: Account = Account()
+
+
+@dataclass
+class Unjudged:
+    """Something that was skipped, refused, sampled, left open or out of budget."""
+
+    kind: str | None
+    """A stable code for the reason, as in a finding."""
+    reason: str
+    nodes: list[str] = field(default_factory=list)
+    tensor: str | None = None
+    elements: int = 0
+    """How many elements it covers, over all data sets, or 0 where it is not counted in elements."""
 
 
 @dataclass
@@ -179,6 +228,11 @@ class Report:
     amplification: float = 0.0
     workaround: Workaround | None = None
     data_sets: int = 1
+    unjudged: list[Unjudged] = field(default_factory=list)
+    edges: list[str] = field(default_factory=list)
+    """The steps that decide within rounding of an edge."""
+    screened: int = 0
+    """How many nodes were screened for bad fusions."""
 
     @property
     def verdict(self) -> Verdict:
@@ -229,8 +283,11 @@ def _plain(value: Any) -> Any:
 def from_engine(raw: dict[str, Any], data_set: int = 0) -> Report:
     """The report for one data set, from the engine's dicts."""
 
+    def counted(fields: dict[str, Any]) -> dict[str, Any]:
+        return {**fields, "elements": Account(**fields.get("elements", {}))}
+
     def evidence(fields: dict[str, Any]) -> Evidence:
-        return Evidence(**{**fields, "worst": fields["worst"] and Worst(**fields["worst"])})
+        return Evidence(**{**counted(fields), "worst": fields["worst"] and Worst(**fields["worst"])})
 
     def finding(fields: dict[str, Any]) -> Finding:
         small = fields["reproducer"]
@@ -244,7 +301,8 @@ def from_engine(raw: dict[str, Any], data_set: int = 0) -> Report:
     parts = {
         "findings": [finding(fields) for fields in raw["findings"]],
         "nodes": [NodeResult(**fields) for fields in raw["nodes"]],
-        "outputs": [OutputResult(**fields) for fields in raw["outputs"]],
+        "outputs": [OutputResult(**counted(fields)) for fields in raw["outputs"]],
+        "unjudged": [Unjudged(**fields) for fields in raw.get("unjudged", [])],
         "workaround": raw["workaround"] and Workaround(**raw["workaround"]),
     }
     return Report(**{**raw, **parts})
@@ -252,38 +310,71 @@ def from_engine(raw: dict[str, Any], data_set: int = 0) -> Report:
 
 def merge(reports: list[Report]) -> Report:
     """One report for several data sets: each fault once, the gravest first, and each node at its worst."""
-    findings: dict[object, Finding] = {}
-    nodes: dict[object, NodeResult] = {}
-    outputs: dict[str, OutputResult] = {}
-    for report in reports:
-        for finding in report.findings:
-            where = [(node.name, node.outputs[0][0] if node.outputs else "") for node in finding.details]
-            scopes = [without_iterations(node.path) for node in finding.details]
-            findings.setdefault((finding.verdict, finding.cause, *where, *scopes), finding)
-        seen: dict[str, int] = {}
-        for node in report.nodes:
-            seen[node.path] = seen.get(node.path, 0) + 1  # Names need not be unique.
-            known = nodes.setdefault((node.path, seen[node.path]), node)
-            known.verdict = max(known.verdict, node.verdict, key=GRAVITY.__getitem__)
-            known.ratio = max(known.ratio, node.ratio)
-        for output in report.outputs:
-            kept = outputs.setdefault(output.name, output)
-            kept.judged, kept.drifts = kept.judged and output.judged, kept.drifts or output.drifts
-            kept.error, kept.tolerance = max(kept.error, output.error), max(kept.tolerance, output.tolerance)
-
+    nodes = _merge_nodes(reports)
     # A branch inside one that a data set never took is not in that data set's list at all.
-    entered = {path.rpartition("/" + node.name)[0] for node in nodes.values() if (path := node.path) != node.name}
-    unreached = sorted({path for report in reports for path in report.unreached} - entered)
+    entered = {node.path.rpartition("/" + node.name)[0] for node in nodes if node.path != node.name}
     return dataclasses.replace(
         max(reports, key=lambda report: report.amplification),
-        findings=sorted(findings.values(), key=lambda finding: -GRAVITY[finding.verdict]),
-        nodes=list(nodes.values()),
-        outputs=list(outputs.values()),
+        findings=_merge_findings(reports),
+        nodes=nodes,
+        outputs=_merge_outputs(reports),
         notes=list(dict.fromkeys(note for report in reports for note in report.notes)),
-        unreached=unreached,
+        unreached=sorted({path for report in reports for path in report.unreached} - entered),
         workaround=next((report.workaround for report in reports if report.workaround), None),
         data_sets=len(reports),
+        unjudged=_merge_unjudged(reports),
+        edges=list(dict.fromkeys(edge for report in reports for edge in report.edges)),
+        screened=max(report.screened for report in reports),
     )
+
+
+def _merge_findings(reports: list[Report]) -> list[Finding]:
+    """Two findings are one if they say the same of the same tensor of the same nodes."""
+    findings: dict[object, Finding] = {}
+    for finding in (finding for report in reports for finding in report.findings):
+        nodes = [(without_iterations(node.path), *(name for name, _ in node.outputs)) for node in finding.details]
+        tensor = finding.evidence.tensor
+        # A reason may quote its data set's numbers, so it tells findings apart only where no place does.
+        place = (tensor, *nodes) if tensor or nodes else finding.reason
+        fault = (finding.verdict, finding.cause, finding.kind, finding.failure, place, *finding.rewrites)
+        first = findings.setdefault(fault, dataclasses.replace(finding, other_data_sets=[*finding.other_data_sets]))
+        if finding.data_set not in (first.data_set, *first.other_data_sets):
+            first.other_data_sets.append(finding.data_set)
+        first.reproducer = first.reproducer or finding.reproducer
+    return sorted(findings.values(), key=lambda finding: -GRAVITY[finding.verdict])
+
+
+def _merge_nodes(reports: list[Report]) -> list[NodeResult]:
+    nodes: dict[object, NodeResult] = {}
+    for report in reports:
+        seen: Counter[str] = Counter()
+        for node in report.nodes:
+            seen[node.path] += 1  # Names need not be unique.
+            known = nodes.setdefault((node.path, seen[node.path]), dataclasses.replace(node))
+            known.verdict = max(known.verdict, node.verdict, key=GRAVITY.__getitem__)
+            known.ratio = max(known.ratio, node.ratio)
+    return list(nodes.values())
+
+
+def _merge_outputs(reports: list[Report]) -> list[OutputResult]:
+    outputs: dict[str, OutputResult] = {}
+    for report in reports:
+        for output in {output.name: output for output in report.outputs}.values():  # A model may list one twice.
+            kept = outputs.setdefault(output.name, dataclasses.replace(output, elements=Account()))
+            kept.judged, kept.drifts = kept.judged and output.judged, kept.drifts or output.drifts
+            kept.error, kept.tolerance = max(kept.error, output.error), max(kept.tolerance, output.tolerance)
+            kept.verdict = max(kept.verdict, output.verdict, key=GRAVITY.__getitem__)
+            kept.resolution = min(kept.resolution, output.resolution)  # A fault need show in only one data set.
+            kept.elements += output.elements
+    return list(outputs.values())
+
+
+def _merge_unjudged(reports: list[Report]) -> list[Unjudged]:
+    entries: dict[object, Unjudged] = {}
+    for entry in (entry for report in reports for entry in report.unjudged):
+        key = (entry.kind, entry.reason, entry.tensor, *entry.nodes)
+        entries.setdefault(key, dataclasses.replace(entry, elements=0)).elements += entry.elements
+    return list(entries.values())
 
 
 def without_iterations(path: str) -> str:

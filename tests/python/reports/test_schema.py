@@ -126,6 +126,8 @@ DESCRIBED_BY = {
     "NodeInfo": "node_info",
     "Evidence": "evidence",
     "Worst": "worst",
+    "Account": "account",
+    "Unjudged": "unjudged",
     "Reproducer": "reproducer",
     "NodeResult": "node_result",
     "InputInfo": "input",
