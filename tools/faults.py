@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -28,15 +28,25 @@ def published_inputs(name: str, seed: int = 0) -> Feeds:
     return feeds
 
 
-def honest(model: onnx.ModelProto, feeds: Feeds, optimize: bool) -> list[Any]:
-    """ONNX Runtime, as a plain function."""
+def session(
+    model: onnx.ModelProto, optimize: bool, *, disabled: Sequence[str] = (), **settings: Any
+) -> onnxruntime.InferenceSession:
+    """ONNX Runtime on one thread, without the `disabled` rewrites. `settings` are attributes of its SessionOptions."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     options.intra_op_num_threads = 1
     if not optimize:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
-    return list(session.run(None, feeds))
+    for name, value in settings.items():
+        setattr(options, name, value)
+    return onnxruntime.InferenceSession(
+        model.SerializeToString(), options, providers=["CPUExecutionProvider"], disabled_optimizers=list(disabled)
+    )
+
+
+def honest(model: onnx.ModelProto, feeds: Feeds, optimize: bool) -> list[Any]:
+    """ONNX Runtime, as a plain function."""
+    return list(session(model, optimize).run(None, feeds))
 
 
 def label(node: onnx.NodeProto) -> str:
