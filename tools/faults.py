@@ -185,4 +185,5 @@ def in_float16(model: onnx.ModelProto) -> onnx.ModelProto:
         node.name = node.name or f"node{index}"  # The converter names its casts after their nodes.
     halved = onnx_model.OnnxModel(float16.convert_float_to_float16(copy, keep_io_types=True))
     halved.topological_sort()
-    return halved.model
+    result: onnx.ModelProto = halved.model
+    return result

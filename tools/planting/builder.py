@@ -16,7 +16,7 @@ Array = np.ndarray[Any, Any]
 
 
 def pick(rng: np.random.Generator, options: Sequence[T]) -> T:
-    return options[rng.integers(len(options))]
+    return options[int(rng.integers(len(options)))]
 
 
 def element_type(dtype: Any) -> int:
@@ -92,7 +92,8 @@ class Builder:
 
     def value(self, x: str) -> Array:
         """What a tensor holds for the feeds, so that a later node can be put at an edge or calibrated."""
-        return self.feeds[x] if x in self.feeds else honest(exposing(self._model(), [x]), self.feeds, False)[0]
+        value = self.feeds[x] if x in self.feeds else honest(exposing(self._model(), [x]), self.feeds, False)[0]
+        return np.asarray(value)
 
     def finish(self) -> onnx.ModelProto:
         """The model, which declares the types of its outputs but not of its other tensors."""

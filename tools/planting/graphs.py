@@ -11,7 +11,7 @@ from onnx import numpy_helper
 
 from faults import Feeds
 from planting.builder import Builder
-from planting.layers import any_layer
+from planting.layers import Layer, any_layer
 from planting.surroundings import COVERS, SURROUNDINGS
 
 _TABLE = "table"
@@ -36,7 +36,7 @@ def random_graph(
     b.results.append(x)
 
     variant = b.pick(SURROUNDINGS[surrounding])
-    plan = [any_layer] * int(rng.integers(least_layers, 11))
+    plan: list[Layer] = [any_layer] * int(rng.integers(least_layers, 12))
     if surrounding != "none" and b.chance(0.2):
         plan[rng.integers(len(plan))] = b.pick(b.pick(list(SURROUNDINGS.values())))
     place = 0 if b.chance(0.15) else int(rng.integers(len(plan) + 1))

@@ -91,7 +91,9 @@ def spelled_rms_norm(b: Builder, x: str) -> str:
 
 
 def softmax(b: Builder, x: str) -> str:
-    return b.add(b.pick(["Softmax", "Softmax", "LogSoftmax"]), x, axis=b.pick([1, -1, -1]))
+    # In float64, ONNX Runtime's LogSoftmax gives numbers for a row that holds a NaN, so its runs would not be honest.
+    op = "LogSoftmax" if b.chance(0.3) and b.dtype != np.float64 else "Softmax"
+    return b.add(op, x, axis=b.pick([1, -1, -1]))
 
 
 def reduction(b: Builder, x: str) -> str:

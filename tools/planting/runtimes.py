@@ -25,6 +25,7 @@ Run = Callable[[onnx.ModelProto, Feeds, bool], list[Any]]
 # Rewrites that are really wrong on some of our graphs, so a run with them would not be honest.
 _UNSOUND = [
     "WeightBiasQuantization",  # It hands float weights to the saturating 8-bit kernel: see docs/found-bugs.md.
+    "FuseReluClip",  # It refuses float64.
 ]
 
 

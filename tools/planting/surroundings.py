@@ -252,7 +252,7 @@ def behind_mask(b: Builder, x: str) -> tuple[str, str]:
     """Drops the last row of the last channel, or that whole channel."""
     x = layers.linear(b, x)
     kept = np.ones((*b.shape[1:3], 1), bool)
-    kept[-1, b.pick([-1, slice(None)])] = False
+    kept[-1, b.pick([-1, 0]) :] = False
     if b.chance(0.5):
         return x, b.add("Mul", x, b.constant(kept))
     return x, b.add("Where", b.constant(kept, bool), x, b.constant(0))

@@ -157,8 +157,10 @@ def faulty_trial(seed: int) -> Trial:
                 recorded = _record(subject, graph, _shown(rng, factors.mode, graph.model))
             except (Fail, InvalidArgument):  # The damage broke a later node, and a crash tests no judgement.
                 continue
-            if (cover and truth.any_gross(recorded)) or (factors.mode != "live" and not truth.any_gross(recorded)):
-                continue
+            if cover or factors.mode != "live":
+                shows = truth.any_gross(recorded, _record(_subject(factors), graph, list(recorded)))
+                if shows == bool(cover):
+                    continue
             details = f"{factors.fault} fault, {kind}, in {fault.node} ({wiring.nodes[fault.node].op_type})"
             details += f" with {' '.join(fault.group)}" if size > 1 else ""
             details += f" behind {cover}" if cover else ""

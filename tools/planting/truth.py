@@ -39,20 +39,21 @@ class Truth:
         self.right = all_tensors(model, feeds)
         self.varying = varying_tensors(model)
 
-    def is_gross(self, name: str, got: Array) -> bool:
+    def is_gross(self, name: str, got: Array, *honest_values: Array) -> bool:
         """Whether `got` is clearly not the tensor's value, in elements that are finite and defined."""
         right = self.right[name]
         if np.array_equal(got, right, equal_nan=True):
             return False
-        others = [run[name] for run in self._disturbed]
+        others = [*honest_values, *(run[name] for run in self._disturbed)]
         if all(other.shape == right.shape for other in (got, *others)):
             return _differs(got, right, others, _scale(right))
         if _differs(np.array(got.size), np.array(right.size), [np.array(other.size) for other in others], 4):
             return True
         return _differs(_quantiles(got), _quantiles(right), [_quantiles(other) for other in others], _scale(right))
 
-    def any_gross(self, got: Mapping[str, Array]) -> bool:
-        return any(self.is_gross(name, value) for name, value in got.items())
+    def any_gross(self, got: Mapping[str, Array], without_fault: Mapping[str, Array]) -> bool:
+        """The same for a recording. What the runtime also does without its fault is not the fault's doing."""
+        return any(self.is_gross(name, value, without_fault[name]) for name, value in got.items())
 
     @cached_property
     def _disturbed(self) -> list[dict[str, Array]]:
@@ -75,7 +76,7 @@ class Truth:
 
     def _noise(self, value: Array, run: int) -> Array:
         """A factor for each number, and a stand-in for each NaN."""
-        noise = 1 + self._jitter * self._rng.uniform(-1, 1, value.shape)
+        noise = np.asarray(1 + self._jitter * self._rng.uniform(-1, 1, value.shape))
         if (nans := np.isnan(value)).any():
             noise = np.where(
                 nans, (-1) ** run * 30 * (typical(value) or 1) * self._rng.uniform(1, 2, value.shape), noise
