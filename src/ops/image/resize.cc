@@ -71,6 +71,11 @@ class Resize {
                                       [&](const Tensor& x) { return plan.apply(x); }));
   }
 
+  Role role(size_t /*output*/) const {
+    if (settings_.mode == ResizeMode::Nearest) return Role::Moves;
+    return settings_.mode == ResizeMode::Linear ? Role::PassesErrors : Role::Computes;  // A cubic overshoots.
+  }
+
   Rule error_rule(const Call& call, size_t /*output*/) const {
     std::vector<Reading> readings;
     const auto add = [&](const Choices& choices, const Ruling& ruling) {

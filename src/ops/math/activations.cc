@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "ops/math/elementwise.h"
+#include "ops/math/library.h"
 
 namespace lockstep {
 namespace {
@@ -95,15 +96,19 @@ Rule gated_rule(const Call& call, const Unary& f, const Rule::PerElement& x, con
   // but a slow Swish's is within u^2 of 0 or 1, and the error grows no further.
   const double flat = f.function == Function::Swish ? std::fmax(20, 20 / std::fabs(f.alpha)) : 20;
   const auto slack = [=](int64_t i) { return 4 * u * std::fmin(std::fabs(x(i)), flat) * std::fabs(factor(i)); };
-  return Rule::activation().plus(slack).unless([=](int64_t i, double got) {
-    if (x(i) == -kInfinity && got == 0)
-      return Ruling::unspecified("the formula gives NaN at -infinity, and its limit 0");
-    if (f.function != Function::Gelu) return Ruling::wrong();
-    const double approximation = evaluate({Function::GeluTanh}, x(i)) * factor(i);
-    const double bound = slack(i) + 8 * u * std::fmax(1, std::fabs(approximation));
-    return std::fabs(got - approximation) <= bound ? Ruling::imprecise("GELU is computed by its tanh approximation")
-                                                   : Ruling::wrong();
+  Rule rule = Rule::activation().plus(slack).unless([=](int64_t i, double got) {
+    return x(i) == -kInfinity && got == 0 ? Ruling::unspecified("the formula gives NaN at -infinity, and its limit 0")
+                                          : Ruling::wrong();
   });
+  if (f.function == Function::HardSwish) return rule;
+  rule = or_from_library(std::move(rule), call, factor);
+  if (f.function != Function::Gelu) return rule;
+  // The distance between the two formulas at this very x. The tanh may itself come from a library.
+  const auto distance = [=, library = library_error(call, factor)](int64_t i) {
+    const double apart = std::fabs((evaluate({Function::GeluTanh}, x(i)) - evaluate(f, x(i))) * factor(i));
+    return std::isfinite(apart) ? apart + library(i) : 0;
+  };
+  return std::move(rule).or_approximated({"GELU's tanh approximation", distance});
 }
 
 class Activation {
@@ -121,18 +126,26 @@ class Activation {
     }
   }
 
+  Role role(size_t /*output*/) const { return f_.function == Function::Relu ? Role::PassesErrors : Role::Computes; }
+
   Rule error_rule(const Call& call, size_t /*output*/) const {
     const auto x = [&call](int64_t i) { return element_at(call.input(0), i); };
     // Formulas such as alpha * e^x - alpha and alpha * x + beta cancel, and leave the rounding of their terms.
+    // A NaN that is clamped away gives what one of the ends of the range does, or what 0 does.
     const auto cancelling = [&](double term) {
       const double amount = 4 * unit_roundoff(call.type()) * std::fabs(term);
-      return Rule::activation().plus([amount](int64_t) { return amount; }).unless(nan_is_open(call));
+      return Rule::activation()
+          .plus([amount](int64_t) { return amount; })
+          .unless(nan_is_open(call, {evaluate(f_, -kInfinity), 0, evaluate(f_, kInfinity)}));
+    };
+    const auto exponential = [&](double factor) {
+      return or_from_library(cancelling(factor), call, [factor](int64_t) { return std::fmax(1, std::fabs(factor)); });
     };
     switch (f_.function) {
-      case Function::Relu: return Rule::equal().unless(nan_is_open(call));
-      case Function::LeakyRelu: return Rule::ulps().unless(nan_is_open(call));
+      case Function::Relu: return Rule::equal().unless(nan_is_open(call, {0}));
+      case Function::LeakyRelu: return Rule::ulps().unless(nan_is_open(call, {0}));
       case Function::ThresholdedRelu:
-        return Rule::equal().stepping().unless(nan_is_open(call)).unless([&call, x, this](int64_t i, double got) {
+        return Rule::equal().stepping().unless(nan_is_open(call, {0})).unless([&call, x, this](int64_t i, double got) {
           return on_rounded_edge(call, x(i), f_.alpha) && (got == 0 || got == x(i)) ? Ruling::ok() : Ruling::wrong();
         });
       case Function::Softsign:
@@ -142,10 +155,12 @@ class Activation {
                      : Ruling::wrong();
         });
       case Function::Elu:
-      case Function::Celu: return cancelling(f_.alpha);
-      case Function::Selu: return cancelling(f_.alpha * f_.beta);
+      case Function::Celu: return exponential(f_.alpha);
+      case Function::Selu: return exponential(f_.alpha * f_.beta);
       case Function::HardSigmoid: return cancelling(f_.beta);
-      default: return is_gated(f_.function) ? gated_rule(call, f_, x, [](int64_t) { return 1.0; }) : Rule::activation();
+      default:
+        return is_gated(f_.function) ? gated_rule(call, f_, x, [](int64_t) { return 1.0; })
+                                     : or_from_library(Rule::activation(), call);
     }
   }
 
@@ -242,10 +257,17 @@ class Clip {
     }
   }
 
+  static Role role(size_t /*output*/) { return Role::PassesErrors; }
+
   Rule error_rule(const Call& call, size_t /*output*/) const {
     // An attribute is rounded to a narrower type.
     const bool rounds = in_attributes_ && size_of(call.type()) < sizeof(float);
-    return (rounds ? Rule::ulps(1) : Rule::equal()).unless(nan_is_open(call));
+    // A bound that is not given is the end of the type's range, or infinity.
+    std::vector<double> bounds;
+    const double limit = highest(call.type());
+    if (!call.has_input(1)) bounds.insert(bounds.end(), {low_, std::fmax(low_, -limit)});
+    if (!call.has_input(2)) bounds.insert(bounds.end(), {high_, std::fmin(high_, limit)});
+    return (rounds ? Rule::ulps(1) : Rule::equal()).unless(nan_is_open(call, std::move(bounds)));
   }
 
  private:
@@ -291,7 +313,7 @@ class Shrink {
     return Rule::ulps()
         .plus([slack](int64_t) { return slack; })
         .stepping()
-        .unless(nan_is_open(call))
+        .unless(nan_is_open(call, {0}))
         .unless([&call, x, slack, this](int64_t i, double got) {
           const double shrunk = x(i) < 0 ? x(i) + bias_ : x(i) - bias_;
           const bool either =

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "ops/math/elementwise.h"
+#include "ops/math/library.h"
 
 namespace lockstep {
 namespace {
@@ -24,6 +25,10 @@ class Arithmetic {
   void run(Call& call) const {
     if (call.input(0).declared() != call.input(1).declared()) call.common_dtype({0, 1});
     alignment_.run<T>(call, simd::binary_kernel<T>(op_));
+  }
+
+  Role role(size_t /*output*/) const {
+    return op_ == Binary::Add || op_ == Binary::Sub ? Role::PassesErrors : Role::Computes;
   }
 
   Rule error_rule(const Call& call, size_t /*output*/) const {
@@ -80,6 +85,8 @@ class Variadic {
     if (mean_) fold(Tensor::scalar(static_cast<T>(call.input_count())), simd::binary_kernel<T>(Binary::Div));
     call.set(0, std::move(total));
   }
+
+  static Role role(size_t /*output*/) { return Role::PassesErrors; }
 
   Rule error_rule(const Call& call, size_t /*output*/) const {
     if (op_ != Binary::Add) return Rule::equal().unless(nan_is_open(call));
@@ -215,7 +222,9 @@ class Pow {
       return z > 0 && std::isfinite(z) ? 3 * u * std::fabs(std::log(z)) * z : 0;
     };
     const bool simple = call.input(1).size() == 1 && shortcut(element_at(call.input(1), 0));
-    return (simple ? Rule::ulps() : Rule::ulps().plus(slack)).unless([&call, this](int64_t i, double got) {
+    Rule rule = simple ? Rule::ulps() : or_from_library(Rule::ulps().plus(slack), call);
+    if (may_take_roots(call.input(1))) rule = std::move(rule).with_domain();
+    return std::move(rule).unless([&call, this](int64_t i, double got) {
       const auto [x, y] = alignment_.operands(call, i);
       return std::isinf(x) && x < 0 && y != std::trunc(y) && std::isnan(got)
                  ? Ruling::unspecified("the specification does not say what a root of -infinity is")
@@ -224,6 +233,11 @@ class Pow {
   }
 
  private:
+  static bool may_take_roots(const Tensor& exponent) {
+    if (!is_float(exponent.declared())) return false;
+    return exponent.size() != 1 || element_at(exponent, 0) != std::trunc(element_at(exponent, 0));
+  }
+
   static std::optional<simd::Function> shortcut(double exponent) {
     if (exponent == 2) return simd::Function::Square;
     if (exponent == 3) return simd::Function::Cube;

@@ -118,6 +118,8 @@ class Cast {
     call.set(0, converted(x, to));
   }
 
+  static Role role(size_t /*output*/) { return Role::Converts; }
+
   Rule error_rule(const Call& call, size_t /*output*/) const {
     const DType from = call.type();
     const DType to = target(call);

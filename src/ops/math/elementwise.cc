@@ -1,5 +1,6 @@
 #include "ops/math/elementwise.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/convert.h"
@@ -167,15 +168,23 @@ bool in_range(DType type, long double value) {
   return value >= lowest(type) && value < end;
 }
 
-Rule::Excuse nan_is_open(const Call& call) {
-  return [&call](int64_t element, double /*got*/) {
+Rule::Excuse nan_is_open(const Call& call, std::vector<double> constants) {
+  return [&call, constants = std::move(constants)](int64_t element, double got) {
+    // A constant may be a product of attributes, rounded to the node's type or to float32.
+    const double slack = 4 * std::max(unit_roundoff(call.type()), unit_roundoff(DType::Float32));
+    bool fits = std::isnan(got) || std::any_of(constants.begin(), constants.end(), [&](double constant) {
+                  return got == constant ||
+                         (std::isfinite(constant) && std::fabs(got - constant) <= slack * std::fabs(constant));
+                });
+    bool has_nan = false;
     for (size_t i = 0; i < call.input_count(); ++i) {
-      if (call.has_input(i) &&
-          std::isnan(call.input(i).size() == 1 ? element_at(call.input(i), 0) : operand_at(call, i, element))) {
-        return Ruling::unspecified("the specification does not say what NaN gives here");
-      }
+      if (!call.has_input(i)) continue;
+      const double x = call.input(i).size() == 1 ? element_at(call.input(i), 0) : operand_at(call, i, element);
+      has_nan |= std::isnan(x);
+      fits |= got == round_to(call.type(), x);
     }
-    return Ruling::wrong();
+    return has_nan && fits ? Ruling::unspecified("the specification does not say what NaN gives here")
+                           : Ruling::wrong();
   };
 }
 

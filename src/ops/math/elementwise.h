@@ -92,7 +92,8 @@ double operand_at(const Call& call, size_t input, int64_t element);
 // Whether an integer type holds a value.
 bool in_range(DType type, long double value);
 
-// The excuse of operators that compare: implementations of max(NaN, x) differ, and ONNX does not choose.
-Rule::Excuse nan_is_open(const Call& call);
+// The excuse of operators that compare: implementations of max(NaN, x) differ, and ONNX does not choose. Where an
+// operand is NaN, the result may be NaN, another operand, or one of the constants that the operator's branches give.
+Rule::Excuse nan_is_open(const Call& call, std::vector<double> constants = {});
 
 }  // namespace lockstep

@@ -116,6 +116,7 @@ void select_slowly(const simd::Tile& tile) {
 
 struct Where : Lossless {
   static DType dispatch_type(const Call& call) { return call.input(1).declared(); }
+  static Role role(size_t /*output*/) { return Role::PassesErrors; }
 
   static void run(Call& call) {
     const Tensor& condition = call.input(0);

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "ops/math/elementwise.h"
+#include "ops/math/library.h"
 
 namespace lockstep {
 namespace {
@@ -26,8 +27,10 @@ class SignFunction {
     }
   }
 
+  Role role(size_t /*output*/) const { return function_ == Function::Sign ? Role::Computes : Role::PassesErrors; }
+
   Rule error_rule(const Call& call, size_t /*output*/) const {
-    if (function_ == Function::Sign) return Rule::equal().stepping().unless(nan_is_open(call));
+    if (function_ == Function::Sign) return Rule::equal().stepping().unless(nan_is_open(call, {-1, 0, 1}));
     if (!is_signed_integer(call.type())) return Rule::equal();
     return Rule::equal().unless([&call](int64_t i, double /*got*/) {
       return element_at(call.input(0), i) == lowest(call.type())
@@ -42,17 +45,21 @@ class SignFunction {
 
 enum class Accuracy : uint8_t {
   Steps,
+  OneOperation,
   Relative,
+  Exponential,
   // The usual formulas, such as (e^x - e^-x) / 2 and pi / 2 - asin(x), cancel where the result is near 0.
   Absolute,
   Periodic,
   Tangent,
 };
 
-Rule rule_for(const Call& call, Accuracy accuracy) {
+enum class Domain : uint8_t { All, Part };
+
+Rule rounding_rule(const Call& call, Accuracy accuracy) {
   if (accuracy == Accuracy::Steps) return Rule::equal().stepping();
-  if (accuracy == Accuracy::Relative) return Rule::ulps();
   if (accuracy == Accuracy::Absolute) return Rule::activation();
+  if (accuracy != Accuracy::Periodic && accuracy != Accuracy::Tangent) return Rule::ulps();
   // Taking multiples of pi off the argument in working precision moves it by a few u, whatever is left of it: a
   // rounding for each part that pi is split into. The tangent's slope is 1 + y^2.
   return Rule::ulps().plus([&call, accuracy, u = unit_roundoff(call.type())](int64_t i) {
@@ -61,19 +68,39 @@ Rule rule_for(const Call& call, Accuracy accuracy) {
   });
 }
 
+// The constant and the product round, and each moves the power by u |x| of itself.
+Rule::Approximation by_exp2(const Call& call) {
+  return {"exp computed as exp2(x * log2(e))", [&call, u = unit_roundoff(call.type())](int64_t i) {
+            const double amount = 2 * u * std::fabs(element_at(call.input(0), i) * element_at(call.result(0), i));
+            return std::isfinite(amount) ? amount : 0;
+          }};
+}
+
+Rule rule_for(const Call& call, Accuracy accuracy, Domain domain = Domain::All) {
+  Rule rule = rounding_rule(call, accuracy);
+  if (domain == Domain::Part) rule = std::move(rule).with_domain();
+  if (accuracy == Accuracy::Steps || accuracy == Accuracy::OneOperation) return rule;
+  // In bfloat16 that would leave no bit of a large power.
+  if (accuracy == Accuracy::Exponential && call.type() != DType::BFloat16)
+    rule = std::move(rule).or_approximated(by_exp2(call));
+  return or_from_library(std::move(rule), call);
+}
+
 class Vectorised {
  public:
-  Vectorised(Function function, Accuracy accuracy) : function_(function), accuracy_(accuracy) {}
+  Vectorised(Function function, Accuracy accuracy, Domain domain)
+      : function_(function), accuracy_(accuracy), domain_(domain) {}
 
   template <class T>
   void run(Call& call) const {
     apply_to_input<T>(call, {function_});
   }
-  Rule error_rule(const Call& call, size_t /*output*/) const { return rule_for(call, accuracy_); }
+  Rule error_rule(const Call& call, size_t /*output*/) const { return rule_for(call, accuracy_, domain_); }
 
  private:
   Function function_;
   Accuracy accuracy_;
+  Domain domain_;
 };
 
 // Version 9 takes integers too.
@@ -83,16 +110,21 @@ struct FirstErf {
     apply_to_input<std::conditional_t<std::is_same_v<T, float>, float, double>>(call, {Function::Erf});
   }
   static Rule error_rule(const Call& call, size_t /*output*/) {
-    if (is_float(call.type())) return Rule::activation();
-    return Rule::unspecified("the specification does not say how erf is rounded to an integer");
+    if (is_float(call.type())) return rule_for(call, Accuracy::Absolute);
+    return Rule::equal().unless([&call](int64_t i, double got) {
+      const double x = element_at(call.input(0), i);
+      return x != 0 && (got == 0 || got == std::copysign(1, x))
+                 ? Ruling::unspecified("the specification does not say how erf is rounded to an integer")
+                 : Ruling::wrong();
+    });
   }
 };
 
 // The functions that are too rare in models to be worth a vectorised kernel.
 class Library {
  public:
-  Library(float (*narrow)(float), double (*wide)(double), Accuracy accuracy)
-      : narrow_(narrow), wide_(wide), accuracy_(accuracy) {}
+  Library(float (*narrow)(float), double (*wide)(double), Accuracy accuracy, Domain domain)
+      : narrow_(narrow), wide_(wide), accuracy_(accuracy), domain_(domain) {}
 
   template <class T>
   void run(Call& call) const {
@@ -103,12 +135,13 @@ class Library {
       map_input<T>(call, kCost, wide_);
     }
   }
-  Rule error_rule(const Call& call, size_t /*output*/) const { return rule_for(call, accuracy_); }
+  Rule error_rule(const Call& call, size_t /*output*/) const { return rule_for(call, accuracy_, domain_); }
 
  private:
   float (*narrow_)(float);
   double (*wide_)(double);
   Accuracy accuracy_;
+  Domain domain_;
 };
 
 // IsNaN and IsInf.
@@ -152,35 +185,36 @@ void register_unary(Registry& ops) {
   ops.add<SignFunction, ArithmeticTypes>("Neg", {}, Function::Neg);
   ops.add<SignFunction, ArithmeticTypes>("Sign", {}, Function::Sign);
 
-  const auto vectorised = [&](const char* name, Function function, Accuracy accuracy, Versions versions = {}) {
-    ops.add<Vectorised, Floats>(name, versions, function, accuracy);
+  const auto vectorised = [&](const char* name, Function function, Accuracy accuracy, Domain domain = Domain::All) {
+    ops.add<Vectorised, Floats>(name, {}, function, accuracy, domain);
   };
   vectorised("Floor", Function::Floor, Accuracy::Steps);
   vectorised("Ceil", Function::Ceil, Accuracy::Steps);
   vectorised("Round", Function::Round, Accuracy::Steps);
-  vectorised("Sqrt", Function::Sqrt, Accuracy::Relative);
-  vectorised("Reciprocal", Function::Reciprocal, Accuracy::Relative);
-  vectorised("Exp", Function::Exp, Accuracy::Relative);
-  vectorised("Expm1", Function::Expm1, Accuracy::Relative);
-  vectorised("Log", Function::Log, Accuracy::Relative);
-  vectorised("Log1p", Function::Log1p, Accuracy::Relative);
+  vectorised("Sqrt", Function::Sqrt, Accuracy::OneOperation, Domain::Part);
+  vectorised("Reciprocal", Function::Reciprocal, Accuracy::OneOperation);
+  vectorised("Exp", Function::Exp, Accuracy::Exponential);
+  vectorised("Expm1", Function::Expm1, Accuracy::Exponential);
+  vectorised("Log", Function::Log, Accuracy::Relative, Domain::Part);
+  vectorised("Log1p", Function::Log1p, Accuracy::Relative, Domain::Part);
   vectorised("Sin", Function::Sin, Accuracy::Periodic);
   vectorised("Cos", Function::Cos, Accuracy::Periodic);
-  vectorised("Erf", Function::Erf, Accuracy::Absolute, {.first = 13});
+  ops.add<Vectorised, Floats>("Erf", {.first = 13}, Function::Erf, Accuracy::Absolute, Domain::All);
   ops.add<FirstErf, Numbers>("Erf", {.last = 12});
 
-  const auto library = [&](const char* name, float (*narrow)(float), double (*wide)(double), Accuracy accuracy) {
-    ops.add<Library, Floats>(name, {}, narrow, wide, accuracy);
+  const auto library = [&](const char* name, float (*narrow)(float), double (*wide)(double), Accuracy accuracy,
+                           Domain domain = Domain::All) {
+    ops.add<Library, Floats>(name, {}, narrow, wide, accuracy, domain);
   };
   library("Tan", std::tan, std::tan, Accuracy::Tangent);
-  library("Asin", std::asin, std::asin, Accuracy::Absolute);
-  library("Acos", std::acos, std::acos, Accuracy::Absolute);
+  library("Asin", std::asin, std::asin, Accuracy::Absolute, Domain::Part);
+  library("Acos", std::acos, std::acos, Accuracy::Absolute, Domain::Part);
   library("Atan", std::atan, std::atan, Accuracy::Relative);
   library("Sinh", std::sinh, std::sinh, Accuracy::Absolute);
-  library("Cosh", std::cosh, std::cosh, Accuracy::Relative);
+  library("Cosh", std::cosh, std::cosh, Accuracy::Exponential);
   library("Asinh", std::asinh, std::asinh, Accuracy::Absolute);
-  library("Acosh", std::acosh, std::acosh, Accuracy::Absolute);
-  library("Atanh", std::atanh, std::atanh, Accuracy::Absolute);
+  library("Acosh", std::acosh, std::acosh, Accuracy::Absolute, Domain::Part);
+  library("Atanh", std::atanh, std::atanh, Accuracy::Absolute, Domain::Part);
 
   ops.add<Classify, Floats>("IsNaN", {}, true);
   ops.add<Classify, Floats>("IsInf", {}, false);

@@ -277,7 +277,7 @@ class ZipMap : public Lossless {
   Tensor keys_;
 };
 
-struct ArrayFeatureExtractor {
+struct ArrayFeatureExtractor : Moving {
   static void run(Call& call) {
     const Tensor& x = call.input(0);
     const auto positions = call.input<int64_t>(1).span<int64_t>();

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "ops/nn/fast_convolution.h"
 #include "ops/nn/products.h"
 #include "ops/nn/window.h"
 
@@ -40,6 +41,10 @@ class Conv {
     if (epilogue.residual == nullptr) add_residual<T>(call, activation_);
   }
 
+  Role role(size_t /*output*/) const {
+    return activation_.function == simd::Function::Identity ? Role::Multiplies : Role::Computes;
+  }
+
   Rule error_rule(const Call& call, size_t /*output*/) const {
     const Window window = attributes_.for_conv(call.shape(0), call.shape(1));
     const auto list = [this, &call, window](int64_t element, std::vector<double>& terms) {
@@ -72,7 +77,8 @@ class Conv {
       plain.activation_ = {};
       return magnitudes_with(plain, call, {0, 1, 2, 3}, power);
     };
-    return activated(Rule::sum(list).with_magnitudes(magnitudes), activation_, call.type());
+    return or_fast_convolution(activated(Rule::sum(list).with_magnitudes(magnitudes), activation_, call.type()), call,
+                               window, group_);
   }
 
  private:
@@ -108,6 +114,8 @@ class ConvTranspose {
                               operand<T>(call, 1, w.product(1)), bias,
                               call.output<T>(0, image_shape(x[0], filters, window.input)));
   }
+
+  static Role role(size_t /*output*/) { return Role::Multiplies; }
 
   Rule error_rule(const Call& call, size_t /*output*/) const {
     const Window window = window_of(call.shape(0), call.shape(1));

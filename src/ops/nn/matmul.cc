@@ -45,6 +45,10 @@ class MatMul {
     }
   }
 
+  Role role(size_t /*output*/) const {
+    return activation_.function == simd::Function::Identity ? Role::Multiplies : Role::Computes;
+  }
+
   Rule error_rule(const Call& call, size_t /*output*/) const {
     if (!is_float(call.type())) {
       if (is_whole(alpha_) && (!adds_c(call) || is_whole(beta_))) return Rule::equal();

@@ -165,13 +165,12 @@ class LocalResponseNormalization {
         out[c] = w(x[c * plane] / w.function(std::pow(base, beta_)));
       }
     };
-    return Rule::by_rows(channels.rows(), witness).unless([this, &call, channels](int64_t element, double got) {
-      const double right = call.result(0).data<double>()[element];
-      const double error = std::fabs(got - right) / std::fabs(right);
-      return error <= std::min(sliding_error(call, channels, element), 0x1p-10)
-                 ? Ruling::imprecise("a running sum of squares, which slides along the channels")
-                 : Ruling::wrong();
-    });
+    const auto sliding = [this, &call, channels](int64_t element) {
+      const double size = std::fabs(call.result(0).data<double>()[element]);
+      return std::isfinite(size) ? size * std::fmin(sliding_error(call, channels, element), 0x1p-10) : 0;
+    };
+    return Rule::by_rows(channels.rows(), witness)
+        .or_approximated({"a running sum of squares, which slides along the channels", sliding});
   }
 
  private:

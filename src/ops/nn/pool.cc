@@ -215,6 +215,8 @@ class MaxPool : public Pool {
     for (int64_t i = 0; i < planes.count * planes.outputs; ++i) y[i] = std::max(y[i], static_cast<T>(lowest(type)));
   }
 
+  static Role role(size_t output) { return output == 0 ? Role::Moves : Role::Computes; }
+
   Rule error_rule(const Call& call, size_t output) const {
     const Planes planes = planes_of(call);
     const auto excuse = [this, &call, planes, output](int64_t element, double got) {
@@ -260,6 +262,8 @@ class AveragePool : public Pool {
     if (planes.count == 0) return;
     planes.sum(call.data<T>(0), average_scales<T>(planes.window, counts_pads_).template data<T>(), y);
   }
+
+  static Role role(size_t /*output*/) { return Role::PassesErrors; }
 
   Rule error_rule(const Call& call, size_t /*output*/) const {
     const Planes planes = planes_of(call);

@@ -10,7 +10,7 @@
 namespace lockstep {
 namespace {
 
-class MaxUnpool {
+class MaxUnpool : public Moving {
  public:
   explicit MaxUnpool(const Node& node) : attributes_(node) {}
 

@@ -88,6 +88,8 @@ class QLinearConv {
     call.set(0, layout_.restored(scaled(call).requantized(zero, call.exact())));
   }
 
+  static Role role(size_t /*output*/) { return Role::Quantizes; }
+
   Rule error_rule(const Call& call, size_t /*output*/) const {
     const auto exact = [&call, this] {
       const auto [sums, factor] = scaled(call);

@@ -88,6 +88,8 @@ class QuantizeLinear {
     call.set(0, rounded_steps(steps, zero, saturate_).reshaped(call.shape(0)));
   }
 
+  static Role role(size_t /*output*/) { return Role::Quantizes; }
+
   Rule error_rule(const Call& call, size_t /*output*/) const {
     const Lazy<Granularity::Operands> operands(
         [&call, this] { return granularity_.operands(call, output_type(call)); });
@@ -142,6 +144,8 @@ class DequantizeLinear {
     call.set(0, dequantized(x, scale, zero, dtype_of<T>()).reshaped(call.shape(0)).declared_as(call.type()));
   }
 
+  static Role role(size_t /*output*/) { return Role::Dequantizes; }
+
   // The product is taken in the output's type, which may hold neither the scale nor a wide integer exactly.
   Rule error_rule(const Call& call, size_t /*output*/) const {
     const DType type = call.type();
@@ -178,6 +182,8 @@ struct DynamicQuantizeLinear {
     call.set(1, scale);
     call.set(2, zero);
   }
+
+  static Role role(size_t output) { return output == 0 ? Role::Quantizes : Role::Computes; }
 
   static Rule error_rule(const Call& call, size_t output) {
     const Tensor& x = call.input<float>(0);

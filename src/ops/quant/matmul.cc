@@ -145,6 +145,8 @@ class QLinearMatMul {
     const Tensor y = scaled(call).requantized(scalar_zero_point(call, 7, call.input(7).declared()), call.exact());
     call.set(0, y.reshaped(Product(call.shape(0), call.shape(3)).output));
   }
+  static Role role(size_t /*output*/) { return Role::Quantizes; }
+
   static Rule error_rule(const Call& call, size_t /*output*/) {
     return requantizing_rule(
         call, [&call] { return scaled(call); }, {1, 4, 6}, 7);
@@ -256,7 +258,8 @@ class QGemm {
   explicit QGemm(const Node& node)
       : alpha_(node.attr("alpha", 1.0F)),
         trans_a_(node.attr<bool>("transA", false)),
-        trans_b_(node.attr<bool>("transB", false)) {}
+        trans_b_(node.attr<bool>("transB", false)),
+        quantizes_(node.has_input(7)) {}
 
   void run(Call& call) const {
     const Scaled y = scaled(call);
@@ -265,6 +268,8 @@ class QGemm {
     }
     call.set(0, y.requantized(scalar_zero_point(call, 8, byte_input(call, 8).dtype()), call.exact()));
   }
+
+  Role role(size_t /*output*/) const { return quantizes_ ? Role::Quantizes : Role::Computes; }
 
   Rule error_rule(const Call& call, size_t /*output*/) const {
     if (!call.has_input(7)) return Rule::ulps();
@@ -290,7 +295,7 @@ class QGemm {
   }
 
   double alpha_;
-  bool trans_a_, trans_b_;
+  bool trans_a_, trans_b_, quantizes_;
 };
 
 }  // namespace

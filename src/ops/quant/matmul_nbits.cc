@@ -128,17 +128,12 @@ class MatMulNBits {
     };
     Rule rule = Rule::sum(terms).with_magnitudes(
         [&call, this](int power) { return magnitudes(call, call.input<double>(0), power, true); });
-    if (accuracy_level_ < 2) return rule;
-    const Lazy<Tensor> allowed([&call, this] { return magnitudes(call, loss_in_a(call), 1, false); });
-    // What narrowing A loses comes on top of the sum's own rounding. An integer kernel also takes the zero point off
-    // after it has summed, so its roundings go by the codes, of up to 2^bits steps, even where a weight is 0.
-    return std::move(rule).plus([&call, allowed, this](int64_t i) {
-      const double* a = call.data<double>(0) + i / format_.n * format_.k;
-      const double* scales = call.data<double>(2) + i % format_.n * format_.blocks();
-      double steps = 0;
-      for (int64_t p = 0; p < format_.k; ++p) steps += std::fabs(a[p] * scales[p / format_.block]);
-      return element_at(allowed.get(), i) + 4 * unit_roundoff(DType::Float32) * std::ldexp(steps, format_.bits);
-    });
+    if (accuracy_level_ < 2 || accuracy_level_ > 4) return rule;
+    constexpr const char* kFormats[] = {"float16", "bfloat16", "8 bits"};
+    const Lazy<Tensor> lost([&call, this] { return narrowing_errors(call); });
+    return std::move(rule).or_approximated({fmt::format("accuracy_level={}, which rounds the activations to {}",
+                                                        accuracy_level_, kFormats[accuracy_level_ - 2]),
+                                            [lost](int64_t i) { return lost.get().data<double>()[i]; }});
   }
 
  private:
@@ -184,22 +179,69 @@ class MatMulNBits {
     return y;
   }
 
-  // How far accuracy_level lets each element of A move. In int8 that is half a step of its block, whose largest value
-  // is 127 steps, and a little more for a scale in float16. In a narrow float the weight and the product round too.
-  Tensor loss_in_a(const Call& call) const {
-    Tensor loss = call.input<double>(0).clone();
-    const double relative =
-        accuracy_level_ == 4 ? 0.6 / 127 : 3 * unit_roundoff(accuracy_level_ == 2 ? DType::Float16 : DType::BFloat16);
-    const int64_t block = accuracy_level_ == 4 ? format_.block : 1;
-    for (int64_t row = 0; row < loss.size(); row += format_.k) {
-      for (int64_t p = 0; p < format_.k; p += block) {
-        const std::span<double> values = loss.span<double>().subspan(row + p, std::min(block, format_.k - p));
-        double largest = 0;
-        for (const double value : values) largest = std::max(largest, std::fabs(value));
-        std::fill(values.begin(), values.end(), largest * relative);
+  // What accuracy_level does to each element of A.
+  struct Narrowing {
+    Tensor most;     // How far it may move.
+    Tensor typical;  // How far, and which way, it moves in the plainest kernel.
+  };
+
+  // In int8 an element moves by up to half a step of its block, whose largest value is 127 steps, and a little more for
+  // a scale in float16. In a narrow float the weight and the product round too, at worst all the same way.
+  Narrowing narrowing(const Call& call) const {
+    const Tensor& a = call.input<double>(0);
+    Narrowing moves = {a.like(a.shape()), a.like(a.shape())};
+    const double* x = a.data<double>();
+    double* most = moves.most.data<double>();
+    double* typical = moves.typical.data<double>();
+    if (accuracy_level_ != 4) {
+      const double relative = 3 * unit_roundoff(accuracy_level_ == 2 ? DType::Float16 : DType::BFloat16);
+      for (int64_t i = 0; i < a.size(); ++i) most[i] = typical[i] = relative * x[i];
+      return moves;
+    }
+    for (int64_t row = 0; row < a.size(); row += format_.k) {
+      for (int64_t first = row; first < row + format_.k; first += format_.block) {
+        const int64_t end = std::min(first + format_.block, row + format_.k);
+        double step = 0;
+        for (int64_t i = first; i < end; ++i) step = std::max(step, std::fabs(x[i]) / 127);
+        for (int64_t i = first; i < end; ++i) {
+          most[i] = 0.6 * step;
+          typical[i] = step > 0 ? std::remainder(x[i], step) : 0;
+        }
       }
     }
-    return loss;
+    return moves;
+  }
+
+  // The most that this adds to each output's error. The sum of the worst cases grows with K faster than the output
+  // does, and so would soon cover any fault. Another kernel's errors are independent of the plainest one's, and stay
+  // within 6 σ, which is 3 times the root of the sum of the worst cases' squares.
+  Tensor narrowing_errors(const Call& call) const {
+    const Narrowing moves = narrowing(call);
+    const Tensor worst = magnitudes(call, moves.most, 1, false);
+    const Tensor squares = magnitudes(call, moves.most, 2, false);
+    Tensor errors(DType::Float64, call.result(0).shape());
+    double* out = errors.data<double>();
+    multiply<double>(call, moves.typical, nullptr, out, [](double* /*weights*/, int64_t /*count*/) {});
+
+    // An integer kernel also takes the zero point off after it has summed, so its roundings go by the codes, of up to
+    // 2^bits steps, even where a weight is 0.
+    const double code_rounding = std::ldexp(4 * unit_roundoff(DType::Float32), format_.bits);
+    const double* a = call.data<double>(0);
+    const double* scales = call.data<double>(2);
+    std::vector<double> block_sums;
+    for (int64_t i = 0; i < errors.size(); ++i) {
+      if (i % format_.n == 0) {
+        block_sums.assign(format_.blocks(), 0);
+        for (int64_t p = 0; p < format_.k; ++p) block_sums[p / format_.block] += std::fabs(*a++);
+      }
+      const double* scale = scales + i % format_.n * format_.blocks();
+      double steps = 0;
+      for (const double sum : block_sums) steps += sum * std::fabs(*scale++);
+      const double likely = std::fabs(out[i]) + 3 * std::sqrt(squares.data<double>()[i]);
+      const double error = std::min(likely, worst.data<double>()[i]) + code_rounding * steps;
+      out[i] = std::isfinite(error) ? error : 0;
+    }
+    return errors;
   }
 
   Format format_ = {};

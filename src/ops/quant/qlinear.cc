@@ -60,6 +60,8 @@ class QLinear {
                              : quantized(y, scale, zero));
   }
 
+  static Role role(size_t /*output*/) { return Role::Quantizes; }
+
   Rule error_rule(const Call& call, size_t /*output*/) const {
     // Scales and zero points may be folded together in any order, so float32 rounds terms as large as an operand's
     // whole range, however small the result. A sigmoid and a softmax have an absolute error of a few u.

@@ -193,6 +193,8 @@ class IdleDropout {
     if (call.wants(1)) set_mask(call, filled(Tensor::scalar(true), call.shape(0)));
   }
 
+  static Role role(size_t output) { return output == 0 ? Role::Moves : Role::Computes; }
+
   Rule error_rule(const Call& /*call*/, size_t output) const {
     if (output == 1 && version_ < 12)
       return Rule::unspecified("before opset 12 the mask is not defined outside training");
@@ -228,6 +230,8 @@ class Dropout {
     }
     if (call.wants(1)) idle_.set_mask(call, mask);
   }
+
+  static Role role(size_t output) { return output == 0 ? Role::PassesErrors : Role::Computes; }
 
   Rule error_rule(const Call& call, size_t output) const {
     const double ratio = ratio_of(call);

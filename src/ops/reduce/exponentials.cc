@@ -3,6 +3,8 @@
 #include <cmath>
 
 #include "ops/call.h"
+#include "ops/lazy.h"
+#include "ops/math/library.h"
 
 namespace lockstep {
 
@@ -52,24 +54,46 @@ Rule softmax_rule(const Call& call, size_t output, simd::SoftmaxKind kind, const
     scores(line, w, out);
     witness_softmax(w, kind, out);
   };
-  return Rule::by_rows(lines.rows(), witness)
-      .unless([=, &call, known = int64_t{-1}, largest = 0.0](int64_t element, double got) mutable {
-        if (const int64_t line = lines.rows().row_of(element); line != known) {
-          std::vector<double> values(lines.length);
-          Witness exact({.precision = DType::Float64});
-          scores(line, exact, values);
-          largest = *std::max_element(values.begin(), values.end());
-          known = line;
-        }
-        if (std::isinf(largest))
-          return Ruling::unspecified("the softmax of a row whose largest score is infinite is undefined");
-        const double error = std::fabs(got - call.result(output).data<double>()[element]);
-        if (kind == simd::SoftmaxKind::LogSoftmax && error <= 2 * unit_roundoff(call.type()) * std::fabs(largest) &&
-            error < 0x1p-10) {
-          return Ruling::imprecise("a log-sum-exp that is rounded at the size of the row's largest score");
-        }
-        return Ruling::wrong();
-      });
+  const auto result = [&call, output](int64_t element) { return call.result(output).data<double>()[element]; };
+  struct Largest {
+    double score, result;
+  };
+  const Lazy<std::vector<Largest>> rows([=] {
+    std::vector<Largest> all;
+    std::vector<double> values(lines.length);
+    Witness exact({.precision = DType::Float64});
+    for (int64_t line = 0; line < lines.count(); ++line) {
+      scores(line, exact, values);
+      const auto top = std::max_element(values.begin(), values.end());
+      all.push_back({*top, result(lines.rows().element(line, top - values.begin()))});
+    }
+    return all;
+  });
+  const auto largest = [rows, lines](int64_t element) { return rows.get()[lines.rows().row_of(element)]; };
+  const bool logarithm = kind == simd::SoftmaxKind::LogSoftmax;
+
+  Rule rule = Rule::by_rows(lines.rows(), witness).unless([=](int64_t element, double got) {
+    const bool possible = !std::isfinite(got) || (logarithm ? got <= 0 : got >= 0 && got <= 1);
+    return possible && std::isinf(largest(element).score)
+               ? Ruling::unspecified("the softmax of a row whose largest score is infinite is undefined")
+               : Ruling::wrong();
+  });
+  // In x - log(sum(exp(x))) the second term is rounded once or twice at the size of the largest score, and that is the
+  // relative error of a softmax. Past 2^-10 the result would be worse than float16's.
+  const auto rounded_sum = [=, u = unit_roundoff(call.type())](int64_t element) {
+    const double shift = std::fmin(2 * u * std::fabs(largest(element).score), 0x1p-10);
+    return std::isfinite(result(element)) ? shift * (logarithm ? 1 : result(element)) : 0;
+  };
+  rule = std::move(rule).or_approximated(
+      {"a log-sum-exp that is rounded at the size of the row's largest score", rounded_sum});
+  if (call.type() != DType::Float32) return rule;
+  // The largest exponential is 1, so an error in any of them, or in their sum, is a share of the largest probability.
+  // A LogSoftmax has the errors of the sum and of its logarithm, which is minus the largest result.
+  const auto library = [=](int64_t element) {
+    const double top = largest(element).result;
+    return std::isfinite(top) ? 2 * kLibraryError * (logarithm ? std::fmax(1, -top) : top) : 0;
+  };
+  return std::move(rule).or_approximated({kLibraryApproximation, library});
 }
 
 LogSumExp LogSumExp::of(std::span<const double> values) {

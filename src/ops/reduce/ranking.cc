@@ -133,6 +133,8 @@ class TopK {
     });
   }
 
+  static Role role(size_t output) { return output == 0 ? Role::Moves : Role::Computes; }
+
   Rule error_rule(const Call& call, size_t output) const {
     const Lines in = Lines::along(call.shape(0), axis_), out = in.resized(k_of(call));
     const Rule::Excuse nan = unranked_nan(call, Groups(in), out.rows());

@@ -66,6 +66,11 @@ class Reduce {
     }
   }
 
+  Role role(size_t /*output*/) const {
+    if (kind_ == Kind::Max || kind_ == Kind::Min) return Role::Moves;
+    return kind_ == Kind::Mean ? Role::PassesErrors : Role::Computes;
+  }
+
   Rule error_rule(const Call& call, size_t /*output*/) const {
     const Groups groups(call.shape(0), axes_of(call));
     const bool floats = is_float(call.type());
@@ -206,7 +211,8 @@ class Reduce {
         // The last roundings of the sum move its logarithm by u each, however close to zero that is.
         return std::move(rule)
             .then(after, [=](int64_t i) { return std::isfinite(result(i)) ? std::exp(-result(i)) : 0; })
-            .plus([unit = unit_roundoff(call.type())](int64_t) { return 8 * unit; });
+            .plus([unit = unit_roundoff(call.type())](int64_t) { return 8 * unit; })
+            .with_domain();
       default: return rule;
     }
   }

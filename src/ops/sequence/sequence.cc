@@ -27,7 +27,7 @@ class SequenceEmpty : public Lossless {
   DType dtype_;
 };
 
-struct SequenceConstruct : Lossless {
+struct SequenceConstruct : Moving {
   static void run(Call& call) {
     const DType type = call.input(0).declared();
     std::vector<Value> items;
@@ -39,7 +39,7 @@ struct SequenceConstruct : Lossless {
   }
 };
 
-struct SequenceInsert : Lossless {
+struct SequenceInsert : Moving {
   static void run(Call& call) {
     const std::vector<Value>& items = call.value(0).items();
     expect_element_type(call.input(1), call.value(0).element_type());
@@ -57,7 +57,7 @@ struct SequenceInsert : Lossless {
   }
 };
 
-struct SequenceErase : Lossless {
+struct SequenceErase : Moving {
   static void run(Call& call) {
     std::vector<Value> items = call.value(0).items();
     items.erase(items.begin() + normalize_index(call.has_input(1) ? position_input(call, 1) : -1, std::ssize(items)));
@@ -65,7 +65,7 @@ struct SequenceErase : Lossless {
   }
 };
 
-struct SequenceAt : Lossless {
+struct SequenceAt : Moving {
   static void run(Call& call) {
     const std::vector<Value>& items = call.value(0).items();
     call.set(0, items[normalize_index(position_input(call, 1), std::ssize(items))]);
@@ -112,7 +112,7 @@ class SequenceMap : public Lossless {
   std::vector<DType> element_types_;
 };
 
-class SplitToSequence : public Lossless {
+class SplitToSequence : public Moving {
  public:
   explicit SplitToSequence(const Node& node)
       : axis_(node.attr<int64_t>("axis")), keep_dims_(node.attr<bool>("keepdims")) {}
@@ -153,7 +153,7 @@ class SplitToSequence : public Lossless {
   bool keep_dims_;
 };
 
-class ConcatFromSequence : public Lossless {
+class ConcatFromSequence : public Moving {
  public:
   explicit ConcatFromSequence(const Node& node)
       : axis_(node.attr<int64_t>("axis")), new_axis_(node.attr<bool>("new_axis")) {}
@@ -174,7 +174,7 @@ class ConcatFromSequence : public Lossless {
   bool new_axis_;
 };
 
-struct Optional : Lossless {
+struct Optional : Moving {
   static void run(Call& call) { call.set(0, call.value(0)); }
 };
 
@@ -182,7 +182,7 @@ struct OptionalHasElement : Lossless {
   static void run(Call& call) { call.set(0, Tensor::scalar(call.has_input(0))); }
 };
 
-struct OptionalGetElement : Lossless {
+struct OptionalGetElement : Moving {
   static void run(Call& call) {
     if (!call.has_input(0)) fail("the optional is empty");
     call.set(0, call.value(0));

@@ -171,20 +171,20 @@ Rule fourier_rule(const Call& call, const Signals& signals) {
   const auto passes = [sizes, u, depth = std::sqrt(std::log2(2 * static_cast<double>(n)))](int64_t element) {
     return u * (4 * depth * (*sizes)[element].norm + 16 * (*sizes)[element].peak);
   };
-  const auto excuse = [&call, sizes, u, n](int64_t element, double got) {
-    const Sizes::Of& size = (*sizes)[element];
-    if (!std::isfinite(size.norm) && !std::isfinite(got)) {
-      return Ruling::unspecified("which bins an infinity turns into NaN depends on the algorithm");
-    }
-    // A length that is no power of two may go through Bluestein's three chirps. Their angles reach n pi, so with three
-    // roundings before it is reduced each is off by up to 3 n pi u, and so is every term.
-    if (std::has_single_bit(static_cast<uint64_t>(n))) return Ruling::wrong();
-    const double allowed = 9 * std::numbers::pi * static_cast<double>(n) * u * size.norm;
-    const double error = std::fabs(got - call.result(0).data<double>()[element]);
-    return error <= allowed ? Ruling::imprecise("the chirp's angles are rounded before they are reduced to one turn")
-                            : Ruling::wrong();
+  Rule rule = Rule::sum(terms).with_magnitudes(magnitudes).plus(passes).unless([sizes](int64_t element, double got) {
+    return !std::isfinite((*sizes)[element].norm) && !std::isfinite(got)
+               ? Ruling::unspecified("which bins an infinity turns into NaN depends on the algorithm")
+               : Ruling::wrong();
+  });
+  if (std::has_single_bit(static_cast<uint64_t>(n))) return rule;
+  // A length that is no power of two may go through Bluestein's three chirps. Their angles reach n pi, so with three
+  // roundings before it is reduced each is off by up to 3 n pi u, and so is every term.
+  const auto chirps = [sizes, u, n](int64_t element) {
+    const double amount = 9 * std::numbers::pi * static_cast<double>(n) * u * (*sizes)[element].norm;
+    return std::isfinite(amount) ? amount : 0;
   };
-  return Rule::sum(terms).with_magnitudes(magnitudes).plus(passes).unless(excuse);
+  return std::move(rule).or_approximated(
+      {"a chirp whose angles are rounded before they are reduced to one turn", chirps});
 }
 
 // What DFT and STFT share once `Layout` has found their signals.

@@ -10,7 +10,7 @@
 namespace lockstep {
 namespace {
 
-class Gather : public Lossless {
+class Gather : public Moving {
  public:
   explicit Gather(const Node& node) : axis_(node.attr<int64_t>("axis")) {}
 
@@ -34,7 +34,7 @@ class Gather : public Lossless {
   int64_t axis_;
 };
 
-class GatherElements : public Lossless {
+class GatherElements : public Moving {
  public:
   explicit GatherElements(const Node& node) : axis_(node.attr<int64_t>("axis")) {}
 
@@ -53,7 +53,7 @@ class GatherElements : public Lossless {
   int64_t axis_;
 };
 
-class GatherND : public Lossless {
+class GatherND : public Moving {
  public:
   explicit GatherND(const Node& node) : batch_axes_(node.attr<int64_t>("batch_dims", 0)) {}
 

@@ -77,6 +77,7 @@ class EyeLike : public Lossless {
     call.set(0, std::move(y));
   }
   DType dispatch_type(const Call& call) const { return dtype_ != DType::Undefined ? dtype_ : call.input(0).declared(); }
+  static Role role(size_t /*output*/) { return Role::ReadsShape; }
 
  private:
   DType dtype_;

@@ -86,7 +86,7 @@ Tensor padded(const Tensor& x, const Margins& margins, Mode mode, const Tensor& 
   return y;
 }
 
-class Pad {
+class Pad : public Moving {
  public:
   explicit Pad(const Node& node)
       : pads_(node, node.version == 1 ? "paddings" : "pads", 1),
@@ -143,7 +143,7 @@ class Pad {
   Tensor value_;
 };
 
-class CenterCropPad : public Lossless {
+class CenterCropPad : public Moving {
  public:
   explicit CenterCropPad(const Node& node) {
     if (node.has("axes")) axes_ = node.attr<Dims>("axes");

@@ -10,7 +10,7 @@
 namespace lockstep {
 namespace {
 
-class Transpose : public Lossless {
+class Transpose : public Moving {
  public:
   explicit Transpose(const Node& node) {
     if (node.has("perm")) perm_ = node.attr<Dims>("perm");
@@ -28,13 +28,13 @@ class Transpose : public Lossless {
   std::optional<Dims> perm_;
 };
 
-struct Expand : Lossless {
+struct Expand : Moving {
   static void run(Call& call) {
     call.set(0, broadcast_to(call.input(0), broadcast_shapes(call.shape(0), list_input(call, 1))));
   }
 };
 
-class Tile : public Lossless {
+class Tile : public Moving {
  public:
   explicit Tile(const Node& node) : single_axis_(node.version < 6) {}
 
@@ -64,7 +64,7 @@ class Tile : public Lossless {
 };
 
 // DepthToSpace and SpaceToDepth, which undo each other.
-class BlockShuffle : public Lossless {
+class BlockShuffle : public Moving {
  public:
   enum class Direction : uint8_t { ToSpace, ToDepth };
 
@@ -109,7 +109,7 @@ class BlockShuffle : public Lossless {
   int64_t block_;
 };
 
-class ReverseSequence : public Lossless {
+class ReverseSequence : public Moving {
  public:
   explicit ReverseSequence(const Node& node)
       : batch_axis_(node.attr<int64_t>("batch_axis")), time_axis_(node.attr<int64_t>("time_axis")) {
@@ -140,7 +140,7 @@ class ReverseSequence : public Lossless {
   int64_t batch_axis_, time_axis_;
 };
 
-class Trilu : public Lossless {
+class Trilu : public Moving {
  public:
   explicit Trilu(const Node& node) : upper_(node.attr<bool>("upper")) {}
 

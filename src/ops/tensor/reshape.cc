@@ -10,11 +10,15 @@
 namespace lockstep {
 namespace {
 
-struct Identity : Lossless {
+struct Identity : Moving {
   static void run(Call& call) { call.set(0, call.value(0)); }
 };
 
-class ShapeOf : public Lossless {
+struct ShapeReader : Lossless {
+  static Role role(size_t /*output*/) { return Role::ReadsShape; }
+};
+
+class ShapeOf : public ShapeReader {
  public:
   explicit ShapeOf(const Node& node)
       : start_(node.attr<int64_t>("start", 0)), end_(node.attr<int64_t>("end", std::numeric_limits<int64_t>::max())) {}
@@ -33,11 +37,11 @@ class ShapeOf : public Lossless {
   int64_t start_, end_;
 };
 
-struct Size : Lossless {
+struct Size : ShapeReader {
   static void run(Call& call) { call.set(0, Tensor::scalar(call.input(0).size())); }
 };
 
-class Reshape : public Lossless {
+class Reshape : public Moving {
  public:
   explicit Reshape(const Node& node) : shape_(node, "shape", 1), allow_zero_(node.attr<bool>("allowzero", false)) {}
 
@@ -70,7 +74,7 @@ class Reshape : public Lossless {
   bool allow_zero_;
 };
 
-class Flatten : public Lossless {
+class Flatten : public Moving {
  public:
   explicit Flatten(const Node& node) : axis_(node.attr<int64_t>("axis")) {}
 
@@ -84,7 +88,7 @@ class Flatten : public Lossless {
   int64_t axis_;
 };
 
-class Squeeze {
+class Squeeze : public Moving {
  public:
   explicit Squeeze(const Node& node) : axes_(node, "axes", 1) {}
 
@@ -121,7 +125,7 @@ class Squeeze {
   ListArgument axes_;
 };
 
-class Unsqueeze : public Lossless {
+class Unsqueeze : public Moving {
  public:
   explicit Unsqueeze(const Node& node) : axes_(node, "axes", 1) {}
 

@@ -115,6 +115,11 @@ class Scatter {
     call.set(0, std::move(y));
   }
 
+  Role role(size_t /*output*/) const {
+    const bool picks = reduction_ == Reduction::None || reduction_ == Reduction::Max || reduction_ == Reduction::Min;
+    return picks ? Role::Moves : Role::Computes;
+  }
+
   Rule error_rule(const Call& call, size_t /*output*/) const {
     const auto groups = [this, &call, made = std::make_shared<std::optional<Groups>>()](int64_t element) {
       if (!*made) made->emplace(addresses_of(call));
@@ -218,7 +223,7 @@ class Scatter {
   int64_t axis_;
 };
 
-class TensorScatter : public Lossless {
+class TensorScatter : public Moving {
  public:
   explicit TensorScatter(const Node& node)
       : axis_(node.attr<int64_t>("axis")), circular_(node.choice_index("mode", {"linear", "circular"}) == 1) {}

@@ -62,7 +62,7 @@ class AxisOrFlat {
   std::optional<int64_t> axis_;
 };
 
-class Compress : public Lossless {
+class Compress : public Moving {
  public:
   explicit Compress(const Node& node) : axis_(node) {}
 
@@ -150,6 +150,8 @@ class Unique {
     call.set(2, std::move(inverse));
     call.set(3, Tensor::vector<int64_t>(counts));
   }
+
+  static Role role(size_t output) { return output == 0 ? Role::Moves : Role::Computes; }
 
   static Rule error_rule(const Call& call, size_t /*output*/) {
     if (!is_float(call.type())) return Rule::equal();

@@ -9,7 +9,7 @@
 namespace lockstep {
 namespace {
 
-class Concat : public Lossless {
+class Concat : public Moving {
  public:
   explicit Concat(const Node& node)
       : axis_(node.version < 4 ? node.attr<int64_t>("axis", 1) : node.attr<int64_t>("axis")) {}
@@ -23,7 +23,7 @@ class Concat : public Lossless {
   int64_t axis_;
 };
 
-class Split : public Lossless {
+class Split : public Moving {
  public:
   explicit Split(const Node& node)
       : split_(node, "split", 1),
@@ -65,7 +65,7 @@ class Split : public Lossless {
   bool last_may_be_smaller_, sizes_are_floats_;
 };
 
-class Slice : public Lossless {
+class Slice : public Moving {
  public:
   explicit Slice(const Node& node) : starts_(node, "starts", 1), ends_(node, "ends", 2), axes_(node, "axes", 3) {}
 
