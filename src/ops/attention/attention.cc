@@ -58,7 +58,12 @@ class Attention {
     p.right = right_;
     p.place_queries(p.key.tokens() - fresh);
     if (call.has_input(kLengths)) set_lengths(call, p);
-    if (call.has_input(kMask)) add_mask(additive<T>(call), p);
+    if (call.has_input(kMask) && is_integer(call.input(kMask).declared())) {
+      const auto other = std::make_shared<Problem>(p);
+      add_mask(additive<T>(call.input<bool>(kMask)), *other);
+      p.readings.emplace_back(other, "the specification allows a mask of integers, but gives it no meaning");
+    }
+    if (call.has_input(kMask)) add_mask(additive<T>(call.input(kMask)), p);
     if (call.wants(1)) p.caches[0] = p.key.dense();
     if (call.wants(2)) p.caches[1] = p.value.dense();
     return p;
@@ -79,9 +84,8 @@ class Attention {
   }
 
   template <class T>
-  static Tensor additive(const Call& call) {
-    const Tensor& mask = call.input(kMask);
-    if (mask.dtype() != DType::Bool) return call.input<T>(kMask);
+  static Tensor additive(const Tensor& mask) {
+    if (mask.dtype() != DType::Bool) return mask.as<T>();
     Tensor bias(dtype_of<T>(), mask.shape());
     std::transform(mask.data<bool>(), mask.data<bool>() + mask.size(), bias.data<T>(),
                    [](bool seen) { return seen ? 0 : -std::numeric_limits<T>::infinity(); });
@@ -90,18 +94,17 @@ class Attention {
 
   void add_mask(const Tensor& mask, Problem& p) const {
     const int64_t keys = p.key.tokens();
-    if (is_integer(mask.declared())) {
-      p.open = [](int64_t, int64_t) { return "the specification allows a mask of integers, but gives it no meaning"; };
-    }
     if (!pads_mask_ || mask.rank() == 0 || mask.dim(-1) >= keys) {
       Shape shape = mask.rank() == 0 ? Shape{1} : mask.shape();
       shape.back() = keys;
       return p.add_bias(broadcast_to(mask, shape));
     }
     if (mask.dim(-1) == 1) {
-      p.open = [](int64_t, int64_t) {
-        return "a mask with one column may be broadcast, or padded with minus infinity";
-      };
+      const auto other = std::make_shared<Problem>(p);
+      Shape shape = mask.shape();
+      shape.back() = keys;
+      other->add_bias(broadcast_to(mask, shape));
+      p.readings.emplace_back(other, "a mask with one column may be broadcast, or padded with minus infinity");
     }
     for (Problem::Sequence& sequence : p.sequences) sequence.keys = std::min(sequence.keys, mask.dim(-1));
     p.add_bias(mask);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -50,6 +51,8 @@ struct Problem {
 
   // Why the specification leaves the result of a query open, or null.
   std::function<const char*(int64_t b, int64_t query)> open;
+  // Other ways to read the specification, each with the reason why it is allowed.
+  std::vector<std::pair<std::shared_ptr<const Problem>, const char*>> readings;
 
   // Takes a tensor that broadcasts to the scores on all axes but the last, which must cover every visible key.
   void add_bias(const Tensor& bias);

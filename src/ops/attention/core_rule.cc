@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "ops/attention/core.h"
+#include "ops/readings.h"
 #include "ops/reduce/exponentials.h"
 
 namespace lockstep::attention {
@@ -133,14 +134,24 @@ Rule error_rule(const Call& call, size_t output, Problem problem) {
   if (output == 1 || output == 2) return cache_rule(p, output - 1);
   const int64_t length = output == 0 ? p->value.depth() : p->key.tokens();
   const auto query_of = [p, output](int64_t row) { return output == 0 ? score_row(*p, row) : row; };
-  const auto witness = [p, query_of, output, type = call.type()](int64_t row, Witness& w, std::span<double> out) {
-    QueryWitness query(*p, query_of(row), type, w);
-    if (output != 0) return query.scores(p->shown, out);
-    std::vector<double> weights(p->key.tokens());
-    query.scores(Stage::Weights, weights);
-    query.weigh_values(weights, out);
+  const auto witness_of = [query_of, output, shown = p->shown,
+                           type = call.type()](const std::shared_ptr<const Problem>& read) {
+    return [=](int64_t row, Witness& w, std::span<double> out) {
+      QueryWitness query(*read, query_of(row), type, w);
+      if (output != 0) return query.scores(shown, out);
+      std::vector<double> weights(read->key.tokens());
+      query.scores(Stage::Weights, weights);
+      query.weigh_values(weights, out);
+    };
   };
-  return Rule::by_rows({length, 1}, witness).unless([=, &result](int64_t element, double got) {
+  Rule rule = Rule::by_rows({length, 1}, witness_of(p));
+  for (const auto& [other, reason] : p->readings) {
+    const auto all_rows = [length, witness = witness_of(widened(*other))](Witness& w, std::span<double> out) {
+      for (int64_t row = 0; row * length < std::ssize(out); ++row) witness(row, w, out.subspan(row * length, length));
+    };
+    rule = std::move(rule).unless(other_reading(result, all_rows, reason));
+  }
+  return std::move(rule).unless([=, &result](int64_t element, double got) {
     const double right = result.data<double>()[element];
     if (output != 0 && right == kMasked && got == lowest(result.declared())) {
       return Ruling::imprecise("the lowest finite value standing in for minus infinity");

@@ -36,9 +36,12 @@ class Common {
     }
     if (call.has_input(mask_input) && !p.sequences.empty()) add_mask<T>(integer_input(call, mask_input), p);
     if (causal_ && p.key.tokens() - past != p.query.tokens()) {
-      p.open = [](int64_t, int64_t) {
-        return "the documentation does not say how a causal mask aligns sequences of two lengths";
-      };
+      for (const int64_t start : {int64_t{0}, p.key.tokens() - p.query.tokens()}) {
+        const auto other = std::make_shared<Problem>(p);
+        other->place_queries(start);
+        p.readings.emplace_back(other,
+                                "the documentation does not say how a causal mask aligns sequences of two lengths");
+      }
     }
     return p;
   }

@@ -278,9 +278,6 @@ class AffineGrid {
   Rule error_rule(const Call& call, size_t /*output*/) const {
     const Shape shape = call.result(0).shape();
     const int64_t rank = shape.back();
-    if (align_corners_ && shape.slice(1, rank + 1).contains(1)) {
-      return Rule::unspecified("the one pixel of an axis cannot lie at both of its corners");
-    }
     const auto row_of = [=, &call](const Dims& at) {
       return call.data<double>(0) + (at[0] * rank + at.back()) * (rank + 1);
     };
@@ -301,6 +298,22 @@ class AffineGrid {
             bound += std::fabs(row_of(at)[j]) * error;
           }
           return bound;
+        })
+        // The one pixel of an axis lies somewhere between its corners, unless the step's 0 / 0 is passed on.
+        .unless([=, this, &call](int64_t element, double got) {
+          if (!align_corners_ || !shape.slice(1, rank + 1).contains(1)) return Ruling::wrong();
+          const double* row = row_of(unravel(element, shape));
+          double reach = 0;
+          double magnitude = std::fabs(row[rank]);
+          for (int64_t j = 0; j < rank; ++j) {
+            reach += shape[rank - j] == 1 ? std::fabs(row[j]) : 0;
+            magnitude += std::fabs(row[j]) * static_cast<double>(shape[rank - j]);
+          }
+          const double right = call.result(0).data<double>()[element];
+          const double rounding = 8 * std::max(unit_roundoff(call.type()), unit_roundoff(DType::Float32)) * magnitude;
+          return !(std::fabs(got - right) > reach + rounding)
+                     ? Ruling::unspecified("the one pixel of an axis cannot lie at both of its corners")
+                     : Ruling::wrong();
         });
   }
 

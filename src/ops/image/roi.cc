@@ -293,13 +293,16 @@ class MaxRoiPool {
       const Window inner = window_of(region, image, element % bins_.product(), -1);
       const Window outer = window_of(region, image, element % bins_.product(), 1);
       bool found = got == 0 && inner.empty();
+      bool has_nan = false;
       for (int64_t i = outer.first[0]; i < outer.last[0]; ++i) {
         for (int64_t j = outer.first[1]; j < outer.last[1]; ++j) {
-          if (std::isnan(plane[i * image[3] + j]))
-            return Ruling::unspecified("the specification does not say whether NaN is largest");
+          has_nan |= std::isnan(plane[i * image[3] + j]);
           found |= plane[i * image[3] + j] == got;
         }
       }
+      // A running maximum that only meets NaN stays at the lowest value.
+      if (has_nan && (found || !(got > lowest(call.type()))))
+        return Ruling::unspecified("the specification does not say whether NaN is largest");
       if (!found || (!inner.empty() && got < inner.largest(plane, image[3]))) return Ruling::wrong();
       return Ruling::unspecified("the specification does not say how a region is rounded to pixels");
     });

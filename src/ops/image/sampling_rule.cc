@@ -1,4 +1,5 @@
 #include "ops/image/sampling_rule.h"
+#include "ops/readings.h"
 
 #include <algorithm>
 #include <cmath>
@@ -144,8 +145,6 @@ Ruling judge_element(std::vector<Expectation>& expectations, const Shape& shape,
   return Ruling::wrong();
 }
 
-bool is_real(DType type) { return type != DType::String && !is_complex(type); }
-
 Ruling judge_whole(std::vector<Expectation>& expectations, const Tensor& got) {
   const auto fits = [&](const Expectation& expectation) { return expectation.reading().shape == got.shape(); };
   const auto first = std::find_if(expectations.begin(), expectations.end(), fits);
@@ -172,11 +171,10 @@ Rule sampling_rule(const Call& call, std::vector<Reading> readings, ToInteger ro
     shape_is_certain &= reading.shape == shape;
     expectations->emplace_back(call.input(0), std::move(reading), rounding);
   }
-  if (!shape_is_certain || !is_real(type)) {
-    return Rule::custom([expectations, type](const Tensor& got) {
-      return got.declared() == type ? judge_whole(*expectations, got) : Ruling::wrong();
-    });
-  }
+  const auto check = [expectations, type](const Tensor& got) {
+    return got.declared() == type ? judge_whole(*expectations, got) : Ruling::wrong();
+  };
+  if (!is_real(type)) return Rule::custom(check);
   Rule rule = Rule::equal();
   if (!picks && is_float(type)) {
     rule = Rule::ulps(1).plus([expectations](int64_t i) {
@@ -184,6 +182,7 @@ Rule sampling_rule(const Call& call, std::vector<Reading> readings, ToInteger ro
       return std::isfinite(bound) ? bound : 0;
     });
   }
+  if (!shape_is_certain) rule.check = check;
   return std::move(rule).unless(
       [expectations, shape](int64_t i, double got) { return judge_element(*expectations, shape, i, got); });
 }

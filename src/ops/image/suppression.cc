@@ -65,6 +65,15 @@ class Detections {
     return box;
   }
 
+  // Whether a box has a size that is negative or not finite, so that its overlaps could be anything.
+  bool is_malformed(int64_t group, int64_t i) const {
+    for (int k = 0; k < 4; ++k) {
+      const double value = read(boxes_, (group / classes * count + i) * 4 + k);
+      if (!std::isfinite(value) || (centred_ && k >= 2 && value < 0)) return true;
+    }
+    return false;
+  }
+
   // The boxes that are kept, best first. Of equal scores the earlier box wins.
   std::vector<int64_t> select(int64_t group) const {
     std::vector<std::pair<double, int64_t>> heap;
@@ -124,6 +133,11 @@ Ruling judge_group(const Detections& all, int64_t group, const std::vector<int64
   if (std::ssize(chosen) > all.most)
     return Ruling::wrong("more boxes are selected than max_output_boxes_per_class allows");
   Ruling ruling = Ruling::ok();
+  // A score of NaN may put the group's boxes in any order. A malformed box may or may not overlap any other.
+  bool unordered = false;
+  for (int64_t i = 0; i < all.count; ++i) unordered |= std::isnan(all.score(group, i));
+  const auto malformed = [&](int64_t i) { return all.is_malformed(group, i); };
+  bool is_open = unordered;
   std::vector<bool> is_chosen(all.count);
   std::vector<Box> kept;
   double lowest_score = std::numeric_limits<double>::infinity();
@@ -139,24 +153,27 @@ Ruling judge_group(const Detections& all, int64_t group, const std::vector<int64
       ruling = Ruling::unspecified("the specification does not give the order of the selected boxes");
     lowest_score = std::min(lowest_score, score);
     const Box box = all.box(group, i);
-    for (const Box& other : kept) {
-      if (all.extreme_overlap(box, other, -1) > all.iou_threshold)
+    is_open |= malformed(i);
+    for (size_t k = 0; k < kept.size() && !malformed(i); ++k) {
+      if (!malformed(chosen[k]) && all.extreme_overlap(box, kept[k], -1) > all.iou_threshold)
         return Ruling::wrong(fmt::format("box {} overlaps a better one, but is selected", i));
     }
     kept.push_back(box);
   }
   for (int64_t i = 0; i < all.count; ++i) {
     const double score = all.score(group, i);
-    if (is_chosen[i] || score <= all.score_threshold || (std::ssize(chosen) == all.most && score <= lowest_score))
-      continue;
+    const bool no_room = std::ssize(chosen) == all.most && (unordered || score <= lowest_score);
+    if (is_chosen[i] || std::isnan(score) || score <= all.score_threshold || no_room) continue;
+    is_open |= malformed(i);
     const Box box = all.box(group, i);
-    bool suppressed = false;
+    bool suppressed = malformed(i);
     for (size_t k = 0; k < kept.size() && !suppressed; ++k) {
-      suppressed = all.score(group, chosen[k]) >= score && all.extreme_overlap(box, kept[k], 1) > all.iou_threshold;
+      suppressed = (unordered || all.score(group, chosen[k]) >= score) &&
+                   (malformed(chosen[k]) || all.extreme_overlap(box, kept[k], 1) > all.iou_threshold);
     }
     if (!suppressed) return Ruling::wrong(fmt::format("box {} is left out, though nothing suppresses it", i));
   }
-  return ruling;
+  return is_open ? Ruling::unspecified("a score is NaN, or a box has a size that is negative or not finite") : ruling;
 }
 
 Ruling judge_selection(const Detections& all, const Tensor& got) {
@@ -203,15 +220,8 @@ class NonMaxSuppression {
   }
 
   Rule error_rule(const Call& call, size_t /*output*/) const {
-    return Rule::custom([&call, centred = centred_](const Tensor& got) {
-      const std::span<const double> boxes = call.input<double>(0).span<double>();
-      const std::span<const double> scores = call.input<double>(1).span<double>();
-      bool is_odd = std::any_of(scores.begin(), scores.end(), [](double x) { return std::isnan(x); });
-      for (size_t i = 0; i < boxes.size(); ++i)
-        is_odd |= !std::isfinite(boxes[i]) || (centred && i % 4 >= 2 && boxes[i] < 0);
-      if (is_odd) return Ruling::unspecified("a score is NaN, or a box has a size that is negative or not finite");
-      return judge_selection(Detections(call, centred), got);
-    });
+    return Rule::custom(
+        [&call, centred = centred_](const Tensor& got) { return judge_selection(Detections(call, centred), got); });
   }
 
  private:

@@ -299,14 +299,8 @@ class Shrink {
   Rule error_rule(const Call& call, size_t /*output*/) const {
     const auto x = [&call](int64_t i) { return element_at(call.input(0), i); };
     if (!is_float(call.type())) {
-      if (bias_ != std::trunc(bias_) || lambda_ < 0) {
-        return Rule::unspecified("the specification does not say how these attributes apply to integers");
-      }
-      return Rule::equal().unless([&call, x, this](int64_t i, double /*got*/) {
-        const bool fits = std::fabs(x(i)) <= lambda_ || in_range(call.type(), x(i) - std::copysign(1, x(i)) * bias_);
-        return fits ? Ruling::wrong()
-                    : Ruling::unspecified("the specification does not say what an integer overflow gives");
-      });
+      return Rule::equal().unless(
+          [&call, x, this](int64_t i, double got) { return integer_excuse(call.type(), x(i), got); });
     }
     // The bias may be rounded to the node's type before it is subtracted.
     const double slack = std::fabs(round_to(call.type(), bias_) - bias_);
@@ -323,6 +317,25 @@ class Shrink {
   }
 
  private:
+  Ruling integer_excuse(DType type, double x, double got) const {
+    // A fraction in an attribute may be dropped before it is used or after, and a negative lambda lets both of the
+    // conditions hold.
+    std::vector<double> results;
+    for (const double lambda : {double{lambda_}, std::trunc(double{lambda_})}) {
+      if (x < -lambda) results.push_back(x + bias_);
+      if (x > lambda) results.push_back(x - bias_);
+      if (std::fabs(x) <= lambda) results.push_back(0);
+    }
+    for (const double result : results) {
+      if (!in_range(type, result))
+        return Ruling::unspecified("the specification does not say what an integer overflow gives");
+      if ((bias_ != std::trunc(bias_) || lambda_ < 0) && std::fabs(got - result) < 1) {
+        return Ruling::unspecified("the specification does not say how these attributes apply to integers");
+      }
+    }
+    return Ruling::wrong();
+  }
+
   float bias_, lambda_;
 };
 

@@ -4,6 +4,7 @@
 
 #include "ops/math/elementwise.h"
 #include "ops/math/library.h"
+#include "ops/readings.h"
 
 namespace lockstep {
 namespace {
@@ -32,22 +33,26 @@ class Arithmetic {
   }
 
   Rule error_rule(const Call& call, size_t /*output*/) const {
-    if (by_channel_ && call.input(0).rank() > 2 && call.shape(1) == Shape{call.shape(0)[1]} &&
-        call.shape(0)[1] == call.shape(0).back() && call.input(1).size() > 1) {
-      return Rule::unspecified("this version does not say along which axis the slopes lie");
-    }
-    return (is_float(call.type()) ? Rule::ulps() : Rule::equal()).unless([&call, this](int64_t i, double /*got*/) {
+    return (is_float(call.type()) ? Rule::ulps() : Rule::equal()).unless([&call, this](int64_t i, double got) {
       const auto [a, b] = alignment_.operands(call, i);
-      if (is_float(call.type())) {
-        const bool open = op_ == Binary::PRelu && std::isnan(a);
-        return open ? Ruling::unspecified("the specification does not say what NaN gives here") : Ruling::wrong();
-      }
+      if (is_float(call.type())) return op_ == Binary::PRelu ? prelu_excuse(call, i, got) : Ruling::wrong();
       if (op_ == Binary::Div && b == 0) return division_by_zero();
       return in_range(call.type(), unwrapped(a, b)) ? Ruling::wrong() : overflow();
     });
   }
 
  private:
+  Ruling prelu_excuse(const Call& call, int64_t i, double got) const {
+    const double x = operand_at(call, 0, i);
+    if (std::isnan(x) && got == 0) return Ruling::unspecified("the specification does not say what NaN gives here");
+    // Slopes that fit both the channels and the last axis may be broadcast along the latter.
+    const bool two_axes = by_channel_ && call.input(0).rank() > 2 && call.shape(1) == Shape{call.shape(0)[1]} &&
+                          call.shape(0)[1] == call.shape(0).back();
+    return two_axes && x < 0 && is_near(got, x * operand_at(call, 1, i), 0, call.type())
+               ? Ruling::unspecified("this version does not say along which axis the slopes lie")
+               : Ruling::wrong();
+  }
+
   long double unwrapped(long double a, long double b) const {
     switch (op_) {
       case Binary::Add: return a + b;
@@ -124,15 +129,16 @@ class Mod {
         return operand_at(call, 1, i) == 0 ? division_by_zero() : Ruling::wrong();
       });
     }
-    if (!by_formula_) {
-      return truncates_ ? Rule::ulps().stepping() : Rule::unspecified("this version allows fmod=0 only for integers");
-    }
+    if (!by_formula_ && truncates_) return Rule::ulps().stepping();
     // The formula A - floor(A / B) * B rounds a product of A's size, and its quotient may fall on either side of an
     // integer that it is within rounding of.
     const auto slack = [&call, u = unit_roundoff(call.type())](int64_t i) {
       return 2 * u * std::fabs(operand_at(call, 0, i));
     };
-    return Rule::ulps().plus(slack).stepping().unless([&call, slack](int64_t i, double got) {
+    return Rule::ulps().plus(slack).stepping().unless([&call, slack, this](int64_t i, double got) {
+      if (!by_formula_ && is_near(got, std::fmod(operand_at(call, 0, i), operand_at(call, 1, i)), 0, call.type())) {
+        return Ruling::unspecified("this version allows fmod=0 only for integers");
+      }
       const double period = std::fabs(operand_at(call, 1, i));
       const double exact = element_at(call.result(0), i);
       const double bound = slack(i) + 2 * unit_roundoff(call.type()) * period;

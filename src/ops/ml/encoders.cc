@@ -4,11 +4,15 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <cstdlib>
 #include <numeric>
 
+#include "ops/lazy.h"
+#include "ops/math/elementwise.h"
 #include "ops/ml/attributes.h"
 #include "ops/ml/key_index.h"
 #include "ops/ml/scores.h"
+#include "ops/readings.h"
 
 namespace lockstep {
 namespace ml {
@@ -42,10 +46,26 @@ Rule row_vector_rule(const Call& call) {
 
 constexpr const char* kRepeatedKey = "which of two equal keys counts is left open";
 
-bool meets_repeated_key(const KeyIndex& index, const Tensor& elements) {
-  const std::vector<int64_t> found = index.find(elements);
-  return std::any_of(found.begin(), found.end(), [&](int64_t position) { return index.repeated(position); });
-}
+// For each element, the positions of all the keys that equal it.
+class EqualKeys {
+ public:
+  EqualKeys(const KeyIndex& index, const Tensor& elements) : found_(index.find(elements)) {
+    const std::vector<int64_t> last = index.find(index.keys());
+    for (int64_t position = 0; position < std::ssize(last); ++position) {
+      if (index.repeated(last[position])) positions_.emplace(last[position], position);
+    }
+  }
+
+  // Whether the element's key is repeated, and passes the test at one of its positions.
+  bool any(int64_t element, FunctionRef<bool(int64_t position)> test) const {
+    const auto [first, last] = positions_.equal_range(found_[element]);
+    return std::any_of(first, last, [&](const auto& entry) { return test(entry.second); });
+  }
+
+ private:
+  std::vector<int64_t> found_;
+  std::unordered_multimap<int64_t, int64_t> positions_;  // By the last of them.
+};
 
 // From keys to values, with a default for any other key.
 class Mapping {
@@ -68,7 +88,29 @@ class Mapping {
   }
 
   Tensor operator()(const Tensor& x) const { return pick(values_, index_.find(x), x.shape(), fallback_); }
-  const KeyIndex& index() const { return index_; }
+
+  // The rule where any of several equal keys may count.
+  Rule rule(const Call& call) const {
+    const Lazy<EqualKeys> keys([this, &call] { return EqualKeys(index_, call.input(0)); });
+    if (values_.dtype() != DType::String) {
+      return Rule::equal().unless([this, keys](int64_t i, double got) {
+        const auto gives = [&](int64_t position) {
+          return is_value(got, element_at(values_, position), values_.dtype());
+        };
+        return keys.get().any(i, gives) ? Ruling::unspecified(kRepeatedKey) : Ruling::wrong();
+      });
+    }
+    return Rule::custom([this, &call, keys](const Tensor& got) {
+      const Tensor& right = call.result(0);
+      if (got.dtype() != DType::String || got.shape() != right.shape()) return Ruling::wrong();
+      for (int64_t i = 0; i < got.size(); ++i) {
+        const std::string& text = got.data<std::string>()[i];
+        const auto gives = [&](int64_t position) { return text == values_.data<std::string>()[position]; };
+        if (text != right.data<std::string>()[i] && !keys.get().any(i, gives)) return Ruling::wrong();
+      }
+      return Ruling::unspecified(kRepeatedKey);
+    });
+  }
 
  private:
   KeyIndex index_;
@@ -86,9 +128,7 @@ class LabelEncoder {
   void run(Call& call) const { call.set(0, mapping_(call.input(0))); }
 
   Rule error_rule(const Call& call, size_t /*output*/) const {
-    if (!last_key_counts_ && meets_repeated_key(mapping_.index(), call.input(0)))
-      return Rule::unspecified(kRepeatedKey);
-    return Rule::equal().stepping();
+    return (last_key_counts_ ? Rule::equal() : mapping_.rule(call)).stepping();
   }
 
  private:
@@ -105,9 +145,7 @@ class CategoryMapper {
 
   void run(Call& call) const { call.set(0, mapping(call)(call.input(0))); }
 
-  Rule error_rule(const Call& call, size_t /*output*/) const {
-    return meets_repeated_key(mapping(call).index(), call.input(0)) ? Rule::unspecified(kRepeatedKey) : Rule::equal();
-  }
+  Rule error_rule(const Call& call, size_t /*output*/) const { return mapping(call).rule(call); }
 
  private:
   CategoryMapper(const Node& node, const Tensor& strings)
@@ -147,9 +185,13 @@ class OneHotEncoder {
   }
 
   Rule error_rule(const Call& call, size_t /*output*/) const {
-    if (meets_repeated_key(index_, categories(call.input(0)))) return Rule::unspecified(kRepeatedKey);
-    return Rule::equal().stepping().unless([this, &call](int64_t element, double) {
-      return uncastable(call.input(0), element / index_.keys().size())
+    const Lazy<EqualKeys> keys([this, &call] { return EqualKeys(index_, categories(call.input(0))); });
+    return Rule::equal().stepping().unless([&call, keys, count = index_.keys().size()](int64_t element, double got) {
+      if (got != 0 && got != 1) return Ruling::wrong();
+      if (keys.get().any(element / count, [&](int64_t position) { return position == element % count; })) {
+        return Ruling::unspecified(kRepeatedKey);
+      }
+      return uncastable(call.input(0), element / count)
                  ? Ruling::unspecified("a float that no integer can hold has no category")
                  : Ruling::wrong();
     });
@@ -224,13 +266,36 @@ class CastMap {
 
   Rule error_rule(const Call& call, size_t /*output*/) const {
     if (to_ == DType::String && (sparse_ || call.value(0).map_values().dtype() != DType::String)) {
-      return Rule::unspecified("how numbers and gaps are written as text is left open");
+      return Rule::custom([this, &call](const Tensor& got) { return judge_text(call, got); });
     }
     return row_vector_rule(call);
   }
 
  private:
   static constexpr DType kTypes[] = {DType::Float32, DType::String, DType::Int64};
+
+  Ruling judge_text(const Call& call, const Tensor& got) const {
+    const Tensor& right = call.result(0);
+    if (got.dtype() != DType::String || (got.shape() != right.shape() && got.shape() != Shape{right.size()})) {
+      return Ruling::wrong();
+    }
+    const Tensor keys = call.value(0).map_keys().as<int64_t>();
+    const bool numbers = call.value(0).map_values().dtype() != DType::String;
+    for (int64_t k = 0; k < keys.size(); ++k) {
+      const int64_t i = sparse_ ? keys.data<int64_t>()[k] : k;
+      const std::string& text = got.data<std::string>()[i];
+      const std::string& ours = right.data<std::string>()[i];
+      if (text == ours) continue;
+      char* end = nullptr;
+      const double read = std::strtod(text.c_str(), &end);
+      const double value = std::strtod(ours.c_str(), nullptr);
+      // C prints six digits or six decimals by default.
+      const bool close = is_value(read, value, DType::Float64) ||
+                         (std::isfinite(value) && std::fabs(read - value) <= 5e-6 * std::fmax(std::fabs(value), 0.1));
+      if (!numbers || end == text.c_str() || !close) return Ruling::wrong();
+    }
+    return Ruling::unspecified("how numbers and gaps are written as text is left open");
+  }
 
   template <class T>
   static Tensor parse(const Tensor& texts) {

@@ -70,7 +70,7 @@ Rule LinearClassifier::error_rule(const Call& call, size_t output) const {
   RawScores raw = linear_.raw_scores(call);
   if (one_score(call)) raw = spread_over_two(raw, 0);
   if (output == 0) return top_class_rule(call, labels_, raw, transform_);
-  if (one_score(call)) raw.left_open = [](int64_t) { return "how one score serves two classes is left open"; };
+  if (one_score(call)) return score_rule(raw, transform_).unless(one_score_is_open(raw, transform_));
   return score_rule(raw, transform_);
 }
 

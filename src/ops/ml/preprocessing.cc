@@ -6,6 +6,7 @@
 
 #include "ops/ml/attributes.h"
 #include "ops/op.h"
+#include "ops/readings.h"
 
 namespace lockstep {
 namespace ml {
@@ -151,9 +152,13 @@ class Normalizer : public ToFloat {
   Rule error_rule(const Call& call, size_t /*output*/) const {
     const int64_t features = call.input(0).dim(-1);
     if (norm_ == Norm::Max) {
-      return Rule::ulps().unless([&call, features](int64_t element, double) {
+      return Rule::ulps().unless([&call, features](int64_t element, double got) {
         const double* row = call.data<double>(0) + element / features * features;
-        return std::any_of(row, row + features, [](double x) { return std::isnan(x); })
+        const double x = row[element % features];
+        // A running maximum that meets NaN may start anew, and so end at any element.
+        const auto divides = [&](double by) { return is_near(got, by == 0 ? x : x / by, 0, DType::Float32); };
+        return std::any_of(row, row + features, [](double value) { return std::isnan(value); }) &&
+                       std::any_of(row, row + features, divides)
                    ? Ruling::unspecified("the maximum of a row with NaN is left open")
                    : Ruling::wrong();
       });
@@ -215,12 +220,32 @@ class FeatureVectorizer : public ToFloat {
   }
 
   Rule error_rule(const Call& call, size_t /*output*/) const {
-    for (size_t i = 0; i < call.input_count(); ++i) {
-      if (width(call, i) != features_of(call.input(i))) {
-        return Rule::unspecified("an input is not as wide as inputdimensions says");
+    constexpr const char* kOtherWidth = "an input is not as wide as inputdimensions says";
+    Rule rule = call.input(0).declared() == DType::Float32 ? Rule::equal() : Rule::ulps(1);
+    // Each input may instead be taken as it comes.
+    rule.check = [&call](const Tensor& got) {
+      const int64_t rows = rows_of(call.input(0));
+      int64_t total = 0;
+      for (size_t i = 0; i < call.input_count(); ++i) total += features_of(call.input(i));
+      if (got.shape() != Shape{rows, total}) return Ruling::wrong();
+      const Tensor values = got.as<double>();
+      const double* y = values.data<double>();
+      for (int64_t r = 0; r < rows; ++r) {
+        for (size_t i = 0; i < call.input_count(); ++i) {
+          const int64_t given = features_of(call.input(i));
+          for (const double x : call.input<double>(i).span<double>().subspan(r * given, given)) {
+            if (!is_value(*y++, x, DType::Float32)) return Ruling::wrong();
+          }
+        }
       }
-    }
-    return call.input(0).declared() == DType::Float32 ? Rule::equal() : Rule::ulps(1);
+      return Ruling::unspecified(kOtherWidth);
+    };
+    return std::move(rule).unless([this, &call](int64_t element, double /*got*/) {
+      int64_t column = element % call.result(0).dim(1);
+      size_t i = 0;
+      while (column >= width(call, i)) column -= width(call, i++);
+      return column >= features_of(call.input(i)) ? Ruling::unspecified(kOtherWidth) : Ruling::wrong();
+    });
   }
 
  private:

@@ -6,6 +6,7 @@
 #include <numbers>
 #include <numeric>
 
+#include "ops/math/elementwise.h"
 #include "ops/ml/attributes.h"
 
 namespace lockstep::ml {
@@ -109,7 +110,8 @@ Rule softmax_rule(const RawScores& raw, bool keep_zeros, double u) {
     });
   }
   if (!keep_zeros) return rule;
-  return std::move(rule).unless([raw, u](int64_t element, double) {
+  return std::move(rule).unless([raw, u](int64_t element, double got) {
+    if (got < 0 || got > 1) return Ruling::wrong();
     const int64_t first = element - element % raw.columns;
     bool all_zero = true;
     for (int64_t i = first; i < first + raw.columns; ++i) {
@@ -234,7 +236,41 @@ Rule score_rule(const RawScores& raw, Transform transform, DType type) {
   });
 }
 
+Rule::Excuse one_score_is_open(const RawScores& pair, Transform transform) {
+  return [pair, transform](int64_t element, double got) {
+    const int64_t second = element | 1;
+    const double score = pair.value(second);
+    const double u = unit_roundoff(DType::Float32);
+    const auto near = [&](double value) {
+      // No transform but PROBIT more than doubles an error in the score.
+      return std::fabs(got - value) <= 2 * pair.bound(second, u) + 16 * u * std::fmax(1, std::fabs(value)) ||
+             got == value || (std::isnan(got) && std::isnan(value));
+    };
+    // The other class gets its negative, its complement or 0. The transform comes before that, after it or not at all.
+    bool fits = false;
+    for (const double other : {-score, 1 - score, 0.0}) {
+      double scores[] = {other, score};
+      fits |= near(other) || near(score);
+      apply(transform, scores, 1, 2);
+      fits |= near(scores[0]) || near(scores[1]) || near(1 - scores[1]) || near(-scores[1]);
+    }
+    // A PROBIT may be approximated, and is not defined for most of these.
+    return fits || transform == Transform::Probit ? Ruling::unspecified(kOneScore) : Ruling::wrong();
+  };
+}
+
 Rule label_rule(const Call& call, const Tensor& labels, std::function<Ruling(int64_t, int64_t)> ruling) {
+  if (labels.dtype() != DType::String) {
+    return Rule::equal().unless([&call, labels, ruling = std::move(ruling)](int64_t row, double got) {
+      Ruling best = Ruling::wrong(fmt::format("row {} has the label {}, but its scores call for {}", row, got,
+                                              format_element(call.result(0), row)));
+      for (int64_t c = 0; c < labels.size(); ++c) {
+        if (element_at(labels, c) != got) continue;
+        if (Ruling answer = ruling(row, c); answer.kind < best.kind) best = std::move(answer);
+      }
+      return best;
+    });
+  }
   return Rule::custom([&call, labels, ruling = std::move(ruling)](const Tensor& got) {
     const Tensor& exact = call.result(0);
     if (got.dtype() != exact.dtype() || got.shape() != exact.shape()) {

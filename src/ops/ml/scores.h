@@ -52,4 +52,8 @@ Rule label_rule(const Call& call, const Tensor& labels, std::function<Ruling(int
 // The same where the highest score wins. Of scores within rounding of each other, any may.
 Rule top_class_rule(const Call& call, const Tensor& labels, const RawScores& raw, Transform transform);
 
+inline constexpr const char* kOneScore = "how one score serves two classes is left open";
+// For scores that come from spread_over_two: allows the other ways to make two scores of one.
+Rule::Excuse one_score_is_open(const RawScores& pair, Transform transform);
+
 }  // namespace lockstep::ml

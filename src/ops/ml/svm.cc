@@ -317,7 +317,7 @@ class SvmClassifier {
     if (!slopes_.empty()) return probability_rule(raw);
     if (classes_ > 2) return score_rule(raw, transform_);
     raw = spread_over_two(raw, 0);
-    if (transform_ != Transform::None) raw.left_open = [](int64_t) { return kOneScore; };
+    if (transform_ != Transform::None) return score_rule(raw, transform_).unless(one_score_is_open(raw, transform_));
     return score_rule(raw, transform_).unless([raw](int64_t element, double got) {
       const bool swapped = std::fabs(got + raw.value(element)) <= raw.bound(element, kUnit);
       return swapped ? Ruling::unspecified(kOneScore) : Ruling::wrong();
@@ -325,8 +325,6 @@ class SvmClassifier {
   }
 
  private:
-  static constexpr const char* kOneScore = "how one score serves two classes is left open";
-
   static Machine read(const Node& node, int64_t classes) {
     const auto counts = integers(node, "vectors_per_class");
     expect_length("vectors_per_class", counts.size(), classes);

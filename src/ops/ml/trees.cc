@@ -270,8 +270,11 @@ class TreeClassifier {
   Rule error_rule(const Call& call, size_t output) const {
     RawScores raw = ensemble_.raw_scores(call.input(0), output == 0);
     if (one_score_) raw = spread_over_two(raw, total_);
+    if (unusual_ && one_score_ && output == 1) {
+      return score_rule(raw, transform_).unless(one_score_is_open(raw, transform_)).stepping();
+    }
     if (unusual_) {
-      raw.left_open = [](int64_t) { return "how one score serves two classes is left open"; };
+      raw.left_open = [](int64_t) { return kOneScore; };
     }
     return output == 0 ? top_class_rule(call, labels_, raw, transform_) : score_rule(raw, transform_).stepping();
   }

@@ -1,6 +1,9 @@
 // The normalisations of [N, C, ...] tensors that scale each channel: by batch, by instance and by group.
+#include <cmath>
+
 #include "ops/nn/standardize.h"
 #include "ops/op.h"
+#include "ops/readings.h"
 
 namespace lockstep {
 namespace {
@@ -18,7 +21,8 @@ class BatchNormalization {
       : formula_{.epsilon = node.attr<float>("epsilon"), .stash = DType::Float64},
         momentum_(node.attr<float>("momentum")),
         spatial_(node.attr<bool>("spatial", true)),
-        legacy_(node.version < 14) {
+        legacy_(node.version < 14),
+        needs_features_(node.version == 7 && !spatial_) {
     bool more_outputs = false;
     for (size_t i = 1; i < node.outputs.size(); ++i) more_outputs = more_outputs || node.has_output(i);
     const bool test_flag = node.attr<bool>("is_test", false);
@@ -34,6 +38,10 @@ class BatchNormalization {
       if (training_ && call.input(kMean).declared() == DType::Float64) return run<double>(call);
     }
     const Lines channels = channels_of(call);
+    // MXNet's exporter wrote such nodes. What it meant is plain, so they run, but the oracle vouches for no result.
+    if (call.exact() && needs_features_ && channels.inner > 1) {
+      fail("with spatial=0 the scale must have the shape {}, but has {}", call.shape(0).slice(1), call.shape(kScale));
+    }
     const int64_t count = channels.length;
     for (size_t i = kScale; i <= kVariance; ++i) call.expect_size(i, count);
     const T* x = call.data<T>(0);
@@ -80,11 +88,11 @@ class BatchNormalization {
           terms.push_back(call.data<double>(kMean)[c] * momentum_);
         });
       case 2:
-        return legacy_excuse(norm.variance_rule([this, &call](int64_t c, double variance, Witness& w) {
+        return variance_rule(call, output, norm, [this, &call](int64_t c, double variance, Witness& w) {
           return w(w(call.data<double>(kVariance)[c] * momentum_) + w(variance * w(1 - momentum_)));
-        }));
+        });
       case 3: return norm.mean_rule();
-      default: return legacy_excuse(norm.variance_rule([](int64_t, double variance, Witness&) { return variance; }));
+      default: return variance_rule(call, output, norm, [](int64_t, double variance, Witness&) { return variance; });
     }
   }
 
@@ -153,22 +161,48 @@ class BatchNormalization {
     };
     Rule rule = Rule::sum(terms).with_magnitudes(magnitudes);
     if (!mode_is_open_) return rule;
-    return std::move(rule).unless([](int64_t, double) {
-      return Ruling::unspecified("is_test=0 asks for training mode, but a single output means test mode");
-    });
+    const auto trained = [this, &call, groups = groups_of(channels)](Witness& w, std::span<double> out) {
+      const double* x = call.data<double>(0);
+      std::vector<double> values;
+      for (int64_t c = 0; c < groups.count(); ++c) {
+        groups.gather(x, c, values);
+        const Witness::Moments moments = w.moments(values);
+        const double a = w(call.data<double>(kScale)[c] * w(formula_.inverse_deviation(moments.variance)));
+        groups.for_each(
+            c, [&](int64_t i) { out[i] = w(w(x[i] * a) + w(call.data<double>(kShift)[c] - w(moments.mean * a))); });
+      }
+    };
+    return std::move(rule).unless(other_reading(
+        call.result(0), trained, "is_test=0 asks for training mode, but a single output means test mode"));
   }
 
-  Rule legacy_excuse(Rule rule) const {
+  // Before opset 14 a variance may also be the unbiased one, or be kept as the inverse of the deviation.
+  Rule variance_rule(const Call& call, size_t output, const Standardized& norm,
+                     const std::function<double(int64_t c, double variance, Witness& w)>& kept) const {
+    Rule rule = norm.variance_rule(kept);
     if (!legacy_) return rule;
-    return std::move(rule).unless([](int64_t, double) {
-      return Ruling::unspecified("before opset 14 the specification does not say in which form a variance is kept");
-    });
+    for (const bool inverse : {false, true}) {
+      const auto form = [=, this, &call, groups = norm.groups](Witness& w, std::span<double> out) {
+        const auto count = static_cast<double>(groups.size());
+        std::vector<double> values;
+        for (int64_t c = 0; c < groups.count(); ++c) {
+          groups.gather(call.data<double>(0), c, values);
+          const double variance = w.moments(values).variance;
+          out[c] = kept(c, w(inverse ? formula_.inverse_deviation(variance) : variance * count / (count - 1)), w);
+        }
+      };
+      rule = std::move(rule).unless(
+          other_reading(call.result(output), form,
+                        "before opset 14 the specification does not say in which form a variance is kept"));
+    }
+    return rule;
   }
 
   Formula formula_;
   double momentum_;
   bool spatial_;
   bool legacy_;
+  bool needs_features_;  // Only this version gives the parameters a shape that depends on `spatial`.
   bool training_ = false;
   bool mode_is_open_ = false;
 };

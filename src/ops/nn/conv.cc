@@ -3,10 +3,13 @@
 #include "simd/conv.h"
 
 #include <algorithm>
+#include <cmath>
 
+#include "ops/lazy.h"
 #include "ops/nn/fast_convolution.h"
 #include "ops/nn/products.h"
 #include "ops/nn/window.h"
+#include "ops/readings.h"
 
 namespace lockstep {
 namespace {
@@ -119,15 +122,6 @@ class ConvTranspose {
 
   Rule error_rule(const Call& call, size_t /*output*/) const {
     const Window window = window_of(call.shape(0), call.shape(1));
-    for (size_t i = 0; i < window.rank() && generates_pads(); ++i) {
-      // ONNX's test cases let output_shape ask for one element more. For auto_pad, shape inference leaves it out.
-      if (window.pads_begin[i] < 0 || window.pads_end[i] < (output_shape_.empty() ? 0 : -1)) {
-        return Rule::unspecified("the output is larger than the convolution reaches, and pads cannot be negative");
-      }
-      if (oldest_ && window.pads_begin[i] != window.pads_end[i] && window.pads_end[i] >= 0) {
-        return Rule::unspecified("before opset 11 the specification puts an odd pad at either end");
-      }
-    }
     const auto list = [this, &call, window](int64_t element, std::vector<double>& terms) {
       const Shape& w = call.shape(1);
       const Place place(element, call.result(0).shape());
@@ -147,10 +141,81 @@ class ConvTranspose {
       }
       if (call.has_input(2)) terms.push_back(Elements(call, 2)[place.channel]);
     };
-    return Rule::sum(list).with_magnitudes(multilinear(call, {0, 1, 2}));
+    Rule rule = Rule::sum(list).with_magnitudes(multilinear(call, {0, 1, 2}));
+    if (!generates_pads()) return rule;
+    return with_other_pads(std::move(rule), call, window);
   }
 
  private:
+  // The output under other pads.
+  struct Reading {
+    Tensor values, magnitudes;
+
+    bool gives(int64_t i, double got, DType type) const {
+      return is_near(got, values.data<double>()[i], magnitudes.data<double>()[i], type);
+    }
+  };
+
+  Reading reading(const Call& call, const Window& window) const {
+    const Shape& x = call.shape(0);
+    const Shape& w = call.shape(1);
+    const auto compute = [&](double (*change)(double)) {
+      Tensor inputs[3];
+      for (size_t i = 0; i < 3 && call.has_input(i); ++i) {
+        inputs[i] = call.input<double>(i).clone();
+        for (double& value : inputs[i].span<double>()) value = change(value);
+      }
+      Tensor y(DType::Float64, image_shape(x[0], w[1] * group_, window.input));
+      simd::convolve_transposed<double>({x[0], group_, x[1] / group_, w[1]}, window, inputs[0].data<double>(),
+                                        {inputs[1].data<double>(), w.product(1)},
+                                        inputs[2] ? inputs[2].data<double>() : nullptr, y.data<double>());
+      return y;
+    };
+    return {compute([](double value) { return value; }), compute([](double value) { return std::fabs(value); })};
+  }
+
+  // Adds to a rule the other pads that the specification's formulas allow.
+  Rule with_other_pads(Rule rule, const Call& call, const Window& window) const {
+    const auto allow = [&](const Window& other, const char* reason) {
+      const Lazy<Reading> result([this, &call, other] { return reading(call, other); });
+      rule = std::move(rule).unless([&call, result, reason](int64_t i, double got) {
+        return result.get().gives(i, got, call.type()) ? Ruling::unspecified(reason) : Ruling::wrong();
+      });
+    };
+    Window swapped = window;   // The odd pad at the other end.
+    Window appended = window;  // What the convolution does not reach, all at the end.
+    Window shorter = window;   // That part left out.
+    bool falls_short = false;
+    for (size_t i = 0; i < window.rank(); ++i) {
+      std::swap(swapped.pads_begin[i], swapped.pads_end[i]);
+      const int64_t total = window.pads_begin[i] + window.pads_end[i];
+      if (total >= 0) continue;
+      // ONNX's test cases let output_shape ask for one element more. For auto_pad, shape inference leaves it out.
+      falls_short |= window.pads_begin[i] < 0 || window.pads_end[i] < (output_shape_.empty() ? 0 : -1);
+      appended.pads_begin[i] = shorter.pads_begin[i] = shorter.pads_end[i] = 0;
+      appended.pads_end[i] = total;
+      shorter.input[i] += total;
+      swapped.pads_begin[i] = 0;
+      swapped.pads_end[i] = total;
+    }
+    if (oldest_ && swapped.pads_begin != appended.pads_begin) {
+      allow(swapped, "before opset 11 the specification puts an odd pad at either end");
+    }
+    if (!falls_short) return rule;
+    constexpr const char* kTooLarge = "the output is larger than the convolution reaches, and pads cannot be negative";
+    allow(appended, kTooLarge);
+    rule.check = [this, &call, shorter](const Tensor& got) {
+      const Reading result = reading(call, shorter);
+      if (got.shape() != result.values.shape()) return Ruling::wrong();
+      const Tensor values = got.as<double>();
+      for (int64_t i = 0; i < got.size(); ++i) {
+        if (!result.gives(i, values.data<double>()[i], call.type())) return Ruling::wrong();
+      }
+      return Ruling::unspecified(kTooLarge);
+    };
+    return rule;
+  }
+
   bool is_same() const {
     return attributes_.auto_pad == AutoPad::SameUpper || attributes_.auto_pad == AutoPad::SameLower;
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ops/math/elementwise.h"
 #include "ops/nn/product_layout.h"
 #include "ops/nn/products.h"
 
@@ -52,7 +53,14 @@ class MatMul {
   Rule error_rule(const Call& call, size_t /*output*/) const {
     if (!is_float(call.type())) {
       if (is_whole(alpha_) && (!adds_c(call) || is_whole(beta_))) return Rule::equal();
-      return Rule::unspecified("the specification does not say how integers are scaled by a fraction");
+      // Either of the two scaled terms may be rounded either way, perhaps by way of float32 like its scale.
+      const double roundings = adds_c(call) ? 2 : 1;
+      return Rule::equal().unless([&call, roundings](int64_t element, double got) {
+        const double right = element_at(call.result(0), element);
+        return std::fabs(got - right) <= roundings + 4 * unit_roundoff(DType::Float32) * std::fabs(right)
+                   ? Ruling::unspecified("the specification does not say how integers are scaled by a fraction")
+                   : Ruling::wrong();
+      });
     }
     Rule rule = Rule::sum([this, &call, layout = layout_of(call)](int64_t element, std::vector<double>& terms) {
       list_terms(call, layout, element, terms);

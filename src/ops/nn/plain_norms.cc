@@ -108,8 +108,14 @@ class MeanVarianceNormalization {
           const double roundings = 8 + std::sqrt(static_cast<double>(groups.size()));
           const double blur = roundings * unit_roundoff(call.type()) * (moments.mean * moments.mean + moments.variance);
           const double right = call.result(0).data<double>()[element];
-          if (blur >= moments.variance ||
-              std::fabs(got - right) <= blur / moments.variance * std::max(1.0, std::fabs(right))) {
+          // Where nothing is left of the variance, the result still has the sign of x - mean, unless that is lost too.
+          const double deviation = call.data<double>(0)[element] - moments.mean;
+          const bool keeps_sign =
+              !(got * deviation < 0) ||
+              std::fabs(deviation) <= roundings * unit_roundoff(call.type()) * std::fabs(moments.mean);
+          if (blur >= moments.variance
+                  ? keeps_sign
+                  : std::fabs(got - right) <= blur / moments.variance * std::max(1.0, std::fabs(right))) {
             return Ruling::imprecise("a one-pass variance, which this version of the operator prescribes");
           }
           return Ruling::wrong();

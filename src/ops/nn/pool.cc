@@ -6,6 +6,7 @@
 
 #include "ops/nn/products.h"
 #include "ops/nn/window.h"
+#include "ops/readings.h"
 #include "simd/conv.h"
 #include "simd/reduce.h"
 
@@ -120,11 +121,22 @@ struct Planes {
     }
     return shape;
   }
+  // The same pool with a result of another size.
+  Planes resized(const Shape& shape) const {
+    Planes other = *this;
+    other.result = shape;
+    other.window.output = shape.slice(2);
+    other.outputs = shape.product(2);
+    return other;
+  }
+  int64_t taps_inside(int64_t element) const {
+    int64_t taps = 0;
+    visit(element, [&](int64_t) { ++taps; });
+    return taps;
+  }
   Rule::Excuse excuse_empty_windows() const {
     return [*this](int64_t element, double) {
-      bool empty = true;
-      visit(element, [&](int64_t) { empty = false; });
-      return empty ? Ruling::unspecified("the window holds nothing but padding") : Ruling::wrong();
+      return taps_inside(element) == 0 ? Ruling::unspecified("the window holds nothing but padding") : Ruling::wrong();
     };
   }
 };
@@ -144,22 +156,38 @@ class Pool {
     return {window, empty ? 0 : x[0] * x[1], x.product(2), empty ? 0 : window.output.product(), result};
   }
 
+  // Whether an element is right for windows that lie as in `planes`.
+  using Fits = std::function<bool(const Planes& planes, int64_t element, double got)>;
+
   // Adds to a rule the other places at which the specification lets the windows lie.
-  Rule with_other_windows(Rule rule, const Planes& planes) const {
+  Rule with_other_windows(Rule rule, const Planes& planes, const Fits& fits) const {
     const bool same = attributes_.auto_pad == AutoPad::SameUpper || attributes_.auto_pad == AutoPad::SameLower;
     if (attributes_.ceil_mode && !same) {
       // With VALID the text rounds down and shape inference up. Before opset 22 both keep a last window that starts in
       // the padding, though it has no value.
-      rule.check = [planes, drops = drops_padded_windows_](const Tensor& got) {
-        return got.shape() == planes.rounded_up(false) || got.shape() == planes.rounded_up(!drops)
-                   ? Ruling::unspecified("the specification is of two minds about the last window of ceil_mode")
-                   : Ruling::wrong();
+      rule.check = [planes, fits, drops = drops_padded_windows_](const Tensor& got) {
+        if (got.shape() != planes.rounded_up(false) && got.shape() != planes.rounded_up(!drops)) return Ruling::wrong();
+        const Planes other = planes.resized(got.shape());
+        const Tensor values = got.as<double>();
+        for (int64_t i = 0; i < got.size(); ++i) {
+          if (other.taps_inside(i) > 0 && !fits(other, i, values.data<double>()[i])) return Ruling::wrong();
+        }
+        return Ruling::unspecified("the specification is of two minds about the last window of ceil_mode");
       };
     }
-    for (size_t axis = 0; same && axis < planes.window.rank(); ++axis) {
-      if (planes.same_padding(axis) > -2) continue;  // However it is split, the start may get none of it.
-      return std::move(rule).unless([](int64_t, double) {
-        return Ruling::unspecified("the specification does not say whether a negative padding crops the input");
+    bool crops = false;  // However a padding of -1 is split, the start may get none of it.
+    for (size_t axis = 0; same && axis < planes.window.rank(); ++axis) crops |= planes.same_padding(axis) <= -2;
+    if (!crops) return rule;
+    // The start gets half of it, rounded toward zero, with or without the odd cell.
+    for (const int64_t odd : {-1, 0, 1}) {
+      Planes other = planes;
+      for (size_t axis = 0; axis < planes.window.rank(); ++axis) {
+        if (planes.same_padding(axis) < 0) other.window.pads_begin[axis] = (planes.same_padding(axis) + odd) / 2;
+      }
+      rule = std::move(rule).unless([other, fits](int64_t element, double got) {
+        return fits(other, element, got)
+                   ? Ruling::unspecified("the specification does not say whether a negative padding crops the input")
+                   : Ruling::wrong();
       });
     }
     return rule;
@@ -220,25 +248,36 @@ class MaxPool : public Pool {
   Rule error_rule(const Call& call, size_t output) const {
     const Planes planes = planes_of(call);
     const auto excuse = [this, &call, planes, output](int64_t element, double got) {
-      const Elements x(call, 0);
-      double largest = -HUGE_VAL;
-      bool has_nan = false;
-      planes.visit(element, [&](int64_t i) {
-        has_nan |= std::isnan(x[i]);
-        largest = std::fmax(largest, x[i]);
-      });
-      if (has_nan) return Ruling::unspecified("the specification does not say what the largest is among NaN");
-      bool tie = false;
-      planes.visit(element,
-                   [&](int64_t i) { tie |= x[i] == largest && static_cast<double>(index_of(planes, i)) == got; });
-      if (output == 1 && tie)
-        return Ruling::unspecified("the specification does not say which of equal values is chosen");
-      return Ruling::wrong();
+      return judge(call, output, planes, element, got);
     };
-    return with_other_windows(Rule::equal().unless(excuse).unless(planes.excuse_empty_windows()), planes);
+    const auto fits = [this, &call, output](const Planes& other, int64_t element, double got) {
+      return judge(call, output, other, element, got).kind != Ruling::Kind::Wrong;
+    };
+    return with_other_windows(Rule::equal().unless(excuse).unless(planes.excuse_empty_windows()), planes, fits);
   }
 
  private:
+  Ruling judge(const Call& call, size_t output, const Planes& planes, int64_t element, double got) const {
+    const Elements x(call, 0);
+    const DType type = call.input(0).declared();
+    double largest = -HUGE_VAL;
+    bool has_nan = false;
+    planes.visit(element, [&](int64_t i) {
+      has_nan |= std::isnan(x[i]);
+      largest = std::fmax(largest, x[i]);
+    });
+    // A running maximum that meets NaN may start anew, and so end at any element. If nothing beats the value that it
+    // starts from, it may end at that, with no index.
+    bool chosen = has_nan && largest <= lowest(type) && (output == 1 || got <= lowest(type));
+    planes.visit(element, [&](int64_t i) {
+      const bool named = output == 1 ? static_cast<double>(index_of(planes, i)) == got : is_value(got, x[i], type);
+      chosen |= named && (has_nan || x[i] == largest);
+    });
+    if (!chosen) return Ruling::wrong();
+    return has_nan ? Ruling::unspecified("the specification does not say what the largest is among NaN")
+                   : Ruling::unspecified("the specification does not say which of equal values is chosen");
+  }
+
   // The planes follow one another in either order.
   int64_t index_of(const Planes& planes, int64_t row_major) const {
     if (!column_major_) return row_major;
@@ -267,7 +306,23 @@ class AveragePool : public Pool {
 
   Rule error_rule(const Call& call, size_t /*output*/) const {
     const Planes planes = planes_of(call);
-    if (planes.count == 0) return with_other_windows(Rule::equal(), planes);
+    const auto fits = [this, &call](const Planes& other, int64_t element, double got) {
+      const Elements x(call, 0);
+      double sum = 0;
+      double magnitude = 0;
+      other.visit(element, [&](int64_t i) {
+        sum += x[i];
+        magnitude += std::fabs(x[i]);
+      });
+      // How much of a window that hangs over the input counts as padding is as open as the window itself.
+      const int64_t inside = other.taps_inside(element);
+      for (int64_t taps = inside; taps <= (counts_pads_ ? other.window.kernel.product() : inside); ++taps) {
+        const auto count = static_cast<double>(taps);
+        if (is_near(got, sum / count, magnitude / count, call.type())) return true;
+      }
+      return false;
+    };
+    if (planes.count == 0) return with_other_windows(Rule::equal(), planes, fits);
     const Tensor scales = average_scales<double>(planes.window, counts_pads_);
     const auto list = [&call, planes, scales](int64_t element, std::vector<double>& terms) {
       const Elements x(call, 0);
@@ -281,8 +336,8 @@ class AveragePool : public Pool {
       for (int64_t i = 0; power == 2 && i < all.size(); ++i) values[i] *= scale[i % planes.outputs];
       return all;
     };
-    return with_other_windows(Rule::sum(list).with_magnitudes(magnitudes).unless(planes.excuse_empty_windows()),
-                              planes);
+    return with_other_windows(Rule::sum(list).with_magnitudes(magnitudes).unless(planes.excuse_empty_windows()), planes,
+                              fits);
   }
 
  private:
@@ -322,8 +377,14 @@ class LpPool : public Pool {
       const bool exact = std::exp2(std::round(std::log2(p_))) == p_;
       return exact || !(y > 0) ? 0 : std::min(unit_roundoff(call.type()), 0x1p-24) * std::fabs(y * std::log(y));
     };
+    const auto fits = [this, &call](const Planes& other, int64_t element, double got) {
+      const Elements x(call, 0);
+      double sum = 0;
+      other.visit(element, [&](int64_t i) { sum += power(x[i]); });
+      return is_near(got, root(sum), root(sum), call.type());
+    };
     return with_other_windows(Rule::sum(list).then([this](double sum) { return root(sum); }, slope).plus(exponent),
-                              planes);
+                              planes, fits);
   }
 
  private:

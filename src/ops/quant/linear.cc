@@ -190,7 +190,7 @@ struct DynamicQuantizeLinear {
     const DynamicRange range(x);
     if (!range.defined() ||
         std::any_of(x.span<float>().begin(), x.span<float>().end(), [](float v) { return std::isnan(v); })) {
-      return Rule::unspecified("the specification gives no usable scale for NaN, infinity or a subnormal range");
+      return rule_without_range(x, range, output);
     }
     if (output == 2) return quantizing_rule(DType::UInt8, [range](int64_t) { return range.decide_zero(); });
     if (output == 0) {
@@ -202,6 +202,36 @@ struct DynamicQuantizeLinear {
       return all_zero && got >= 0 && got <= 1
                  ? Ruling::unspecified("only recent releases give the scale of a tensor of zeros")
                  : Ruling::wrong();
+    });
+  }
+
+  // A running extreme that meets NaN may pass it on, pass over it or start anew. So the range is NaN or a part of the
+  // numbers' range, and all that holds of the codes is that they keep the numbers' order.
+  static Rule rule_without_range(const Tensor& x, const DynamicRange& range, size_t output) {
+    constexpr const char* kNoScale = "the specification gives no usable scale for NaN, infinity or a subnormal range";
+    if (output == 2) return Rule::unspecified(kNoScale);
+    if (output == 1) {
+      return Rule::ulps().unless([&x, scale = range.scale](int64_t, double got) {
+        double largest = 0;
+        for (const float value : x.span<float>()) largest = std::fmax(largest, std::fabs(value));
+        // Each end of the range is within `largest` of 0, and an empty range gets the scale 1.
+        const bool possible = !std::isnormal(scale) || got == 1 || !(got > largest / 127);
+        return possible && !(got < 0) ? Ruling::unspecified(kNoScale) : Ruling::wrong();
+      });
+    }
+    return Rule::custom([&x](const Tensor& got) {
+      if (got.dtype() != DType::UInt8 || got.shape() != x.shape()) return Ruling::wrong();
+      std::vector<std::pair<float, uint8_t>> codes;
+      for (int64_t i = 0; i < x.size(); ++i) {
+        // With a scale of 0 or infinity the others give NaN.
+        const float value = x.data<float>()[i];
+        if (std::isfinite(value) && value != 0) codes.emplace_back(value, got.data<uint8_t>()[i]);
+      }
+      std::sort(codes.begin(), codes.end());
+      return std::is_sorted(codes.begin(), codes.end(),
+                            [](const auto& a, const auto& b) { return a.second < b.second; })
+                 ? Ruling::unspecified(kNoScale)
+                 : Ruling::wrong("a larger number has a smaller code");
     });
   }
 };

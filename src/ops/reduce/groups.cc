@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "ops/call.h"
+#include "ops/readings.h"
 
 namespace lockstep {
 
@@ -96,13 +97,22 @@ Shape reduced_shape(const Shape& shape, const Dims& axes, bool keep_dims) {
   return result;
 }
 
-Rule::Excuse unranked_nan(const Call& call, const Groups& inputs, Rule::Rows outputs) {
-  return [&call, inputs, outputs](int64_t element, double /*got*/) {
-    if (!is_float(call.input(0).declared())) return Ruling::wrong();
+Rule::Excuse unranked_nan(const Call& call, const Groups& inputs, Winner winner, Rule::Rows outputs) {
+  return [&call, inputs, winner, outputs](int64_t element, double got) {
+    const DType type = call.input(0).declared();
+    if (!is_float(type)) return Ruling::wrong();
     const double* x = call.data<double>(0);
-    bool found = false;
-    inputs.for_each(outputs.row_of(element), [&](int64_t i) { found = found || std::isnan(x[i]); });
-    return found ? Ruling::unspecified("the specification does not say how NaN ranks") : Ruling::wrong();
+    int64_t nans = 0;
+    bool among = false;
+    inputs.for_each(outputs.row_of(element), [&](int64_t i) {
+      nans += std::isnan(x[i]) ? 1 : 0;
+      among = among || is_value(got, x[i], type);
+    });
+    // A search that meets nothing but NaN may end at the value that it started from.
+    const bool possible = winner == Winner::Value ? among || (nans == inputs.size() && std::fabs(got) >= highest(type))
+                          : winner == Winner::Index ? got >= 0 && got < static_cast<double>(inputs.size())
+                                                    : got == 0 || got == 1;
+    return nans > 0 && possible ? Ruling::unspecified("the specification does not say how NaN ranks") : Ruling::wrong();
   };
 }
 

@@ -80,8 +80,11 @@ class Groups {
 
 // The shape that is left after reducing normalised axes.
 Shape reduced_shape(const Shape& shape, const Dims& axes, bool keep_dims);
+
+// How an output tells which element of a group has won.
+enum class Winner : uint8_t { Value, Index, Flag };
 // Excuses an output, laid out as `outputs`, whose line or group of input 0 holds a NaN: ONNX does not say how NaN
-// ranks.
-Rule::Excuse unranked_nan(const Call& call, const Groups& inputs, Rule::Rows outputs = {});
+// ranks. Every comparison with it is false, so any element of that group may win, but nothing else may.
+Rule::Excuse unranked_nan(const Call& call, const Groups& inputs, Winner winner, Rule::Rows outputs = {});
 
 }  // namespace lockstep

@@ -65,7 +65,7 @@ class ArgExtreme {
   }
 
   Rule error_rule(const Call& call, size_t /*output*/) const {
-    return Rule::equal().unless(unranked_nan(call, Groups(Lines::along(call.shape(0), axis_))));
+    return Rule::equal().unless(unranked_nan(call, Groups(Lines::along(call.shape(0), axis_)), Winner::Index));
   }
 
  private:
@@ -91,7 +91,7 @@ class Hardmax {
 
   Rule error_rule(const Call& call, size_t /*output*/) const {
     const Lines lines = lines_of(call);
-    return Rule::equal().unless(unranked_nan(call, Groups(lines), lines.rows())).stepping();
+    return Rule::equal().unless(unranked_nan(call, Groups(lines), Winner::Flag, lines.rows())).stepping();
   }
 
  private:
@@ -137,7 +137,7 @@ class TopK {
 
   Rule error_rule(const Call& call, size_t output) const {
     const Lines in = Lines::along(call.shape(0), axis_), out = in.resized(k_of(call));
-    const Rule::Excuse nan = unranked_nan(call, Groups(in), out.rows());
+    const Rule::Excuse nan = unranked_nan(call, Groups(in), output == 0 ? Winner::Value : Winner::Index, out.rows());
     if (sorted_) return Rule::equal().unless(nan);
     return Rule::custom([&call, output, out, nan](const Tensor& got) {
       const Tensor& right = call.result(output);
@@ -211,8 +211,10 @@ class TopK {
         std::sort(values[side].begin(), values[side].end(), above<T>);
       }
       if (values[0] == values[1]) continue;
-      ruling = nan(lines.first(line), 0);
-      if (ruling.kind == Ruling::Kind::Wrong) return Ruling::wrong("these are not the top k in any order");
+      for (const T value : values[0]) {
+        ruling = nan(lines.first(line), static_cast<double>(value));
+        if (ruling.kind == Ruling::Kind::Wrong) return Ruling::wrong("these are not the top k in any order");
+      }
     }
     return ruling;
   }

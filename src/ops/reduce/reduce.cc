@@ -78,7 +78,8 @@ class Reduce {
       const bool open = kind_ == Kind::Mean || (!floats && (kind_ == Kind::LogSum || kind_ == Kind::LogSumExp));
       return open ? Rule::unspecified("the specification leaves this reduction of no values undefined") : Rule::equal();
     }
-    if (kind_ == Kind::Max || kind_ == Kind::Min) return Rule::equal().unless(unranked_nan(call, groups));
+    if (kind_ == Kind::Max || kind_ == Kind::Min)
+      return Rule::equal().unless(unranked_nan(call, groups, Winner::Value));
     if (!floats) return Rule::equal().unless(integer_excuse(call, groups));
     if (kind_ == Kind::Prod) return product_rule(call, groups);
     if (kind_ == Kind::LogSumExp) return log_sum_exp_rule(call, groups);

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ops/rnn/other_reading.h"
+#include "ops/readings.h"
 #include "ops/rnn/recurrence.h"
 #include "simd/normalize.h"
 

@@ -4,9 +4,10 @@
 #include <cmath>
 #include <limits>
 
+#include "ops/math/elementwise.h"
 #include "ops/op.h"
+#include "ops/readings.h"
 #include "ops/tensor/arguments.h"
-#include "ops/tensor/readings.h"
 #include "ops/tensor/strided.h"
 
 namespace lockstep {
@@ -92,18 +93,20 @@ class OneHot {
   static DType dispatch_type(const Call& call) { return call.input(2).declared(); }
 
   Rule error_rule(const Call& call, size_t /*output*/) const {
-    const auto any_index = [&call](bool (*test)(double)) {
-      const std::span<const double> indices = call.input<double>(0).span<double>();
-      return std::any_of(indices.begin(), indices.end(), test);
-    };
-    if (is_float(call.input(0).declared()) && any_index([](double index) { return !(std::fabs(index) < 0x1p63); })) {
-      return Rule::unspecified("an index has no int64 value");
-    }
-    if (!counts_back_ && any_index([](double index) { return index <= -1; })) {
-      return equal_or_other_reading([this, &call] { return encode(call, true); },
-                                    "before opset 11 an index must not be negative");
-    }
-    return is_float(call.input(0).declared()) ? Rule::equal().stepping() : Rule::equal();
+    const DType type = call.type();
+    const auto other = [this, &call] { return encode(call, true); };
+    Rule rule = counts_back_ ? Rule::equal()
+                             : equal_or_other_elements(call, other, "before opset 11 an index must not be negative");
+    if (!is_float(call.input(0).declared())) return rule;
+    return std::move(rule).stepping().unless([this, &call, type](int64_t element, double got) {
+      const Shape& shape = call.result(0).shape();
+      const int64_t axis = normalize_axis(axis_, shape.rank());
+      const double index = element_at(call.input(0), Rule::Rows{shape[axis], shape.product(axis + 1)}.row_of(element));
+      const auto gives = [&](int64_t k) { return is_value(got, element_at(call.input(2), k), type); };
+      return !(std::fabs(index) < 0x1p63) && (!is_real(type) || gives(0) || gives(1))
+                 ? Ruling::unspecified("an index has no int64 value")
+                 : Ruling::wrong();
+    });
   }
 
  private:

@@ -4,8 +4,8 @@
 #include <optional>
 
 #include "ops/op.h"
+#include "ops/readings.h"
 #include "ops/tensor/arguments.h"
-#include "ops/tensor/readings.h"
 #include "ops/tensor/strided.h"
 
 namespace lockstep {
@@ -117,8 +117,8 @@ class Pad : public Moving {
       for (Dims* side : {&crop.before, &crop.after}) (*side)[i] = std::min<int64_t>((*side)[i], 0);
     }
     if (!mixed) return Rule::equal();
-    return equal_or_other_reading(
-        [=, &call, mode = mode_] { return padded(padded(call.input(0), growth, mode, {}), crop, mode, {}); },
+    return equal_or_other_elements(
+        call, [=, &call, mode = mode_] { return padded(padded(call.input(0), growth, mode, {}), crop, mode, {}); },
         "the specification does not say whether an axis is cropped before or after it is padded");
   }
 

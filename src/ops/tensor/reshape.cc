@@ -4,8 +4,8 @@
 #include <limits>
 
 #include "ops/op.h"
+#include "ops/readings.h"
 #include "ops/tensor/arguments.h"
-#include "ops/tensor/readings.h"
 
 namespace lockstep {
 namespace {

@@ -5,7 +5,9 @@
 #include <complex>
 #include <optional>
 
+#include "ops/math/elementwise.h"
 #include "ops/op.h"
+#include "ops/readings.h"
 #include "ops/tensor/addresses.h"
 #include "ops/tensor/arguments.h"
 #include "ops/tensor/strided.h"
@@ -126,9 +128,14 @@ class Scatter {
       return (*made)->of(element);
     };
     if (reduction_ == Reduction::None) {
-      return Rule::equal().unless([groups](int64_t element, double /*got*/) {
-        return groups(element).size() > 1 ? Ruling::unspecified("several updates address the same element")
-                                          : Ruling::wrong();
+      return Rule::equal().unless([&call, groups](int64_t element, double got) {
+        const Dims updates = groups(element);
+        const auto gives = [&](int64_t update) {
+          return !is_real(call.type()) || is_value(got, element_at(call.input(2), update), call.type());
+        };
+        return updates.size() > 1 && std::any_of(updates.begin(), updates.end(), gives)
+                   ? Ruling::unspecified("several updates address the same element")
+                   : Ruling::wrong();
       });
     }
     if (is_complex(call.type())) return complex_rule(call, groups);

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <map>
 #include <numeric>
 #include <optional>
+#include <utility>
 
 #include "ops/op.h"
 #include "ops/tensor/arguments.h"
@@ -153,16 +155,87 @@ class Unique {
 
   static Role role(size_t output) { return output == 0 ? Role::Moves : Role::Computes; }
 
-  static Rule error_rule(const Call& call, size_t /*output*/) {
+  Rule error_rule(const Call& call, size_t output) const {
     if (!is_float(call.type())) return Rule::equal();
     const std::span<const double> values = call.input<double>(0).span<double>();
-    if (std::any_of(values.begin(), values.end(), [](double x) { return std::isnan(x); })) {
-      return Rule::unspecified("the specification does not say where NaN sorts, nor whether it equals itself");
-    }
-    return Rule::equal().stepping();
+    if (std::none_of(values.begin(), values.end(), [](double x) { return std::isnan(x); }))
+      return Rule::equal().stepping();
+    return Rule::custom([this, &call, output](const Tensor& got) {
+             return got.declared() == call.result(output).declared() && fits_beside_nan(call, output, got)
+                        ? Ruling::unspecified(
+                              "the specification does not say where NaN sorts, nor whether it equals itself")
+                        : Ruling::wrong();
+           })
+        .stepping();
   }
 
  private:
+  using Slice = std::vector<double>;
+
+  // The slices along an axis. One that holds a NaN is left empty.
+  static std::vector<Slice> slices_of(const Tensor& x, int64_t axis) {
+    const Tensor values = x.narrowed().as<double>();
+    const int64_t inner = x.shape().product(axis + 1);
+    std::vector<Slice> slices(x.dim(axis));
+    for (int64_t i = 0; i < x.size(); ++i) slices[i / inner % x.dim(axis)].push_back(values.data<double>()[i]);
+    for (Slice& slice : slices) {
+      if (std::any_of(slice.begin(), slice.end(), [](double value) { return std::isnan(value); })) slice.clear();
+    }
+    return slices;
+  }
+
+  // Whether an output is right about the slices that hold no NaN, wherever it puts the others.
+  bool fits_beside_nan(const Call& call, size_t output, const Tensor& got) const {
+    const auto [x, axis] = axis_.of(call.input(0));
+    const std::vector<Slice> slices = slices_of(x, axis);
+    const auto count = std::ssize(slices);
+    std::map<Slice, int64_t> firsts;
+    std::vector<Slice> distinct;
+    for (int64_t i = 0; i < count; ++i) {
+      if (!slices[i].empty() && firsts.emplace(slices[i], i).second) distinct.push_back(slices[i]);
+    }
+    if (sorted_) std::sort(distinct.begin(), distinct.end());
+    const auto nans = std::count(slices.begin(), slices.end(), Slice());
+    // NaN is neither less nor greater than anything, so a search tree takes it for equal. At the root it absorbs all
+    // the other numbers, and within a longer slice it breaks the order.
+    const bool absorbs = slices[0].empty() || x.size() > count;
+
+    std::vector<Slice> listed;
+    if (output == 0) {
+      Shape shape = x.shape();
+      if (got.rank() != x.rank()) return false;
+      shape[axis] = got.dim(axis);
+      if (got.shape() != shape) return false;
+      listed = slices_of(got, axis);
+    } else if (got.rank() != 1) {
+      return false;
+    }
+    const std::span<const int64_t> numbers = output == 0 ? std::span<const int64_t>() : got.span<int64_t>();
+    const int64_t least = output == 3 ? 1 : 0;
+    if (std::any_of(numbers.begin(), numbers.end(), [&](int64_t n) { return n < least || n >= count + least; }))
+      return false;
+    if (output == 3) {
+      return std::accumulate(numbers.begin(), numbers.end(), int64_t{0}) == count &&
+             (absorbs || (got.size() >= std::ssize(distinct) && got.size() <= std::ssize(distinct) + nans));
+    }
+    if (output == 2) {
+      if (got.size() != count) return false;
+      std::map<int64_t, Slice> groups;
+      for (int64_t i = 0; i < count && !absorbs; ++i) {
+        if (!slices[i].empty() && groups.emplace(numbers[i], slices[i]).first->second != slices[i]) return false;
+      }
+      for (const auto& [number, slice] : groups) listed.push_back(slice);
+      return absorbs || (listed == distinct && groups.rbegin()->first < std::ssize(distinct) + nans);
+    }
+    for (const int64_t i : numbers) {
+      if (!absorbs && !slices[i].empty() && firsts.at(slices[i]) != i) return false;
+      listed.push_back(slices[i]);
+    }
+    if (listed.empty() || std::cmp_greater(std::erase(listed, Slice()), nans)) return false;
+    if (!absorbs) return listed == distinct;
+    return std::all_of(listed.begin(), listed.end(), [&](const Slice& slice) { return firsts.contains(slice); });
+  }
+
   // Numbers the distinct slices in ascending order. Returns where each first occurs.
   static std::vector<int64_t> group_slices(const std::vector<uint64_t>& keys, std::span<int64_t> group_of) {
     const size_t width = group_of.empty() ? 0 : keys.size() / group_of.size();

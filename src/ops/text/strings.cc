@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <set>
 #include <unordered_set>
 
 #include "ops/op.h"
@@ -68,17 +69,47 @@ class StringSplit {
     for (size_t i = 0; i < texts.size(); next += counts[i++]) std::copy_n(next, counts[i], out + i * most);
   }
 
-  Rule error_rule(const Call& call, size_t /*output*/) const {
-    return Rule::custom([this, &call](const Tensor& /*got*/) {
-      for (const std::string& text : call.input(0).span<std::string>()) {
-        if (const char* reason = left_open(text)) return Ruling::unspecified(reason);
-      }
-      return Ruling::wrong();
+  Rule error_rule(const Call& call, size_t output) const {
+    if (output == 0) return Rule::custom([this, &call](const Tensor& got) { return judge_pieces(call.input(0), got); });
+    return Rule::equal().unless([this, &call](int64_t i, double got) {
+      const std::string& text = call.input(0).data<std::string>()[i];
+      const char* reason = left_open(text);
+      const bool possible = got >= 0 && got <= static_cast<double>(text.size());
+      return reason != nullptr && possible ? Ruling::unspecified(reason) : Ruling::wrong();
     });
   }
 
  private:
   static constexpr std::string_view kSpaces = " \t\n\v\f\r";
+
+  // A text whose split is open must still be cut into parts of itself, in their order.
+  Ruling judge_pieces(const Tensor& texts, const Tensor& got) const {
+    if (got.dtype() != DType::String || got.rank() != texts.rank() + 1 ||
+        got.shape().slice(0, texts.rank()) != texts.shape()) {
+      return Ruling::wrong();
+    }
+    Ruling ruling = Ruling::wrong();
+    const auto width = static_cast<size_t>(got.dim(-1));
+    for (int64_t i = 0; i < texts.size(); ++i) {
+      const std::string& text = texts.data<std::string>()[i];
+      const auto row = got.span<std::string>().subspan(i * width, width);
+      std::vector<std::string_view> pieces;
+      split(text, pieces);
+      if (const char* reason = left_open(text)) {
+        size_t at = 0;
+        for (const std::string& piece : row) {
+          at = text.find(piece, at);
+          if (at == std::string::npos) return Ruling::wrong();
+          at += piece.size();
+        }
+        ruling = Ruling::unspecified(reason);
+        continue;
+      }
+      pieces.resize(std::max(pieces.size(), width));
+      if (!std::equal(pieces.begin(), pieces.end(), row.begin(), row.end())) return Ruling::wrong();
+    }
+    return ruling;
+  }
 
   static std::string_view trimmed(std::string_view text) {
     text.remove_prefix(std::min(text.find_first_not_of(kSpaces), text.size()));
@@ -153,15 +184,11 @@ class StringNormalizer {
       const auto words = call.input(0).span<std::string>();
       if (words.empty() && got.size() == 0) return Ruling::unspecified("the result for no words at all is left open");
       if (change_ == Case::Kept && (comparison_ == Case::Kept || stop_words_.empty())) return Ruling::wrong();
-      // Turkish, Azeri and Lithuanian have their own rules for the letter i.
-      const bool own_rules = locale_.starts_with("tr") || locale_.starts_with("az") || locale_.starts_with("lt");
-      const bool ascii_only = locale_ == "C" || locale_ == "POSIX";
-      const bool open =
-          own_rules || std::any_of(words.begin(), words.end(), [&](const std::string& word) {
-            return any_character(word, ascii_only ? +[](int32_t c) { return c > 127; } : has_special_case);
-          });
-      return open ? Ruling::unspecified("the case of some letters depends on the locale and on their neighbours")
-                  : Ruling::wrong();
+      if (got.dtype() != DType::String || got.rank() != call.input(0).rank() || got.size() != got.dim(-1))
+        return Ruling::wrong();
+      return could_give(words, got.span<std::string>())
+                 ? Ruling::unspecified("the case of some letters depends on the locale and on their neighbours")
+                 : Ruling::wrong();
     });
   }
 
@@ -169,6 +196,34 @@ class StringNormalizer {
   enum class Case : uint8_t { Kept, Lower, Upper };
   static constexpr int32_t kSharpS = 0xdf;
   static constexpr int32_t kCapitalSigma = 0x3a3;
+
+  bool has_open_case(const std::string& word) const {
+    // Turkish, Azeri and Lithuanian have their own rules for the letter i.
+    if (locale_.starts_with("tr") || locale_.starts_with("az") || locale_.starts_with("lt")) {
+      return any_character(word, [](int32_t c) { return c == 'i' || c == 'I' || c > 127; });
+    }
+    const bool ascii_only = locale_ == "C" || locale_ == "POSIX";
+    return any_character(word, ascii_only ? +[](int32_t c) { return c > 127; } : has_special_case);
+  }
+
+  // Whether the result is right about every other word. One whose case is open may be spelt otherwise, and may or may
+  // not match a stop word.
+  bool could_give(std::span<const std::string> words, std::span<const std::string> got) const {
+    std::set<size_t> used = {0};  // How many of `got` the words so far can account for.
+    for (const std::string& word : words) {
+      const bool open = has_open_case(word);
+      const bool may_match = open && comparison_ != Case::Kept && !stop_words_.empty();
+      const bool stops = stop_words_.contains(in_case(word, comparison_));
+      std::set<size_t> next;
+      for (const size_t count : used) {
+        if (stops || may_match) next.insert(count);
+        if ((stops && !may_match) || count == got.size()) continue;
+        if ((open && change_ != Case::Kept) || got[count] == in_case(word, change_)) next.insert(count + 1);
+      }
+      used = std::move(next);
+    }
+    return got.size() == 1 && got[0].empty() ? !used.empty() : !got.empty() && used.contains(got.size());
+  }
 
   // Whether Unicode's full mapping differs from the simple one, as for the sharp s, ligatures and a final sigma.
   static bool has_special_case(int32_t c) {
