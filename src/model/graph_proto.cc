@@ -277,8 +277,10 @@ Model read(onnx::ModelProto& message, Sources& sources) {
 
 void write(const Model& model, onnx::ModelProto& message) {
   message.set_ir_version(model.ir_version);
-  if (!model.producer_name.empty()) message.set_producer_name(model.producer_name);
-  if (!model.producer_version.empty()) message.set_producer_version(model.producer_version);
+  // These two are written even when empty. OpenVINO takes bytes for ONNX only if the first three fields differ, and
+  // the ones that repeat (opset imports, functions, metadata) may come before the graph.
+  message.set_producer_name(model.producer_name);
+  message.set_producer_version(model.producer_version);
   write(model.graph, *message.mutable_graph());
   write_opsets(model.opsets, *message.mutable_opset_import());
   for (const Function& function : model.functions) write(function, *message.add_functions());

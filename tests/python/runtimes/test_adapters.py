@@ -10,7 +10,7 @@ import onnx.parser
 import onnxruntime
 import pytest
 
-from lockstep import LockstepError
+from lockstep import LockstepError, _core
 from lockstep.runtimes import RuntimeFailure, resolve
 
 
@@ -228,3 +228,18 @@ def test_a_functions_mistakes_are_refusals(function, message):
 def test_a_plug_in_may_be_a_function_that_uses_lockstep(faults):
     with resolve("by-evaluator") as runtime:
         assert_awkward_outputs(runtime.prepare(AWKWARD).run(awkward_feeds(3)), 3)
+
+
+@pytest.mark.parametrize("name", [optional("openvino")])
+@pytest.mark.parametrize("domains", [0, 1, 5])
+@pytest.mark.parametrize("with_functions", [False, True])
+def test_openvino_reads_the_bytes_that_lockstep_writes(name, domains, with_functions):
+    model = onnx.load_from_string(parse("g (float[2] x) => (float[2] y) { y = Neg(x) }"))
+    model.opset_import.extend(onnx.helper.make_opsetid(f"domain{i}", 1) for i in range(domains))
+    onnx.helper.set_model_props(model, {"one": "1", "two": "2"})
+    for unused in "FG" * with_functions:
+        text = f'<domain: "local", opset_import: ["": 21]> {unused} (a) => (b) {{ b = Abs(a) }}'
+        model.functions.append(onnx.parser.parse_function(text))
+    written = _core.parse_model(model.SerializeToString()).serialize()
+    with resolve(name) as runtime:
+        assert runtime.prepare(written).run({"x": np.float32([1, -2])})[0].tolist() == [-1, 2]
