@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -96,6 +96,18 @@ class Runtime(_Closing, ABC):
         """The names that `disabled` may hold, the most specific first."""
         return []
 
+    def placement(self, model: bytes | str, feeds: dict[str, Any]) -> dict[str, int]:
+        """How many nodes each provider or device runs by default. One that was asked for is listed even with none."""
+        return {}
+
+    def has_placement(self) -> bool:
+        """Whether `placement` is worth the loading of a model: not so where one provider must run every node."""
+        return type(self).placement is not Runtime.placement
+
+    def with_options(self, options: Mapping[str, str]) -> Runtime | None:
+        """Another such runtime, with these options on top of its own. A plug-in need not write this."""
+        return None
+
     def workaround(self, level: str | None, disabled: Sequence[str]) -> str:
         """Python lines that load a model at that level ("off" for none) without those rewrites, or nothing."""
         return ""
@@ -113,6 +125,16 @@ class Runtime(_Closing, ABC):
         return {"Python": ".".join(map(str, sys.version_info[:3])), "numpy": np.__version__}
 
 
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A sentence that names the closest of the known words, with a space before it, or nothing if none is close."""
+    import difflib
+
+    by_lower_case = {other.lower(): other for other in known}
+    # At difflib's usual 0.6, a shared prefix such as "session." alone makes a match.
+    close = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.75)
+    return f" Did you mean '{by_lower_case[close[0]]}'?" if close else ""
+
+
 def reject_variant(runtime: str, variant: str) -> None:
     """For a runtime whose name takes no suffix."""
     if variant:
@@ -124,7 +146,14 @@ def reject_unknown_options(runtime: str, options: Mapping[str, str], *, known: C
     for key in options:
         if key not in known:
             takes = ", ".join(known) or "none"
-            raise LockstepError(f"the runtime '{runtime}' has no option '{key}': it takes {takes}")
+            raise LockstepError(
+                f"the runtime '{runtime}' has no option '{key}': it takes {takes}.{did_you_mean(key, known)}"
+            )
+
+
+def overridden(options: Mapping[str, str], more: Mapping[str, str]) -> dict[str, str]:
+    """`more` comes last, so that it also overrides an option that goes by another name."""
+    return {**{key: text for key, text in options.items() if key not in more}, **more}
 
 
 def count_option(key: str, text: str) -> int:

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lockstep.errors import LockstepError
-from lockstep.runtimes.base import Runtime, one_paragraph
+from lockstep.runtimes.base import Runtime, one_paragraph, overridden
 from lockstep.runtimes.guarded import GuardedRuntime, describe
 
 if TYPE_CHECKING:
@@ -132,4 +132,4 @@ def load(spelling: str, options: Mapping[str, str]) -> Runtime:
         raise LockstepError(
             f"the runtime '{name}' fails to load in {where}: {one_paragraph(describe(error))}"
         ) from error
-    return GuardedRuntime(adapter, spelling, options)
+    return GuardedRuntime(adapter, spelling, options, lambda more: load(spelling, overridden(options, more)))

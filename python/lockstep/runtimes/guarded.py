@@ -6,7 +6,7 @@ import contextlib
 import os
 import re
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from lockstep.errors import LimitError
@@ -81,9 +81,19 @@ class _GuardedSession(Session):
 
 
 class GuardedRuntime(Runtime):
-    """An adapter in this process. `options` are those that it was loaded with, if it was loaded by name."""
+    """An adapter in this process.
 
-    def __init__(self, adapter: Runtime, name: str, options: Mapping[str, str] | None = None) -> None:
+    `options` are those that it was loaded with, if it was loaded by name. `remake` is its `with_options`.
+    """
+
+    def __init__(
+        self,
+        adapter: Runtime,
+        name: str,
+        options: Mapping[str, str] | None = None,
+        remake: Callable[[Mapping[str, str]], Runtime] | None = None,
+    ) -> None:
+        self._remake = remake or adapter.with_options
         self._options = options
         self._adapter = adapter
         self.name = name
@@ -108,6 +118,16 @@ class GuardedRuntime(Runtime):
 
     def rewrites(self) -> list[str]:
         return list(self._adapter.rewrites())
+
+    def placement(self, model: bytes | str, feeds: dict[str, Any]) -> dict[str, int]:
+        with _as_refusal(model if isinstance(model, str) else None):
+            return {str(name): int(count) for name, count in self._adapter.placement(model, feeds).items()}
+
+    def has_placement(self) -> bool:
+        return bool(self._adapter.has_placement())
+
+    def with_options(self, options: Mapping[str, str]) -> Runtime | None:
+        return self._remake(options)
 
     def workaround(self, level: str | None, disabled: Sequence[str]) -> str:
         return self._adapter.workaround(level, disabled)

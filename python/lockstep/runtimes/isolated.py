@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from lockstep.errors import LockstepError
 from lockstep.runtimes import process
-from lockstep.runtimes.base import Runtime, RuntimeFailure, Session
+from lockstep.runtimes.base import Runtime, RuntimeFailure, Session, overridden
 
 _Result = TypeVar("_Result")
 
@@ -130,6 +130,19 @@ class IsolatedRuntime(Runtime):
 
     def rewrites(self) -> list[str]:
         return list(self._fact("rewrites"))
+
+    def placement(self, model: bytes | str, feeds: dict[str, Any]) -> dict[str, int]:
+        source = os.path.abspath(model) if isinstance(model, str) else model
+        return dict(self.with_worker(lambda lease: lease.ask("placement", source, dict(feeds))))
+
+    def has_placement(self) -> bool:
+        return bool(self._fact("has_placement"))
+
+    def with_options(self, options: Mapping[str, str]) -> Runtime:
+        merged = overridden(self._options, options)
+        other = IsolatedRuntime(self.name, self._spelling, self._interpreter, merged, self._timeout)
+        other._on_failure = self._on_failure
+        return other
 
     def workaround(self, level: str | None, disabled: Sequence[str]) -> str:
         return str(self.with_worker(lambda lease: lease.ask("workaround", level, list(disabled))))

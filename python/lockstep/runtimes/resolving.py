@@ -9,7 +9,7 @@ from typing import Any
 
 from lockstep.errors import LockstepError
 from lockstep.runtimes import catalog
-from lockstep.runtimes.base import Runtime
+from lockstep.runtimes.base import Runtime, overridden
 from lockstep.runtimes.guarded import GuardedRuntime
 from lockstep.runtimes.isolated import IsolatedRuntime
 
@@ -65,7 +65,11 @@ def _in_this_process(source: Runtime | Callable[..., Any], options: Mapping[str,
     adapter.name = adapter.name or type(adapter).__name__
     if options or isinstance(source, type):
         adapter.configure("", options)
-    return GuardedRuntime(adapter, adapter.name)
+    if not isinstance(source, type):  # Only its owner knows how it was made.
+        return GuardedRuntime(adapter, adapter.name)
+    return GuardedRuntime(
+        adapter, adapter.name, remake=lambda more: _in_this_process(source, overridden(options, more))
+    )
 
 
 def _find_interpreter(python: str) -> str:

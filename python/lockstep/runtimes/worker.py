@@ -41,6 +41,7 @@ class _Host:
         return {
             "version": runtime.version(),
             "can_disable_optimization": bool(runtime.can_disable_optimization),
+            "has_placement": runtime.has_placement(),
             "levels": runtime.levels(),
             "rewrites": runtime.rewrites(),
             "repro_sources": {optimize: runtime.repro_source(optimize=optimize) for optimize in (False, True)},
@@ -70,6 +71,9 @@ class _Host:
     def drop(self, number: int) -> None:
         self._timed_feeds.pop(number, None)
         self._sessions.pop(number).close()
+
+    def placement(self, model: bytes | str, feeds: dict[str, Any]) -> dict[str, int]:
+        return self._runtime.placement(model, feeds)
 
     def workaround(self, level: str | None, disabled: list[str]) -> str:
         return self._runtime.workaround(level, disabled)

@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
+import json
+import os
+import tempfile
 import textwrap
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,7 +18,7 @@ import onnxruntime
 from lockstep.errors import LockstepError
 from lockstep.runtimes import timing
 from lockstep.runtimes.adapters.ort_rewrites import REWRITES
-from lockstep.runtimes.adapters.ort_settings import LEVELS, Settings, available_providers
+from lockstep.runtimes.adapters.ort_settings import CPU, LEVELS, Settings, available_providers
 from lockstep.runtimes.adapters.ort_values import from_output, narrow_type, to_feed
 from lockstep.runtimes.base import Runtime, Session, one_paragraph
 from lockstep.runtimes.values import dtype_named
@@ -49,10 +54,10 @@ return [unwrap(value) for value in values]
 
 
 class _OrtSession(Session):
-    def __init__(self, model: bytes | str, settings: Settings) -> None:
+    def __init__(self, model: bytes | str, settings: Settings, options: Any = None) -> None:
         session = onnxruntime.InferenceSession(
             model,
-            settings.session_options(),
+            options or settings.session_options(),
             providers=settings.providers(),
             disabled_optimizers=set(settings.disabled),
             enable_fallback=False,
@@ -63,7 +68,7 @@ class _OrtSession(Session):
         session.disable_fallback()
         # This copy of the model serves only to fall back.
         session._model_bytes = None
-        self._session = session
+        self.inner = session
         self._outputs = [(output.name, output.type) for output in session.get_outputs()]
         self._has_narrow_outputs = any(narrow_type(signature) for _, signature in self._outputs)
         self._run_options = onnxruntime.RunOptions()
@@ -72,7 +77,7 @@ class _OrtSession(Session):
     def run(self, feeds: dict[str, Any]) -> list[Any]:
         feeds = {name: to_feed(value) for name, value in feeds.items()}
         if not self._has_narrow_outputs:
-            return list(self._session.run(None, feeds, self._run_options))
+            return list(self.inner.run(None, feeds, self._run_options))
         wrapped = {name: _wrapped(value) for name, value in feeds.items()}
         if any(value is None for value in wrapped.values()):
             return self._run_as_bits(feeds)
@@ -83,11 +88,11 @@ class _OrtSession(Session):
             return super().seconds(feeds, repeats)
         # On a tiny model our own handling of the feeds would count.
         ready = {name: to_feed(value) for name, value in feeds.items()}
-        return timing.seconds(functools.partial(self._session.run, None, ready, self._run_options), repeats)
+        return timing.seconds(functools.partial(self.inner.run, None, ready, self._run_options), repeats)
 
     def _run_wrapped(self, feeds: dict[str, Any]) -> list[Any]:
         """Only an `OrtValue` can carry every narrow type out, and only a plain run can carry sequences and maps."""
-        values = self._session.run_with_ort_values(None, feeds, self._run_options)
+        values = self.inner.run_with_ort_values(None, feeds, self._run_options)
         outputs = []
         for index, (name, signature) in enumerate(self._outputs):
             narrow = narrow_type(signature)
@@ -96,12 +101,12 @@ class _OrtSession(Session):
             elif signature.startswith("tensor("):
                 outputs.append(values[index].numpy())
             else:
-                outputs += self._session.run([name], feeds, self._run_options)
+                outputs += self.inner.run([name], feeds, self._run_options)
         return outputs
 
     def _run_as_bits(self, feeds: dict[str, Any]) -> list[Any]:
         """A plain run returns some narrow types as their bits, and refuses the others."""
-        outputs = list(self._session.run(None, feeds, self._run_options))
+        outputs = list(self.inner.run(None, feeds, self._run_options))
         for index, (_, signature) in enumerate(self._outputs):
             narrow = narrow_type(signature)
             if narrow is not None:
@@ -125,11 +130,19 @@ class OnnxRuntime(Runtime):
         self._settings = Settings.parse(variant, options)
         if self._settings == Settings():
             return
+        self._settings.check_names(self._listed_provider_options)
         # Settings under which nothing loads are the user's mistake, and must not be blamed on the model.
         try:
             _OrtSession(_TRIAL_MODEL, self._settings)
         except Exception as error:
             raise LockstepError(f"onnxruntime cannot start as asked: {one_paragraph(str(error))}") from error
+
+    def _listed_provider_options(self) -> list[str]:
+        try:
+            session = _OrtSession(_TRIAL_MODEL, Settings(self._settings.provider)).inner
+        except Exception:  # Some providers do not start without their options.
+            return []
+        return list(session.get_provider_options().get(self._settings.provider, {}))
 
     def version(self) -> str:
         return str(onnxruntime.__version__)
@@ -141,6 +154,32 @@ class OnnxRuntime(Runtime):
         self, model: bytes | str, *, optimize: bool = True, level: str | None = None, disabled: Sequence[str] = ()
     ) -> Session:
         return _OrtSession(model, self._settings.narrowed(level if optimize else "off", disabled))
+
+    def has_placement(self) -> bool:
+        return self._settings.provider != CPU
+
+    def placement(self, model: bytes | str, feeds: dict[str, Any]) -> dict[str, int]:
+        # The session's own account is the better one: a profile counts all that a provider compiled as one node.
+        has_account = hasattr(onnxruntime.InferenceSession, "get_provider_graph_assignment_info")
+        providers = self._assigned_providers(model) if has_account else self._profiled_providers(model, feeds)
+        return {self._settings.provider: 0, **Counter(providers)}
+
+    def _assigned_providers(self, model: bytes | str) -> list[str]:
+        config = {**self._settings.config, "session.record_ep_graph_assignment_info": "1"}
+        session = _OrtSession(model, dataclasses.replace(self._settings, config=config)).inner
+        return [part.ep_name for part in session.get_provider_graph_assignment_info() for _ in part.get_nodes()]
+
+    def _profiled_providers(self, model: bytes | str, feeds: dict[str, Any]) -> list[str]:
+        with tempfile.TemporaryDirectory() as folder:
+            options = self._settings.session_options()
+            options.enable_profiling, options.profile_file_prefix = True, os.path.join(folder, "profile")
+            session = _OrtSession(model, self._settings, options)
+            session.run(feeds)
+            with open(session.inner.end_profiling(), encoding="utf-8", errors="replace") as file:
+                events = json.load(file, strict=False)
+        # A node in a loop has an event for each iteration.
+        nodes = {(e["name"], e["args"]["provider"]) for e in events if "provider" in e.get("args", {})}
+        return sorted(provider for _, provider in nodes)
 
     def levels(self) -> list[str]:
         names = list(LEVELS)

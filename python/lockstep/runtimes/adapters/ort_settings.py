@@ -5,13 +5,15 @@ from __future__ import annotations
 import dataclasses
 import json
 import os
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import onnxruntime
 
 from lockstep.errors import LockstepError
-from lockstep.runtimes.base import count_option
+from lockstep.runtimes.adapters import ort_names
+from lockstep.runtimes.base import count_option, did_you_mean
 
 CPU = "CPUExecutionProvider"
 _SUFFIX = "executionprovider"
@@ -42,6 +44,7 @@ _COUNTS = ("intra_op_num_threads", "inter_op_num_threads")
 _SWITCHES = ("enable_cpu_mem_arena", "enable_mem_pattern", "enable_mem_reuse", "use_deterministic_compute")
 _CONFIG_PREFIXES = ("session.", "optimization.", "mlas.", "ep.")
 _PROVIDER_PREFIX = "provider."
+_DISABLING_KEY = "optimization.disable_specified_optimizers"
 
 
 def available_providers() -> dict[str, str]:
@@ -58,6 +61,8 @@ def _provider_named(variant: str) -> str:
     problem = f"onnxruntime {onnxruntime.__version__} has no provider '{variant}' here, only {', '.join(available)}"
     if short in _PROVIDER_PACKAGES:
         problem += f". Install {_PROVIDER_PACKAGES[short]} in another environment, and use onnxruntime:{short}@PYTHON"
+    else:
+        problem += f".{did_you_mean(short, [*available, *_PROVIDER_PACKAGES])}"
     raise LockstepError(problem)
 
 
@@ -118,8 +123,25 @@ class Settings:
             self.provider_options[key[len(_PROVIDER_PREFIX) :]] = text
         else:
             prefixed = [f"{prefix}KEY" for prefix in (*_CONFIG_PREFIXES, _PROVIDER_PREFIX)]
-            known = ", ".join(["level", "disable", "threads", "custom_ops", *_COUNTS, *_SWITCHES, *prefixed])
-            raise LockstepError(f"the runtime 'onnxruntime' has no option '{key}': it takes {known}")
+            known = ["level", "disable", "threads", "custom_ops", *_COUNTS, *_SWITCHES]
+            area, dot, rest = key.partition(".")
+            meant = [
+                prefix + rest
+                for prefix in (*_CONFIG_PREFIXES, _PROVIDER_PREFIX)
+                if dot and did_you_mean(area, [prefix])
+            ]
+            guess = did_you_mean(key, [*known, *_KEY_ALIASES, *meant])
+            takes = ", ".join(known + prefixed)
+            raise LockstepError(f"the runtime 'onnxruntime' has no option '{key}': it takes {takes}.{guess}")
+
+    def check_names(self, listed_provider_options: Callable[[], Collection[str]]) -> None:
+        """Raises for a name that ONNX Runtime would pass over."""
+        for name in [*self.disabled, *re.findall(r"[^,;\s]+", self.config.get(_DISABLING_KEY, ""))]:
+            ort_names.check_rewrite(name)
+        for key in self.config:
+            ort_names.check_config_key(key, has_other_readers=self.provider != CPU or self.custom_ops is not None)
+        for key in self.provider_options:
+            ort_names.check_provider_option(self.provider.lower().replace(_SUFFIX, ""), key, listed_provider_options)
 
     def narrowed(self, level: str | None, disabled: Sequence[str]) -> Settings:
         """The same at another level, and with more rewrites switched off."""
