@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
+import functools
 import numbers
 import os
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from lockstep import _core
 from lockstep._loading import ModelSource, to_model, to_path
 from lockstep.errors import LockstepError
-from lockstep.inputs import DataSets, Feeds, InputSource, gather, names_files, read_values
-from lockstep.report import Report, from_engine, merge
+from lockstep.inputs import DataSets, Feeds, InputSource, gather, gather_recordings
+from lockstep.report import GRAVITY, Finding, ProviderShare, Report, Unjudged, Workaround, from_engine, merge
 
 if TYPE_CHECKING:
     from lockstep.runtimes import Runtime
@@ -48,7 +51,8 @@ def check(
             with the given `shapes`.
         runtime: A name such as "onnxruntime" or "reference", an adapter, or a function
             `(model: onnx.ModelProto, feeds: dict, optimize: bool) -> list`.
-        outputs: Values that were recorded elsewhere for these inputs, to be judged in place of a runtime.
+        outputs: Values that were recorded elsewhere for these inputs, to be judged in place of a runtime: any of the
+            outputs and intermediates, in any form that `inputs` takes.
         options: Options for the runtime.
         timeout: Seconds for each load and each run of a named runtime.
         thorough: Gives the searches a larger budget.
@@ -75,33 +79,22 @@ def check(
         data = gather(loaded, inputs, source=model, shapes=shapes, samples=samples, seed=seed)
 
         if adapter is None:
-            raws = [
-                _core.check_recorded(loaded, feeds, recorded, threads=threads, progress=progress)
-                for feeds, recorded in zip(data.feeds, _recordings(loaded, outputs, data), strict=True)
-            ]
+            report = _check_recordings(loaded, data, outputs, threads, progress)
         else:
-            reduce = reproducer is not None
-            raws = [
-                _core.check(
-                    loaded,
-                    feeds,
-                    adapter,
-                    source=source,
-                    thorough=thorough,
-                    reduce=reduce,
-                    anonymize=anonymize,
-                    threads=threads,
-                    progress=progress,
-                )
-                for feeds in data.feeds
-            ]
+            judge = functools.partial(
+                _check_runtime, loaded, data, source=source, thorough=thorough, threads=threads, progress=progress
+            )
+            report = judge(adapter, reduce=reproducer is not None, anonymize=anonymize)
+            if any(finding.kind == "runs-differ" for finding in report.findings):
+                _try_one_thread(report, adapter, judge)
+            _add_placement(report, adapter, source or loaded, data.feeds[0])
 
-        report = merge([from_engine(raw, index) for index, raw in enumerate(raws)])
         report.model = os.fspath(model) if isinstance(model, (str, os.PathLike)) else "the model"
-        report.runtime = "recorded outputs" if adapter is None else adapter.name
         report.inputs, report.notes = data.infos, data.notes + report.notes
-        if adapter is not None:
-            _finish(report, adapter, reproducer)
+        if adapter is not None and reproducer is not None:
+            from lockstep.reproducers import write_reproducers
+
+            write_reproducers(report, adapter, reproducer)
     return report
 
 
@@ -124,34 +117,83 @@ def load_for_runtime(
     return None, loaded
 
 
-def _recordings(model: _core.Model, outputs: Any, data: DataSets) -> list[Feeds]:
+def _check_recordings(
+    model: _core.Model, data: DataSets, outputs: Any, threads: int, progress: Progress | None
+) -> Report:
     if any(info.generated for info in data.infos):
         raise LockstepError("recorded outputs need the inputs that gave them: pass --inputs")
-    if names_files(outputs):
-        sets = read_values(outputs, model, outputs=True)
-    elif isinstance(outputs, Mapping):
-        sets = [dict(outputs)]
-    elif all(isinstance(item, Mapping) for item in outputs):
-        sets = [dict(item) for item in outputs]
-    else:
-        names = model.output_names if len(outputs) == len(model.output_names) else _core.expose_all(model).output_names
-        if len(outputs) != len(names):
-            raise LockstepError(f"the model has {len(model.output_names)} outputs, but {len(outputs)} are given")
-        sets = [dict(zip(names, outputs, strict=True))]
+    sets, notes = gather_recordings(model, outputs)
     if len(sets) != len(data.feeds):
         raise LockstepError(f"there are {len(data.feeds)} sets of inputs, but {len(sets)} of recorded outputs")
-    return sets
+    raws = [
+        _core.check_recorded(model, feeds, recorded, threads=threads, progress=progress)
+        for feeds, recorded in zip(data.feeds, sets, strict=True)
+    ]
+    report = merge([from_engine(raw, index) for index, raw in enumerate(raws)])
+    report.runtime, report.notes = "recorded outputs", notes + report.notes
+    return report
 
 
-def _finish(report: Report, runtime: Runtime, folder: str | os.PathLike[str] | None) -> None:
-    """Adds what only the runtime can say, and writes the reproducers."""
+def _check_runtime(model: _core.Model, data: DataSets, runtime: Runtime, **options: Any) -> Report:
     from lockstep.runtimes import RuntimeFailure
 
+    raws = [_core.check(model, feeds, runtime, **options) for feeds in data.feeds]
+    report = merge([from_engine(raw, index) for index, raw in enumerate(raws)])
+    report.runtime = runtime.name
     with contextlib.suppress(RuntimeFailure):
         report.runtime_version = runtime.version()
         if report.workaround:
             report.workaround.code = runtime.workaround(report.workaround.level, report.workaround.disabled)
-    if folder is not None:
-        from lockstep.reproducers import write_reproducers
+    return report
 
-        write_reproducers(report, runtime, folder)
+
+def _try_one_thread(report: Report, runtime: Runtime, judge: Callable[[Runtime], Report]) -> None:
+    """Runs that differ most often race on their threads. One thread is the workaround if the check then passes."""
+    from lockstep.runtimes import RuntimeFailure
+
+    options = {"threads": "1"}
+    with contextlib.ExitStack() as stack:
+        try:
+            if (single := runtime.with_options(options)) is not None:
+                stack.enter_context(single).version()  # A worker refuses an option at its first use.
+        except LockstepError:
+            single = None
+        if single is None:
+            report.notes.append("Threads that race make runs differ, but this runtime has no option threads=1 to try.")
+            return
+        again = judge(single)
+        if any(finding.kind == "runs-differ" for finding in again.findings):
+            report.notes.append("The option threads=1 was tried, and the runs still differ.")
+        elif again.verdict in ("wrong", "failed") and again.workaround is None:
+            report.notes.append(
+                f"The option threads=1 was tried. The runs then agree, but the verdict is {again.verdict}."
+            )
+        else:
+            report.notes.append("With the option threads=1 the runs agree, which points to threads that race.")
+            report.workaround = dataclasses.replace(again.workaround or Workaround(None, []), options=options)
+            with contextlib.suppress(RuntimeFailure):
+                report.workaround.code = single.workaround(report.workaround.level, report.workaround.disabled)
+
+
+def _add_placement(report: Report, runtime: Runtime, model: str | bytes | _core.Model, feeds: Feeds) -> None:
+    """A provider that was asked for is not cleared by the work of another, nor where nobody can say who did it."""
+    from lockstep.runtimes import RuntimeFailure
+
+    if not runtime.has_placement():
+        return
+    with contextlib.ExitStack() as stack:
+        if isinstance(model, _core.Model):  # A file has room for weights of any size.
+            path = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "model.onnx")
+            model.save(path)
+            model = path
+        try:
+            report.placement = [ProviderShare(*share) for share in runtime.placement(model, feeds).items()]
+            idle = [share.provider for share in report.placement if not share.nodes]
+            gaps = [("idle-provider", f"{provider} was asked for, but ran no node") for provider in idle]
+        except RuntimeFailure as failure:
+            gaps = [("unknown-provider", f"the runtime {failure.kind} when asked who runs the nodes: {failure}")]
+    for kind, reason in gaps:
+        report.unjudged.append(Unjudged(kind, reason))
+        if kind == "idle-provider" or report.verdict != "failed":
+            report.findings.append(Finding("unchecked", reason=reason, kind=kind))
+    report.findings.sort(key=lambda finding: -GRAVITY[finding.verdict])

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import difflib
 import operator
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -72,9 +73,50 @@ def read_values(source: InputSource, model: _core.Model, *, outputs: bool = Fals
     return read_files(files, wanted, model).sets
 
 
-def names_files(source: object) -> bool:
-    """Whether the source is a path or a list of them."""
-    return not isinstance(source, Mapping) and files_in(source, Wanted()) is not None
+def gather_recordings(model: _core.Model, outputs: Any) -> tuple[list[Feeds], list[str]]:
+    """The sets of recorded values, each of which holds any of the outputs and intermediates, and notes on them."""
+    wanted = Wanted.outputs_of(model)
+    files = files_in(outputs, wanted)
+    if files:
+        sets = read_files(files, wanted, model).sets
+    elif _is_data_frame(outputs):
+        sets = _read_data_frame(outputs, wanted).sets
+    else:
+        sets = [{k: _typed(k, v, wanted) for k, v in one.items()} for one in _recorded_sets(outputs, wanted)]
+    with within(", ".join(file.path for file in files)) if files else contextlib.nullcontext():
+        for number, values in enumerate(sets):
+            _check_recorded_names(values, wanted, f"set {number} of the recording" if sets[1:] else "the recording")
+    return sets, list(dict.fromkeys(wanted.notes))
+
+
+def _recorded_sets(outputs: Any, wanted: Wanted) -> list[Feeds]:
+    if isinstance(outputs, Mapping):
+        return [dict(outputs)]
+    if not isinstance(outputs, Collection) or getattr(outputs, "ndim", 1) == 0:
+        raise LockstepError(f"outputs must be values by name, a list or files, not {type(outputs).__name__}")
+    if all(isinstance(item, Mapping) for item in outputs):
+        return [dict(item) for item in outputs] or [{}]
+    names = wanted.required if len(outputs) == len(wanted.required) else list(wanted.types)
+    if len(outputs) != len(names):
+        raise LockstepError(
+            f"the model has {len(wanted.required)} outputs, but {len(outputs)} are given; give them by name"
+        )
+    return [dict(zip(names, outputs, strict=True))]
+
+
+def _check_recorded_names(values: Feeds, wanted: Wanted, subject: str) -> None:
+    """An unknown name is an error even beside known ones: its tensor would go unjudged for a slip of the pen."""
+    unknown = [str(name) for name in values if name not in wanted.types]
+    close = difflib.get_close_matches(unknown[0], wanted.types.keys() - values.keys(), n=1) if unknown else []
+    guess = f" Did you mean '{close[0]}'?" if close else ""
+    if len(unknown) == len(values):
+        held = f", only {', '.join(map(repr, unknown[:5]))}{', ...' * (len(unknown) > 5)}" if unknown else ""
+        raise LockstepError(
+            f"{subject} holds nothing that a node of the model computes{held}; "
+            f"the outputs are {wanted.listed()}.{guess}"
+        )
+    if unknown:
+        raise LockstepError(f"{subject} holds '{unknown[0]}', which no node of the model computes.{guess}")
 
 
 def inputs_beside(source: object) -> str | None:
@@ -125,14 +167,22 @@ def gather(
 
 
 def _read_objects(model: _core.Model, inputs: Any, wanted: Wanted) -> Reading:
-    if not (hasattr(inputs, "columns") and hasattr(inputs, "isna")):
-        sets = _as_sets(model, inputs, wanted)
-        return Reading([{name: _typed(name, value, wanted) for name, value in one.items()} for one in sets])
+    if _is_data_frame(inputs):
+        return _read_data_frame(inputs, wanted)
+    sets = _as_sets(model, inputs, wanted)
+    return Reading([{name: _typed(name, value, wanted) for name, value in one.items()} for one in sets])
+
+
+def _is_data_frame(value: object) -> bool:
+    return hasattr(value, "columns") and hasattr(value, "isna")
+
+
+def _read_data_frame(frame: Any, wanted: Wanted) -> Reading:
     from lockstep.readers.tables import of_records, read_table
 
-    # A data frame. As objects, its columns keep their own types.
-    cells = inputs.astype(object).where(~inputs.isna(), None)
-    return read_table(of_records(list(inputs.columns), cells.to_numpy().tolist(), "row"), wanted)
+    # As objects, its columns keep their own types.
+    cells = frame.astype(object).where(~frame.isna(), None)
+    return read_table(of_records(list(frame.columns), cells.to_numpy().tolist(), "row"), wanted)
 
 
 def _typed(name: str, value: Any, wanted: Wanted) -> Any:
@@ -145,7 +195,7 @@ def _typed(name: str, value: Any, wanted: Wanted) -> Any:
         or isinstance(value, np.generic)
     ):
         return value
-    with within(f"the input '{name}'"):
+    with within(f"the {wanted.role} '{name}'"):
         return fit_nested(value, declared.dtype)
 
 

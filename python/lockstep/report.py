@@ -201,12 +201,22 @@ class InputInfo:
 
 
 @dataclass
+class ProviderShare:
+    """How many nodes a provider or device ran. They are the runtime's own, as it has rewritten the graph."""
+
+    provider: str
+    nodes: int
+
+
+@dataclass
 class Workaround:
     """Session options under which the whole model was seen to be right."""
 
     level: str | None
     disabled: list[str]
     code: str = ""
+    options: dict[str, str] = field(default_factory=dict)
+    """More options for the runtime, as `--option` takes them."""
 
 
 @dataclass
@@ -233,6 +243,8 @@ class Report:
     """The steps that decide within rounding of an edge."""
     screened: int = 0
     """How many nodes were screened for bad fusions."""
+    placement: list[ProviderShare] = field(default_factory=list)
+    """Empty unless the runtime may share the nodes out among providers."""
 
     @property
     def verdict(self) -> Verdict:

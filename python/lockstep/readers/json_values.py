@@ -150,12 +150,18 @@ def _as_table(document: Any, wanted: Wanted) -> Table | None:
     return None
 
 
+def _is_by_name(entries: dict[str, Any], lone: str, wanted: Wanted) -> bool:
+    """Whether an object holds values by name, and is not itself the map that the model takes or gives."""
+    names = [lone, *(wanted.types if wanted.role == "output" else ())]
+    return any(isinstance(entries.get(name), (dict, list)) for name in names)
+
+
 def read_json(text: str, wanted: Wanted) -> Reading:
     document = _parse(text)
     objects = document if _are_objects(document) else [document] if isinstance(document, dict) else []
     lone = wanted.required[0] if len(wanted.required) == 1 else None
     if lone is not None and objects and (held := map_type(wanted.type_of(lone))):
-        if not all(isinstance(one.get(lone), (dict, list)) for one in objects):
+        if not all(_is_by_name(one, lone, wanted) for one in objects):
             return _by_name({lone: document if held.kind == wanted.type_of(lone).kind else objects}, wanted)
     elif wanted.types and (table := _as_table(document, wanted)):
         return read_table(table, wanted)

@@ -118,15 +118,21 @@ def _assign(table: Table, wanted: Wanted) -> dict[str, list[int]]:
     if not wanted.types:
         raise wanted.needs_names("a table: pass NAME=FILE")
     lone = wanted.required[0] if len(wanted.required) == 1 else None
-    if lone is not None and map_type(wanted.type_of(lone)):
+    found = columns_by_name(table.header, wanted) if table.header else {}
+    used = {column for columns in found.values() for column in columns}
+    extra = (
+        [table.header[column] for column in _data_columns(table, None) if column not in used] if table.header else []
+    )
+    missing = [name for name in wanted.required if name not in found and wanted.types[name].kind != "optional"]
+    # A recording may lack outputs. But the columns of an only output may be named anything, even as an intermediate.
+    if wanted.role == "output" and found and (lone is None or not extra):
+        missing = []
+    elif lone is not None and map_type(wanted.type_of(lone)):
         if table.header is None:
             raise LockstepError(f"the {wanted.role} '{lone}' is a map, so the table needs a header with its keys")
         return {lone: _data_columns(table, None)}
-    found = columns_by_name(table.header, wanted) if table.header else {}
-    missing = [name for name in wanted.required if name not in found and wanted.types[name].kind != "optional"]
-    if table.header and found and not missing:
-        used = {column for columns in found.values() for column in columns}
-        if extra := [table.header[column] for column in _data_columns(table, None) if column not in used]:
+    if found and not missing:
+        if extra:
             wanted.notes.append(f"No {wanted.role} takes the column{'s' * (len(extra) > 1)} {_some(extra)}.")
         return found
     if lone is not None:

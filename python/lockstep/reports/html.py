@@ -13,7 +13,7 @@ from markupsafe import Markup
 import lockstep
 from lockstep._text import printable
 from lockstep.report import GRAVITY, Finding, Report
-from lockstep.reports import figures, text
+from lockstep.reports import coverage, figures, text
 from lockstep.reports._templates import fill
 
 _MOST_FINDINGS = 100
@@ -34,6 +34,8 @@ def render(report: Report) -> str:
         headline=text.headline(report),
         counts=sorted(counts.items(), key=lambda item: -GRAVITY[item[0]]),
         findings=[_card(finding, place, report) for place, finding in enumerate(report.findings[:_MOST_FINDINGS])],
+        coverage=coverage,
+        workaround_in_words=text.workaround_in_words,
         plot=plot,
         data={"nodes": rows, "points": plot.points if plot else []},
         version=lockstep.__version__,

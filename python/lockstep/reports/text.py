@@ -8,10 +8,24 @@ from collections import Counter
 from collections.abc import Iterator
 
 from lockstep._text import counted, printable
-from lockstep.report import Evidence, Finding, InputInfo, NodeInfo, Report
+from lockstep.report import Evidence, Finding, InputInfo, NodeInfo, Report, Workaround
+from lockstep.reports import coverage
 
 _MOST_FINDINGS = 20
 _MOST_LISTED = 5
+_MOST_NODES = 16  # Of one finding. A fusion has fewer, but a stretch of a recording may be the whole model.
+
+# The kinds of finding that a count of nodes would misstate. {place} is the node or the output.
+_GISTS = {
+    "runs-differ": "runs on the same inputs differ from each other, at {place}",
+    "second-run": "a second run of one session goes wrong, at {place}",
+    "among-neighbours": "{place} went wrong among its neighbours, though not alone",
+    "low-resolution": "rounding can move {place} so far that a fault would not have shown",
+    "budget": "the budget ran out before the check was done",
+    "invalid": "the model is invalid, at {place}",
+    "idle-provider": "{reason}",
+    "unknown-provider": "it is unknown which provider ran the nodes",
+}
 
 
 def render(report: Report, next_command: str | None = None) -> str:
@@ -36,7 +50,8 @@ def headline(report: Report) -> str:
 def _gist(report: Report) -> str:
     if report.verdict == "ok":
         if not report.nodes:
-            return "the outputs are within rounding"
+            is_whole = all(output.judged for output in report.outputs)
+            return f"{'the outputs are' if is_whole else 'what could be judged is'} within rounding"
         open_ones = sum(node.verdict == "unspecified" for node in report.nodes)
         if open_ones:
             return f"nothing is wrong, but the specification leaves {counted(open_ones, 'node')} open"
@@ -44,12 +59,36 @@ def _gist(report: Report) -> str:
     verdict = "unchecked" if report.verdict == "incomplete" else report.verdict
     first = next(finding for finding in report.findings if finding.verdict == verdict)
     count = sum(node.verdict == verdict for node in report.nodes)
+    others = sum(finding.verdict == verdict for finding in report.findings) - 1
+    more = f"; {counted(others, 'more finding')} below" if others else ""
+    if first.kind in _GISTS:
+        return _GISTS[first.kind].format(place=_place(first), reason=first.reason) + more
+    if _is_stretch(first):
+        return f"the fault lies in {_stretch(first)}{more}"
     if not count and first.failure:
         return f"the runtime {first.failure}"
     subject = f"{count:,} of {counted(len(report.nodes), 'node')}" if count else "an output"
     be = "are" if count > 1 else "is"
     states = {"wrong": f"{be} out of bounds", "imprecise": f"{be} imprecise, for a known reason", "failed": "failed"}
     return f"{subject} {states.get(verdict, 'could not be checked')}"
+
+
+def _place(finding: Finding) -> str:
+    if len(finding.details) == 1:
+        return _title(finding.details[0])
+    if finding.evidence.tensor:
+        return f"'{finding.evidence.tensor}'"
+    return counted(len(finding.details), "node") if finding.details else "the outputs"
+
+
+def _is_stretch(finding: Finding) -> bool:
+    """Whether the nodes are those between two recorded tensors, of which any one may be to blame."""
+    return finding.verdict == "wrong" and finding.cause is None and len(finding.details) > 1
+
+
+def _stretch(finding: Finding) -> str:
+    nodes = finding.details
+    return f"the {len(nodes):,} nodes from {_title(nodes[0])} to {_title(nodes[-1])}"
 
 
 def _findings(report: Report) -> Iterator[list[str]]:
@@ -73,17 +112,22 @@ def finding_lines(finding: Finding, *, several_data_sets: bool = False) -> Itera
     nodes, evidence = finding.details, finding.evidence
     if len(nodes) == 1:
         subject = _title(nodes[0])
+    elif _is_stretch(finding):
+        subject = f"One or more of {counted(len(nodes), 'node')}"
     elif nodes:
-        subject = f"{counted(len(nodes), 'node')} together"
+        subject = f"{counted(len(nodes), 'node')}{'' if finding.verdict == 'unchecked' else ' together'}"
     else:
         subject = f"The output '{evidence.tensor}'" if evidence.tensor else "The model"
     grave = finding.verdict in ("wrong", "failed")
     cause = f" (cause: {finding.cause or 'unknown'})" if finding.cause or grave else ""
     extent = f", {evidence.out:,} of {counted(evidence.total, 'element')}" if evidence.out else ""
-    where = f", in data set {finding.data_set}" if several_data_sets else ""
+    later = f" and {len(finding.other_data_sets):,} more" if finding.other_data_sets else ""
+    where = f", in data set {finding.data_set}{later}" if several_data_sets else ""
     yield f"{subject}: {finding.verdict}{cause}{extent}{where}"
-    for node in nodes:
-        yield f"  {node_line(node) if len(nodes) > 1 else _signature(node)}"
+    listed = [f"  {node_line(node) if len(nodes) > 1 else _signature(node)}" for node in nodes]
+    if len(listed) > _MOST_NODES:
+        listed[_MOST_LISTED:-_MOST_LISTED] = [f"  ... {len(listed) - 2 * _MOST_LISTED:,} more; --json lists them all"]
+    yield from listed
     if finding.reason:
         lead = f"the runtime {finding.failure}: " if finding.failure else ""
         yield f"  {'explained by ' if finding.verdict == 'imprecise' else lead}{finding.reason}"
@@ -139,6 +183,7 @@ def _summary(report: Report) -> Iterator[str]:
         rare = [f"{counts[verdict]:,} {verdict}" for verdict in ("wrong", "failed", "unspecified") if counts[verdict]]
         usual = [f"{counts[verdict]:,} {verdict}" for verdict in ("ok", "imprecise", "unchecked")]
         yield "  " + ", ".join(usual + rare)
+    yield from (f"  {line}" for line in coverage.lines(report))
     if report.unreached:
         yield f"  Never reached by these inputs: {some(report.unreached)}"
     yield from (f"  {note}" for note in report.notes)
@@ -147,7 +192,13 @@ def _summary(report: Report) -> Iterator[str]:
     if drifting and report.verdict in ("ok", "imprecise"):
         yield f"  The outputs drift past allclose at 1e-5, but {'no node is wrong' if report.nodes else 'no further'}:"
         for output in drifting[:_MOST_LISTED]:
-            yield f"    '{output.name}' is off by up to {output.error:.1e}; it needs atol={output.tolerance:.1e}"
+            why = coverage.excess(output, report)
+            need = (
+                f"rounding explains {output.tolerance:.1e}, and {why}"
+                if why
+                else f"it needs atol={output.tolerance:.1e}"
+            )
+            yield f"    '{output.name}' is off by up to {output.error:.1e}; {need}"
         if report.amplifier and report.amplification >= 1:
             yield f"    {report.amplifier} amplifies rounding the most, {report.amplification:,.0f} times"
 
@@ -163,11 +214,19 @@ def input_lines(inputs: list[InputInfo], flags: str = "--seed and --samples") ->
         yield f"    {info.name}: {info.type}, {info.generated}{flag}"
 
 
+def workaround_in_words(workaround: Workaround) -> str:
+    """For a runtime that gives no code."""
+    steps = [f"set the runtime's option {key}={value}" for key, value in workaround.options.items()]
+    if workaround.level or workaround.disabled or not steps:
+        steps.append("switch the runtime's optimisation off")
+    return " and ".join(steps)
+
+
 def _workaround(report: Report) -> Iterator[str]:
     if (workaround := report.workaround) is None:
         return
     if not workaround.code:
-        yield "Workaround, tried on this model: switch the runtime's optimisation off."
+        yield f"Workaround, tried on this model: {workaround_in_words(workaround)}."
         return
     yield "Workaround, tried on this model:"
     yield from (f"  {line}" for line in workaround.code.splitlines())

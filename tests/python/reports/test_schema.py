@@ -125,6 +125,7 @@ DESCRIBED_BY = {
     "ExportFinding": "finding",
     "NodeInfo": "node_info",
     "Evidence": "evidence",
+    "ProviderShare": "provider_share",
     "Worst": "worst",
     "Account": "account",
     "Unjudged": "unjudged",

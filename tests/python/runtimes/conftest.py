@@ -8,6 +8,7 @@ ENTRY_POINTS = """
 moody = faulty_runtimes:Moody
 echo = faulty_runtimes:Echo
 wordy = faulty_runtimes:Wordy
+sharing = faulty_runtimes:Sharing
 by-evaluator = faulty_runtimes:by_evaluator
 broken = faulty_runtimes:absent
 """

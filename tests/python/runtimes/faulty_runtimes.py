@@ -8,7 +8,7 @@ import sys
 
 import numpy as np
 
-from lockstep.runtimes import Runtime, RuntimeFailure, Session
+from lockstep.runtimes import Runtime, RuntimeFailure, Session, resolve
 
 PID, RAISE, SEGFAULT, EXIT, HANG, CHATTER, POISON, JUNK, SCRATCH = range(9)
 
@@ -92,3 +92,16 @@ def by_evaluator(model, feeds, optimize):
     import lockstep
 
     return lockstep.Evaluator(model).run(None, feeds)
+
+
+class Sharing(Runtime):
+    """Right, and says that its NPU ran as many of two nodes as the variant has it."""
+
+    def configure(self, variant, options):
+        self.on_npu = variant
+
+    def prepare(self, model, *, optimize=True, level=None, disabled=()):
+        return resolve("reference", isolate=False).prepare(model)
+
+    def placement(self, model, feeds):
+        return {"npu": int(self.on_npu), "host": 2 - int(self.on_npu)}
