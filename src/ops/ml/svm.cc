@@ -402,8 +402,15 @@ class SvmClassifier {
     return score_rule({classes_, terms, slack}, transform_).unless([this, raw, slack](int64_t element, double got) {
       Coupling coupling = couple(raw, element / classes_);
       const double allowed = slack(element);
+      Coupling settled = coupling;
+      for (int64_t i = 0; i < coupling.most_sweeps(); ++i) settled.sweep();
+      // The usual rule stops at a residual of 0.005 over the number of classes, which leaves a probability about 0.01
+      // from its limit. A search that ends five times further out has not been carried through.
+      constexpr double kFurthest = 0.05;
+      const double limit = settled.probabilities()[element % classes_];
       for (int64_t i = 0; i <= coupling.most_sweeps(); ++i, coupling.sweep()) {
         std::vector<double> scores = coupling.probabilities();
+        if (std::fabs(scores[element % classes_] - limit) > kFurthest) continue;
         apply(transform_, scores.data(), 1, classes_);
         if (std::fabs(scores[element % classes_] - got) <= allowed) {
           return Ruling::unspecified("when the search for the probabilities stops is left open");

@@ -169,13 +169,18 @@ Rule fourier_rule(const Call& call, const Signals& signals) {
   // may have been rounded twice: that is 4 pi u, and 16 u with the arithmetic. Narrow types transform in float32.
   const double u = std::min(unit_roundoff(call.type()), unit_roundoff(DType::Float32));
   const auto passes = [sizes, u, depth = std::sqrt(std::log2(2 * static_cast<double>(n)))](int64_t element) {
-    return u * (4 * depth * (*sizes)[element].norm + 16 * (*sizes)[element].peak);
+    const double amount = u * (4 * depth * (*sizes)[element].norm + 16 * (*sizes)[element].peak);
+    return std::isfinite(amount) ? amount : 0;
   };
-  Rule rule = Rule::sum(terms).with_magnitudes(magnitudes).plus(passes).unless([sizes](int64_t element, double got) {
-    return !std::isfinite((*sizes)[element].norm) && !std::isfinite(got)
-               ? Ruling::unspecified("which bins an infinity turns into NaN depends on the algorithm")
-               : Ruling::wrong();
-  });
+  Rule rule =
+      Rule::sum(terms).with_magnitudes(magnitudes).plus(passes).unless([&call, sizes](int64_t element, double got) {
+        // A part that no algorithm need touch with the infinity, such as the first bin's imaginary one, may stay
+        // finite.
+        const bool must_overflow = std::isinf(call.result(0).data<double>()[element]);
+        return !std::isfinite((*sizes)[element].norm) && !(must_overflow && std::isfinite(got))
+                   ? Ruling::unspecified("which bins an infinity turns into NaN depends on the algorithm")
+                   : Ruling::wrong();
+      });
   if (std::has_single_bit(static_cast<uint64_t>(n))) return rule;
   // A length that is no power of two may go through Bluestein's three chirps. Their angles reach n pi, so with three
   // roundings before it is reduced each is off by up to 3 n pi u, and so is every term.

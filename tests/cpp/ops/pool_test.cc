@@ -98,7 +98,8 @@ TEST(Pools, WindowsThatTheSpecificationLeavesOpen) {
   const char* two = "float32[1,1,2] 1 1";
   for (const char* op : {"MaxPool", "AveragePool", "LpPool"}) {
     SCOPED_TRACE(op);
-    EXPECT_EQ(verdict_on(op, 22, {"", valid, {kRow}, {"float32[1,1,3] 0"}}), "unspecified");
+    EXPECT_EQ(verdict_on(op, 22, {"", valid, {"float32[1,1,5] 0"}, {"float32[1,1,3] 0"}}), "unspecified");
+    EXPECT_EQ(verdict_on(op, 22, {"", valid, {kRow}, {"float32[1,1,3] 0"}}), "wrong");
     EXPECT_EQ(verdict_on(op, 22, {"", valid, {kRow}, {"float32[1,1,4] 0"}}), "wrong");
     EXPECT_EQ(verdict_on(op, 22, {"", valid, {kRow}, {"float32[1,1,2] 0"}}), "wrong");
     EXPECT_EQ(verdict_on(op, 19, {"", padded, {two}, {"float32[1,1,2] 1"}}), "unspecified");

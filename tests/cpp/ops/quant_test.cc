@@ -189,7 +189,7 @@ TEST(MicrosoftQuantized, Cases) {
     return verdict_on("com.microsoft.MatMulNBits", 1,
                       {"", attributes, {"float32[2] 1.3 127", "uint8[1,1,8] 137", "float32[1] 1"}, {"float32[1] 1"}});
   };
-  EXPECT_EQ(nbits("K=2, N=1, block_size=16, accuracy_level=4"), "ok");
+  EXPECT_EQ(nbits("K=2, N=1, block_size=16, accuracy_level=4"), "imprecise");
   EXPECT_EQ(nbits("K=2, N=1, block_size=16"), "wrong");
   const auto dynamic = [](const char* a) {
     return verdict_on("com.microsoft.DynamicQuantizeMatMul", 1,

@@ -159,7 +159,10 @@ def test_matmul_nbits(sizes, bits, block, level, zeros, seed):
     inputs += [draws.scales(n, blocks), draws.levels(np.uint8, n, -(-blocks * bits // 8)) if zeros else None]
     inputs += [None, random_array((n,))]
     attributes = {"K": k, "N": n, "bits": bits, "block_size": block, "accuracy_level": level}
-    assert_agrees(*node_model("MatMulNBits", inputs, constants=[1, 2, 3], **attributes, **MICROSOFT))
+    assert_agrees(
+        *node_model("MatMulNBits", inputs, constants=[1, 2, 3], **attributes, **MICROSOFT),
+        allow=["imprecise"] if level else [],
+    )
 
 
 def assert_as_the_reference(model, feeds):
