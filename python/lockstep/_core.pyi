@@ -142,10 +142,37 @@ def save_test_case(
 
 # Comparing two models.
 
-def outline(model: Model) -> dict[str, Any]: ...
-def weight(model: Model, name: str) -> Any:
-    """A copy of an initializer or of a Constant's tensor, or None."""
+class Graph:
+    """A model's main graph."""
 
+    def __init__(self, model: Model) -> None: ...
+    @property
+    def ir_version(self) -> int: ...
+    def nodes(self) -> list[tuple[str, bool, str, str, list[str], list[str], list[str], dict[str, str]]]:
+        """The fields of `lockstep.comparing.outline.Node` that follow its index."""
+
+    def initializers(self) -> list[str]: ...
+    def input_sizes(self) -> dict[str, list[int | str]]:
+        """Of each input that declares a shape. An open size is its name, which may be empty."""
+
+    def is_constant(self, name: str) -> bool:
+        """Whether the value follows from the weights and the inputs' shapes alone."""
+
+    def weight(self, name: str) -> Any:
+        """A copy of an initializer or of a Constant's value, or None."""
+
+    def settings(self, index: int) -> tuple[int, _Values]:
+        """A node's version, and its attributes as arrays, with their defaults and without its subgraphs."""
+
+    def bodies(self, index: int) -> dict[str, Model]: ...
+    def cut(self, nodes: Sequence[int], values: _Values, output: str) -> Model:
+        """The nodes as a model of their own, whose inputs are typed after `values`."""
+
+def bodies_entered(model: Model, feeds: _Values) -> set[tuple[tuple[int, str], ...]]:
+    """From the main graph inwards, each node's position and the attribute that holds the body."""
+
+def with_branch_forced(model: Model, path: Sequence[tuple[int, str]]) -> Model: ...
+def breach_of_standard(model: Model) -> str | None: ...
 def watch_exact(
     model: Model, feeds: _Values, watch: Callable[[str, Any, str], None] | None
 ) -> tuple[list[Any], list[tuple[int, str, bool]], list[tuple[int, str]]]:

@@ -36,6 +36,17 @@ def normal(*shape, seed=0, dtype=np.float32):
     return np.asarray(np.random.default_rng(seed).standard_normal(shape), dtype)
 
 
+def optimized(model, folder):
+    """The copy that ONNX Runtime saves."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(folder / "optimized.onnx")
+    onnxruntime.InferenceSession(model.SerializeToString(), options)
+    return onnx.load(options.optimized_model_filepath)
+
+
 def summary(report):
     return [(finding.verdict, finding.cause, finding.nodes) for finding in report.findings]
 

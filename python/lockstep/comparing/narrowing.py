@@ -169,8 +169,8 @@ class _Study:
 
     def _look_at_weights(self) -> None:
         for name in self._outline.weights:
-            weight = _core.weight(self._outline.model, name)
-            if weight is not None and weight.dtype == np.float32:
+            weight = self._outline.weight(name)
+            if weight.dtype == np.float32:
                 self._floats.add(name)
                 largest = largest_magnitude(weight)
                 if largest > float(self._range.max) or 0 < largest < float(self._range.smallest_subnormal):

@@ -16,7 +16,7 @@ PairedBy = Literal["name", "value", "place"]
 
 # These relative distances only choose a partner. Whether the two are the same is for the noise to say.
 _NEAR = 1e-4
-_ALIKE = 0.3  # Unrelated tensors are about 1 apart.
+ALIKE = 0.3  # Unrelated tensors are about 1 apart.
 _FEWEST_ALIKE = 16  # A few numbers may be alike by chance.
 _GLIMPSE = 128
 _FINALISTS = 6
@@ -46,18 +46,23 @@ class _Index:
         return sketch.sums[:: sketch.sums.size // _GLIMPSE + 1]
 
     def nearest(self, sketch: Sketch) -> list[tuple[float, str]]:
-        """The nearest first, and among equals those of its shape and then the earliest."""
+        """The nearest first, and among equals the earliest."""
         if sketch.kind not in self._names:
             return []
         rough = np.abs(self._glimpses[sketch.kind] - self._glimpse(sketch)).sum(axis=1)
         names = [self._names[sketch.kind][i] for i in np.argsort(rough, kind="stable")[:_FINALISTS]]
         found = [(sketch.distance(self._sketches[name]), name) for name in names]
-        return sorted(found, key=lambda item: (item[0], self._sketches[item[1]].shape != sketch.shape))
+        return sorted(found, key=lambda item: item[0])
+
+
+def nearness(original: Trace, copy: Trace) -> float:
+    """The distance within which two tensors of these models may well be one."""
+    return max(_NEAR, 8 * original.unit, 8 * copy.unit)
 
 
 def pair_tensors(original: Trace, copy: Trace, outputs: Mapping[str, str]) -> dict[str, Pair]:
     """By the copy's names, in its order. `outputs` gives the original's name for each of the copy's outputs."""
-    near = max(_NEAR, 8 * original.unit, 8 * copy.unit)
+    near = nearness(original, copy)
     pairs = {}
     for name, sketch in copy.sketches.items():
         known = outputs.get(name, name)
@@ -84,7 +89,7 @@ def pair_tensors(original: Trace, copy: Trace, outputs: Mapping[str, str]) -> di
         if name in pairs:
             taken.add(pairs[name].original)
             continue
-        alike = [other for distance, other in nearest if distance <= _ALIKE and other not in taken]
+        alike = [other for distance, other in nearest if distance <= ALIKE and other not in taken]
         if name in original.sketches and name not in taken:
             pairs[name] = Pair(name, "name")
         elif other := _in_same_place(original, copy, name, pairs, taken):

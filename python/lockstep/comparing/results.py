@@ -9,7 +9,7 @@ from typing import Any, Literal
 from lockstep.comparing.gaps import Gap
 from lockstep.comparing.partings import Parting
 from lockstep.comparing.weights import WeightChange
-from lockstep.report import FORMAT, InputInfo, NodeVerdict, Verdict, _plain
+from lockstep.report import FORMAT, Account, InputInfo, NodeVerdict, Unjudged, Verdict, _plain
 
 
 @dataclass
@@ -20,6 +20,11 @@ class Remark:
     nodes: list[str]
     reason: str
     cause: None = None
+    kind: str | None = None
+    """A stable code for the reason, such as "parting", "weight", "lost-input" or "unreached"."""
+    data_set: int = 0
+    trial: str | None = None
+    """How the data set was varied to show it, unless it shows as it is."""
 
 
 @dataclass
@@ -32,6 +37,9 @@ class OutputChange:
     tolerance: float | None = None
     """The absolute error that rounding may cause, where it had to be estimated."""
     reason: str | None = None
+    resolution: float = 1.0
+    """The smallest relative fault that would have shown, from 0 to 1. At 1, none would."""
+    elements: Account = field(default_factory=Account)
 
 
 @dataclass
@@ -40,6 +48,7 @@ class _Result:
     outputs: list[OutputChange] = field(default_factory=list)
     inputs: list[InputInfo] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    unjudged: list[Unjudged] = field(default_factory=list)
 
     @property
     def verdict(self) -> Verdict:
@@ -81,7 +90,13 @@ class DiffReport(_Result):
     tensors: TensorCounts = field(default_factory=TensorCounts)
     same_weights: int = 0
     data_set: int = 0
-    """The one on which the models differ most, which the report is about."""
+    """The one on which the models differ most. The counts of tensors are its own."""
+    trial: str | None = None
+    """How that data set was varied, if only a variation shows the difference."""
+    rewrites: int = 0
+    """The places where the graphs differ and the values agree. Each was also tried alone, on other values."""
+    sizes: list[str] = field(default_factory=list)
+    """The other sizes at which the models were compared."""
 
     def __str__(self) -> str:
         from lockstep.reports.comparing import render_diff

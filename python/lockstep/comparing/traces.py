@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from lockstep import _core
-from lockstep.comparing.gaps import Array, is_float, largest_magnitude, leaves, unit_roundoff
+from lockstep.comparing.gaps import Array, converted, is_float, largest_magnitude, leaves, unit_roundoff
 from lockstep.comparing.outline import Outline
 from lockstep.inputs import Feeds
 
@@ -70,9 +70,9 @@ class Sketch:
         return cls(type_name if unit_roundoff(type_name) or not floats else "float32", shape, size, sums, checksum)
 
     @property
-    def kind(self) -> tuple[int, int, int]:
-        """Only sketches of one kind can be near each other."""
-        return self.size, self.sums.size, self.checksum
+    def kind(self) -> tuple[tuple[int, ...], int, int]:
+        """Only sketches of one kind can be near each other. The same values in another shape are another tensor."""
+        return self.shape, self.sums.size, self.checksum
 
     def distance(self, other: Sketch) -> float:
         """Relative, and at most 2 within one kind."""
@@ -97,12 +97,37 @@ class Trace:
     def __init__(self, outline: Outline, feeds: Feeds) -> None:
         self.outline, self.feeds = outline, feeds
         self.sketches: dict[str, Sketch] = {}
+        self._kept: dict[str, Any] = {}
         outputs, self.refusals, unrepeatable = _core.watch_exact(outline.model, feeds, self._keep)
         self.outputs = dict(zip(outline.model.output_names, outputs, strict=True))
         self.overflows = [outline.nodes[index] for index, reason in unrepeatable if reason.endswith("float16")]
         self.random = [outline.nodes[index] for index, reason in unrepeatable if reason.endswith("random")]
         self.missing = outline.after(index for index, _, _ in self.refusals)
-        self.unit = max((unit_roundoff(sketch.type) for sketch in self.sketches.values()), default=0.0)
+        self.coarsest_type = max({sketch.type for sketch in self.sketches.values()}, key=unit_roundoff, default="")
+        self.unit = unit_roundoff(self.coarsest_type)
+
+    def nearby_values(self, names: Sequence[str]) -> dict[str, Any]:
+        """These tensors or feeds in their own types. A run also keeps those that follow, for the next call."""
+        computed = [name for name in names if name not in self.feeds]
+        if not self._kept.keys() >= set(computed):
+            order = list(self.sketches)
+            following = next(self._windows(order[max(map(order.index, computed)) :]))
+            self._kept = {}
+            self._kept = self.values([*computed, *following])
+        values = {name: self.feeds[name] if name in self.feeds else self._kept[name] for name in names}
+        return {name: self.as_declared(name, value) for name, value in values.items()}
+
+    def type_of(self, name: str) -> str:
+        """The declared type of a tensor's elements, or "" for any other value."""
+        if name in self.sketches:
+            return self.sketches[name].type
+        value = self.feeds.get(name)
+        return value.dtype.name if isinstance(value, (np.ndarray, np.generic)) else ""
+
+    def as_declared(self, name: str, value: Any) -> Any:
+        """A number tensor in the type that `name` has in this model."""
+        type_name = self.type_of(name)
+        return converted(value, np.dtype(type_name) if "float" in type_name or "int" in type_name else None)
 
     def _keep(self, name: str, value: Any, type_name: str) -> None:
         if value is not None and name not in self.outline.weights:
@@ -111,9 +136,10 @@ class Trace:
     def values(self, names: Sequence[str]) -> dict[str, Any]:
         """These tensors in full, from another run."""
         found: dict[str, Any] = {}
+        wanted = set(names)
 
         def keep(name: str, value: Any, _: str) -> None:
-            if name in names:
+            if name in wanted:
                 found[name] = value
 
         _core.watch_exact(self.outline.model, self.feeds, keep)

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import ml_dtypes
 import numpy as np
 
-from lockstep import _core
 from lockstep.comparing.gaps import Array, Gap, gap_between, is_float, unit_roundoff
 from lockstep.comparing.outline import Outline
 
@@ -51,7 +50,7 @@ class _Print:
         return float(np.mean((self.sample == other.sample) & (self.sample != 0))) if self.sample.size else 0.0
 
 
-def _rounds_to(a: Array, b: Array) -> bool:
+def rounds_to(a: Array, b: Array) -> bool:
     """Whether one is the other, but for storing it."""
     if a.shape != b.shape or not (is_float(a.dtype) and is_float(b.dtype)):
         return a.shape == b.shape and np.array_equal(a, b)
@@ -77,13 +76,13 @@ class Weights:
         self.same = 0
         self.narrowed = 0
         self._unpaired: dict[str, _Print] = {}
-        prints = {name: _Print.of(_read(original, name)) for name in original.weights}
+        prints = {name: _Print.of(original.weight(name)) for name in original.weights}
         digests = defaultdict(list)
         for name, known in prints.items():
             digests[known.digest].append(name)
         self._spare = dict(prints)
         for name in copy.weights:
-            weight = _read(copy, name)
+            weight = copy.weight(name)
             own = _Print.of(weight)
             twins = digests.get(own.digest, [])
             if name in prints and own.shape == prints[name].shape:
@@ -98,7 +97,7 @@ class Weights:
             shares = {other: own.agreement(known) for other, known in self._spare.items()}
             best = max(shares, key=shares.__getitem__, default=None)
             if best is not None and shares[best] > 0.5:
-                self._compare(best, name, _read(copy, name))
+                self._compare(best, name, copy.weight(name))
 
     def pair_within(self, originals: list[str], copies: list[str]) -> None:
         """Pairs what is left among the weights of two stretches of nodes that correspond, where shapes decide it."""
@@ -110,13 +109,13 @@ class Weights:
                     if (known := self._spare.get(other)) and (known.shape, known.dtype) == (own.shape, own.dtype)
                 ]
                 if len(fitting) == 1:
-                    self._compare(fitting[0], name, _read(self._copy, name))
+                    self._compare(fitting[0], name, self._copy.weight(name))
 
     def _compare(self, original_name: str, name: str, weight: Array, *, moved: bool = False) -> None:
         self._spare.pop(original_name, None)
         self._unpaired.pop(name, None)
-        original = _read(self._original, original_name)
-        if _rounds_to(original, weight):
+        original = self._original.weight(original_name)
+        if rounds_to(original, weight):
             self.same += 1
             self.narrowed += unit_roundoff(weight.dtype.name) > unit_roundoff(original.dtype.name)
             return
@@ -127,8 +126,3 @@ class Weights:
         edited = is_float(weight.dtype) and not moved and 0 < 2 * gap.changed < np.count_nonzero(original)
         readers = [node.name for node in self._copy.readers[name]]
         self.changes[name] = WeightChange(name, original_name, readers, gap, bool(edited))
-
-
-def _read(outline: Outline, name: str) -> Array:
-    weight = _core.weight(outline.model, name)
-    return np.empty(0) if weight is None else weight

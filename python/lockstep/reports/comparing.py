@@ -10,6 +10,8 @@ from lockstep._text import counted, printable
 from lockstep.comparing.partings import Parting
 from lockstep.comparing.results import DiffReport, NodeLoss, OutputChange, PrecisionReport, Remark
 from lockstep.comparing.weights import WeightChange
+from lockstep.report import Finding, OutputResult, Report
+from lockstep.reports import coverage
 from lockstep.reports.text import input_lines, some
 
 _MOST_PARTINGS = 3
@@ -41,7 +43,27 @@ def _outputs(title: str, outputs: list[OutputChange]) -> Iterator[str]:
 
 
 def _remarks(findings: Iterable[Remark]) -> Iterator[str]:
-    return _first([f"{finding.verdict}: {finding.reason}" for finding in findings], "  ")
+    return _first([f"{finding.verdict}: {finding.reason}{_shown_by(finding)}" for finding in findings], "  ")
+
+
+def _shown_by(place: Remark | DiffReport) -> str:
+    return f", in data set {place.data_set}" * bool(place.data_set) + f", with {place.trial}" * bool(place.trial)
+
+
+def _worth(report: DiffReport) -> Iterator[str]:
+    """What else was tried, and what an ok is worth."""
+    if report.rewrites:
+        yield f"  Tried alone, on other values: {counted(report.rewrites, 'place')} where the graphs differ"
+    if report.sizes:
+        yield f"  Also compared with {'; '.join(report.sizes)}"
+    if report.exit_code() != 1:
+        outputs = [
+            OutputResult(each.name, "", True, 0, 0, False, resolution=each.resolution) for each in report.outputs
+        ]
+        told = {finding.reason for finding in report.findings}
+        rest = [entry for entry in report.unjudged if entry.reason not in told]
+        findings = [Finding(finding.verdict) for finding in report.findings]
+        yield from (f"  {line}" for line in coverage.lines(Report(findings=findings, outputs=outputs, unjudged=rest)))
 
 
 def render_diff(report: DiffReport) -> str:
@@ -52,19 +74,20 @@ def render_diff(report: DiffReport) -> str:
     counts, rejoined = report.tensors, [parting.tensor for parting in report.partings if parting not in shown]
     return _join(
         [f"{report.verdict.upper()}  {report.original} and {report.copy}: {_diff_gist(report)}"],
-        _remarks(each for each in report.findings if not each.reason.startswith(("the models part", "the weight"))),
+        _remarks(each for each in report.findings if each.kind not in ("parting", "weight")),
         *(_parting(parting, changes, first=not i) for i, parting in enumerate(shown[:_MOST_PARTINGS])),
         [f"  They also part at {some([each.tensor for each in shown[_MOST_PARTINGS:]])}"]
         * (len(shown) > _MOST_PARTINGS),
         _first(others, "  "),
-        _outputs(f"Outputs{f', in data set {report.data_set}' if report.data_set else ''}:", report.outputs),
+        _outputs(f"Outputs{_shown_by(report)}:", report.outputs),
         [
             f"  Tensors of the copy: {counts.same:,} the same, {counts.different:,} different, {counts.unpaired:,} with"
             f" no counterpart; {counts.paired_by_name:,} paired by name",
             f"  Weights of the copy: {report.same_weights:,} the same, {len(report.weights):,} changed",
             *[f"  The models part and meet again at {some(rejoined)}"] * bool(rejoined),
-            *(f"  {note}" for note in report.notes),
-        ],
+        ]
+        * bool(report.outputs),
+        [*_worth(report), *(f"  {note}" for note in report.notes)],
         input_lines(report.inputs),
     )
 
@@ -72,16 +95,20 @@ def render_diff(report: DiffReport) -> str:
 def _diff_gist(report: DiffReport) -> str:
     if report.verdict == "ok":
         return "the same, within rounding"
-    if report.verdict in ("failed", "incomplete"):
-        return "the copy cannot run on these inputs" if report.verdict == "failed" else "not all could be compared"
+    if report.verdict == "failed":
+        return "the copy cannot take the original's place"
+    if report.verdict == "incomplete":
+        unreached = any(finding.kind == "unreached" for finding in report.findings)
+        return "the graphs differ where no input reached" if unreached else "not all could be compared"
     differing = [output for output in report.outputs if output.verdict in ("wrong", "imprecise")]
     if not differing:
-        hidden = report.findings[0].reason.startswith("the weight")
+        hidden = report.findings[0].kind == "weight"
         return report.findings[0].reason + ", though the outputs hide it on these inputs" * hidden
     worst = max(output.gap.relative for output in differing)
     size = f", by up to {worst:.1e} of the largest value" if all(0 < o.gap.error < math.inf for o in differing) else ""
     verb = "differs" if len(differing) == 1 else "differ"
-    return f"{len(differing):,} of {counted(len(report.outputs), 'output')} {verb}{size}"
+    trial = f", but only with {report.trial}" if report.trial else ""
+    return f"{len(differing):,} of {counted(len(report.outputs), 'output')} {verb}{size}{trial}"
 
 
 def _weight(change: WeightChange) -> str:

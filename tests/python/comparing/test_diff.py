@@ -4,13 +4,12 @@ import json
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 from onnx import numpy_helper
 
 import faults
 import lockstep
-from graphs import PUBLISHED, lockstep_command, needs_published, normal, parse, summary
+from graphs import PUBLISHED, lockstep_command, needs_published, normal, optimized, parse, summary
 
 X = {"x": normal(4, 16)}
 
@@ -50,14 +49,6 @@ def renamed(model):
     for value in (*graph.input, *graph.output, *graph.initializer):
         value.name = f"new_{value.name}"
     return model
-
-
-def optimized(model, folder):
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
-    options.optimized_model_filepath = str(folder / "optimized.onnx")
-    onnxruntime.InferenceSession(model.SerializeToString(), options)
-    return onnx.load(options.optimized_model_filepath)
 
 
 def convolutions():
@@ -249,9 +240,10 @@ def test_the_command(tmp_path):
     assert (changed.returncode, changed.stdout.split()[0]) == (1, "WRONG")
     assert "MatMul 'fc2\\x1b[2J'" in changed.stdout
     assert json.loads((tmp_path / "r.json").read_text())["findings"][0]["nodes"] == ["fc2\x1b[2J"]
+    unfit = lockstep_command("diff", "a.onnx", "other.onnx", cwd=tmp_path)
+    assert (unfit.returncode, "other.onnx does not take the original's inputs" in unfit.stdout) == (1, True)
     for arguments, words in [
         (["absent.onnx"], "absent.onnx"),
-        (["other.onnx"], "other.onnx does not take the original's inputs"),
         (["b.onnx", "--max-error", "nan"], "positive number"),
     ]:
         refused = lockstep_command("diff", "a.onnx", *arguments, cwd=tmp_path)
