@@ -5,12 +5,14 @@ docs/unspecified.md is made from these, and the tests see to it that no rule's r
 
 from __future__ import annotations
 
+import io
 import re
 from dataclasses import dataclass, replace
 
 import ml_dtypes
 import numpy as np
 import onnx
+from PIL import ExifTags, Image
 
 import lockstep
 
@@ -94,6 +96,15 @@ class Case:
         return finding.reason
 
 
+def _encoded(mode, colour, file_format, **options):
+    """The bytes of an image of one row and two columns, as an input."""
+    file = io.BytesIO()
+    Image.new(mode, (2, 1), colour).save(file, file_format, **options)
+    return f"uint8[{file.tell()}] " + " ".join(map(str, file.getvalue()))
+
+
+_TURNED = Image.Exif()
+_TURNED[ExifTags.Base.Orientation] = 6
 _ROW = "f[1,1,5] 1 2 3 4 5"
 _TRANSPOSED = "f[1,1,2] 1 2; f[1,1,3] 1 10 100"
 _NORM = "f[2,1] 1 3; f[1] 1; f[1] 0; f[1] 0; f[1] 1"
@@ -303,6 +314,16 @@ _GROUPED = [
         "l[2,3] 0 0 0 0 0 1",
     ),
     Case("ImageDecoder-20", "", "uint8[2] 1", "uint8[1,1,3] 0"),
+    Case(
+        "ImageDecoder-20",
+        'pixel_format="Grayscale"',
+        _encoded("RGB", (30, 90, 60), "PNG"),
+        "uint8[1,2,1] 60",
+        "uint8[1,2,1] 99",
+    ),
+    Case("ImageDecoder-20", "", _encoded("RGBA", (30, 90, 60, 0), "PNG"), "uint8[1,2,3] 0"),
+    Case("ImageDecoder-20", "", _encoded("RGB", 0, "PNG", exif=_TURNED), "uint8[2,1,3] 0"),
+    Case("ImageDecoder-20", "", _encoded("RGB", 0, "WEBP"), "uint8[1,2,3] 9"),
     # Sequences of tokens
     Case("RNN-14", 'hidden_size=1, activations=["Relu"]', f"{_RNN}; ; i[1] 1", "f[2,1,1,1] 1 7"),
     Case("RNN-14", 'hidden_size=1, activations=["Affine"]', _RNN, "f[2,1,1,1] 7"),

@@ -19,7 +19,7 @@ class ImageDecoder {
 
   void run(Call& call) const {
     const int64_t channels = format_ == Format::Grayscale ? 1 : 3;
-    Tensor pixels = decode(call).pixels;
+    Tensor pixels = decode(call, format_ == Format::Grayscale).pixels;
     if (!pixels) pixels = Tensor(DType::UInt8, {0, 0, channels});
     if (pixels.dtype() != DType::UInt8 || pixels.rank() != 3 || pixels.dim(2) != channels) {
       fail("the image decoder gave {}, not uint8[height,width,{}]", describe(pixels), channels);
@@ -39,7 +39,7 @@ class ImageDecoder {
       if (exact.size() == 0) {
         return got.size() == 0 ? Ruling::ok() : Ruling::unspecified("decoders differ in what damage they put up with");
       }
-      const DecodedImage image = decode(call);
+      const DecodedImage image = decode(call, format_ == Format::Grayscale);
       // A conforming inverse DCT may be 1 off in luma and in chroma, and blue is luma plus 1.772 times chroma, so two
       // decoders may be 2 * 2.772 apart before their last rounding. Weighting colours into gray rounds once.
       const int allowed = (image.lossy ? 6 : 0) + (format_ == Format::Grayscale ? 1 : 0);
@@ -48,18 +48,35 @@ class ImageDecoder {
       if (got.shape() == exact.shape() && std::equal(pixels.begin(), pixels.end(), got.data<uint8_t>(), close)) {
         return Ruling::ok();
       }
-      return image.left_open.empty() ? Ruling::wrong() : Ruling::unspecified(image.left_open);
+      return !image.left_open.empty() && is_possible(call, got, allowed) ? Ruling::unspecified(image.left_open)
+                                                                         : Ruling::wrong();
     });
   }
 
  private:
   enum class Format : uint8_t { Rgb, Bgr, Grayscale };
 
-  DecodedImage decode(const Call& call) const {
+  // What still holds of an image whose pixels the specification does not settle.
+  bool is_possible(const Call& call, const Tensor& got, int allowed) const {
+    const Shape& shape = call.result(0).shape();
+    const DecodedImage colours = decode(call, false);
+    if (!colours.left_open.empty()) return got.shape() == shape || got.shape() == Shape{shape[1], shape[0], shape[2]};
+    // Only the weights of the colours are open, and any weighted mean lies between the three.
+    if (got.shape() != shape || colours.pixels.size() != 3 * got.size()) return false;
+    const uint8_t* rgb = colours.pixels.data<uint8_t>();
+    for (const int gray : got.span<uint8_t>()) {
+      const auto [least, most] = std::minmax({rgb[0], rgb[1], rgb[2]});
+      if (gray < least - allowed || gray > most + allowed) return false;
+      rgb += 3;
+    }
+    return true;
+  }
+
+  static DecodedImage decode(const Call& call, bool grayscale) {
     const auto encoded = call.input(0).span<uint8_t>();
     const DecodeImage hook = decoder.load();
     if (hook == nullptr) unsupported("no image decoder is set; call set_image_decoder first");
-    return hook(encoded, format_ == Format::Grayscale);
+    return hook(encoded, grayscale);
   }
 
   Format format_;
