@@ -2,6 +2,7 @@
 
 #include "bindings.h"
 #include "model/io.h"
+#include "model/model_files.h"
 #include "model/test_case.h"
 #include "model/wire.h"
 
@@ -103,6 +104,21 @@ void bind_cases(nb::module_& m) {
       },
       "data"_a, "path"_a, "packing"_a);
   m.def("save_packed", save_packed, "model"_a, "path"_a, "packing"_a, nb::call_guard<nb::gil_scoped_release>());
+
+  m.def(
+      "model_files",
+      [](const std::string& path) {
+        nb::list paths;
+        for (const std::string& file : model_files(path)) paths.append(to_bytes(file));
+        return paths;
+      },
+      "path"_a, "The model's file, and those that it names for its weights.");
+  m.def(
+      "data_path",
+      [](const nb::bytes& model_file, const nb::bytes& relative) {
+        return to_bytes(data_path(std::string(view_of(model_file)), std::string(view_of(relative))));
+      },
+      "model_file"_a, "relative"_a, "The real path of a model's external data. Raises if it may not be read.");
 
   m.def("data_set_folders", data_set_folders, "folder"_a, "The paths of a test case's data sets, in order.");
   m.def(

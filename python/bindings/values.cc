@@ -76,7 +76,16 @@ Tensor to_tensor(nb::handle object, DType expected) {
   return clean.reinterpreted(dtype);
 }
 
-Value to_map(const nb::dict& entries, const Type& type) {
+bool is_mapping(nb::handle object) {
+  if (PyDict_Check(object.ptr())) return true;
+  if (PyArray_Check(object.ptr()) || PyList_Check(object.ptr()) || PyFloat_Check(object.ptr())) return false;
+  return nb::isinstance(object, nb::module_::import_("collections.abc").attr("Mapping"));
+}
+
+// A subclass of dict may keep its entries elsewhere, so only its methods tell what it holds.
+Value to_map(nb::handle mapping, const Type& type) {
+  nb::dict entries;
+  for (const nb::handle item : mapping.attr("items")()) entries[nb::object(item[0])] = nb::object(item[1]);
   const DType held = type.element ? type.element->dtype : DType::Undefined;
   if (entries.size() == 0 && (type.dtype == DType::Undefined || held == DType::Undefined)) {
     return Value::map(Tensor(DType::Int64, {0}), Tensor(DType::Float32, {0}));
@@ -115,7 +124,7 @@ nb::object to_array(Tensor tensor) {
 bool holds_values(const nb::handle& list) {
   if (nb::len(list) == 0) return true;
   const nb::object first = list[0];
-  return PyArray_Check(first.ptr()) || nb::isinstance<nb::dict>(first) || first.is_none() ||
+  return PyArray_Check(first.ptr()) || is_mapping(first) || first.is_none() ||
          (nb::isinstance<nb::list>(first) && holds_values(first));
 }
 
@@ -137,7 +146,7 @@ Value to_value(nb::handle object, const Type& type) {
   if (PyArray_Check(object.ptr())) return to_tensor(object, DType::Undefined);
   const Type element = type.element ? *type.element : Type{};
   if (type.kind == Type::Kind::Optional) return to_value(object, element);
-  if (nb::isinstance<nb::dict>(object)) return to_map(nb::borrow<nb::dict>(object), type);
+  if (is_mapping(object)) return to_map(object, type);
   const bool list = nb::isinstance<nb::list>(object) || nb::isinstance<nb::tuple>(object);
   if (!list || !(type.kind == Type::Kind::Sequence || (type.kind == Type::Kind::Unknown && holds_values(object)))) {
     return to_tensor(object, type.dtype);

@@ -30,15 +30,15 @@ def to_path(path: str | os.PathLike[str]) -> str:
 
 
 def _contents(source: object) -> tuple[bytes, str]:
-    """The bytes of a model that is not given by its path, and the folder of its external data."""
+    """The bytes of a model that is not given by its path, and the file beside which its external data lies."""
     if isinstance(source, (bytes, bytearray, memoryview)):
         return bytes(source), ""
     if hasattr(source, "SerializeToString") and hasattr(source, "graph"):
         return source.SerializeToString(), ""
     if hasattr(source, "read"):
         data, name = source.read(), getattr(source, "name", None)
-        folder = os.path.dirname(os.path.abspath(name)) if isinstance(name, str) and os.path.isfile(name) else ""
-        return data.encode() if isinstance(data, str) else data, folder
+        file = os.path.abspath(name) if isinstance(name, str) and os.path.isfile(name) else ""
+        return data.encode() if isinstance(data, str) else data, file
     raise TypeError(f"expected a model as a path, bytes, an open file or a ModelProto, not {type(source).__name__}")
 
 

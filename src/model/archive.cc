@@ -9,6 +9,7 @@
 
 #include "core/error.h"
 #include "core/limits.h"
+#include "model/model_files.h"
 
 namespace lockstep::archive {
 namespace {
@@ -152,7 +153,7 @@ std::vector<std::string> zip_entries(std::string_view bytes) {
 Reader folder_reader(const std::string& folder) {
   return [folder](const std::string& name) {
     try {
-      const MappedFile file(path_within(folder, name));
+      const MappedFile file(data_path(fs::path(folder) / kModelEntry, name));
       return copy_out(file.bytes(), &file);
     } catch (...) {
       rethrow_with_context(fmt::format("the entry '{}'", name));

@@ -16,6 +16,7 @@
 
 #include "core/error.h"
 #include "core/limits.h"
+#include "model/model_files.h"
 
 namespace lockstep {
 namespace {
@@ -42,10 +43,21 @@ bool lies_within(const fs::path& path, const fs::path& root) {
   return !way.empty() && *way.begin() != "..";
 }
 
-// Such a cache holds <repository>/snapshots/<revision>/<file>, each a link to <repository>/blobs/<hash>.
-bool is_blob_of(const fs::path& path, const fs::path& snapshot_folder) {
-  const fs::path blobs = path.parent_path();
-  return blobs.filename() == "blobs" && lies_within(snapshot_folder, blobs.parent_path() / "snapshots");
+// Where a link points, with no further link followed but those of folders.
+fs::path link_target(const fs::path& link) {
+  std::error_code error;
+  const fs::path target = fs::absolute(link, error).parent_path() / fs::read_symlink(link, error);
+  return error ? link : real_path(target.parent_path()) / target.filename();
+}
+
+// A Hugging Face cache holds <repository>/snapshots/<revision>/<file>, each a link to <repository>/blobs/<hash>. That
+// is the file, or links on to the store that the repositories share, blobs/<prefix>/<hash> beside them.
+bool is_blob_of(const fs::path& link, const fs::path& snapshot_folder) {
+  const fs::path blobs = link_target(link).parent_path();
+  const fs::path repository = blobs.parent_path();
+  if (blobs.filename() != "blobs" || !lies_within(snapshot_folder, repository / "snapshots")) return false;
+  const fs::path folder = real_path(link).parent_path();
+  return folder == blobs || folder.parent_path() == real_path(repository.parent_path()) / "blobs";
 }
 
 void create_folders(const fs::path& folder, std::vector<std::string>& created) {
@@ -211,9 +223,29 @@ std::string path_within(const std::string& folder, const std::string& relative) 
     const fs::path root = real_path(folder);
     const fs::path path = real_path(root / relative);
     if (lies_within(path, root)) return path;
-    if (is_blob_of(path, root) && lies_within(real_path((root / relative).parent_path()), root)) return path;
+    if (is_blob_of(root / relative, root) && lies_within(real_path((root / relative).parent_path()), root)) return path;
   }
   fail("the path '{}' leaves the model's folder", relative);
+}
+
+std::string data_path(const std::string& model_file, const std::string& relative) {
+  const fs::path way(relative);
+  const fs::path folder = fs::absolute(model_file).parent_path();
+  // The model's text may only name a link within the folder. Where that leads was chosen by whoever made the links.
+  if (way.is_relative() && std::find(way.begin(), way.end(), "..") == way.end() &&
+      relative.find('\0') == std::string::npos) {
+    constexpr int kMostLinks = 40;  // As many as Linux follows.
+    const fs::path real = real_path(folder / way);
+    std::error_code error;
+    fs::path file = model_file;
+    for (int i = 0; i < kMostLinks && fs::is_symlink(file, error); ++i) {
+      file = link_target(file);
+      const fs::path other = file.parent_path();
+      if (real.parent_path() == other) return real;
+      if (real == real_path(other / way) && (lies_within(real, other) || is_blob_of(other / way, other))) return real;
+    }
+  }
+  return path_within(folder, relative);
 }
 
 }  // namespace lockstep

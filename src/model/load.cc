@@ -5,11 +5,14 @@
 #include <algorithm>
 #include <climits>
 #include <filesystem>
+#include <set>
 
 #include "core/limits.h"
 #include "model/archive.h"
 #include "model/io.h"
+#include "model/model_files.h"
 #include "model/proto.h"
+#include "model/schema.h"
 #include "model/wire.h"
 
 namespace lockstep {
@@ -104,12 +107,13 @@ void for_each_tensor(onnx::SparseTensorProto& sparse, TensorVisitor visit) {
   if (sparse.has_indices()) visit(*sparse.mutable_indices());
 }
 
-void for_each_tensor(onnx::NodeProto& node, TensorVisitor visit) {
-  for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
+void for_each_tensor(google::protobuf::RepeatedPtrField<onnx::AttributeProto>& attributes, TensorVisitor visit) {
+  for (onnx::AttributeProto& attribute : attributes) {
     if (attribute.has_t()) visit(*attribute.mutable_t());
     if (attribute.has_sparse_tensor()) for_each_tensor(*attribute.mutable_sparse_tensor(), visit);
     if (attribute.has_g()) for_each_tensor(*attribute.mutable_g(), visit);
     for (auto& tensor : *attribute.mutable_tensors()) visit(tensor);
+    for (auto& sparse : *attribute.mutable_sparse_tensors()) for_each_tensor(sparse, visit);
     for (auto& graph : *attribute.mutable_graphs()) for_each_tensor(graph, visit);
   }
 }
@@ -117,7 +121,28 @@ void for_each_tensor(onnx::NodeProto& node, TensorVisitor visit) {
 void for_each_tensor(onnx::GraphProto& graph, TensorVisitor visit) {
   for (auto& tensor : *graph.mutable_initializer()) visit(tensor);
   for (auto& sparse : *graph.mutable_sparse_initializer()) for_each_tensor(sparse, visit);
-  for (auto& node : *graph.mutable_node()) for_each_tensor(node, visit);
+  for (auto& node : *graph.mutable_node()) for_each_tensor(*node.mutable_attribute(), visit);
+}
+
+void for_each_tensor(onnx::ModelProto& model, TensorVisitor visit) {
+  for_each_tensor(*model.mutable_graph(), visit);
+  for (auto& function : *model.mutable_functions()) {
+    for_each_tensor(*function.mutable_attribute_proto(), visit);
+    for (auto& node : *function.mutable_node()) for_each_tensor(*node.mutable_attribute(), visit);
+  }
+}
+
+// ONNX Runtime imports the domains that it knows by itself, at their newest versions, and its tools rely on that.
+void supply_imports(Model& model) {
+  const auto supply = [&](const Graph& graph, Opsets& opsets) {
+    for_each_node(graph, [&](const Node& node) {
+      if (node.domain != "com.microsoft" && node.domain != "ai.onnx.ml") return;
+      const int version = model.opsets.try_emplace(node.domain, std::max(newest_opset(node.domain), 1)).first->second;
+      opsets.try_emplace(node.domain, version);
+    });
+  };
+  supply(model.graph, model.opsets);
+  for (Function& function : model.functions) supply(function.body, function.opsets);
 }
 
 proto::Bytes shared(archive::Contents contents) {
@@ -132,7 +157,8 @@ class Opened {
     std::error_code error;
     const bool folder = fs::is_directory(path, error);
     if (folder && fs::exists(path / archive::kModelEntry, error)) {
-      sources_.folder = path;
+      sources_.file = path / archive::kModelEntry;
+      entries_are_files_ = true;
       open_archive(archive::folder_reader(path));
       return;
     }
@@ -140,14 +166,35 @@ class Opened {
     if (folder && !fs::exists(file, error)) {
       fail("it is a folder that holds neither {} nor {}", kTestCaseModel, archive::kModelEntry);
     }
-    sources_.folder = file.has_parent_path() ? file.parent_path() : ".";
+    sources_.file = file;
     file_ = std::make_unique<MappedFile>(file);
     open(file_->bytes());
   }
 
-  Opened(std::string_view bytes, const std::string& folder) : sources_{.folder = folder} { open(bytes); }
+  // `origin` is the folder of the external data, or the file that the bytes were read from.
+  Opened(std::string_view bytes, const std::string& origin) : sources_{.file = origin} {
+    std::error_code error;
+    if (!origin.empty() && !fs::is_regular_file(origin, error)) sources_.file += "/.";
+    open(bytes);
+  }
 
-  Model model() && { return proto::read(message_, sources_); }
+  Model model() && {
+    Model model = proto::read(message_, sources_);
+    supply_imports(model);
+    return model;
+  }
+
+  std::vector<std::string> files() && {
+    const fs::path folder = fs::path(sources_.file).parent_path();
+    std::set<std::string> paths{sources_.file};
+    for_each_tensor(message_, [&](onnx::TensorProto& tensor) {
+      if (entries_are_files_ && tensor.raw_data() == archive::kPlaceholder) paths.insert(folder / tensor.name());
+      for (const auto& entry : tensor.external_data()) {
+        if (entry.key() == "location") paths.insert(folder / entry.value());
+      }
+    });
+    return {paths.begin(), paths.end()};
+  }
 
   std::string whole_message() && {
     if (!message_.has_graph()) fail("it is not an ONNX model, or it is truncated: it holds no graph");
@@ -161,10 +208,7 @@ class Opened {
       tensor.clear_external_data();
       if (outside) tensor.clear_data_location();
     };
-    for_each_tensor(*message_.mutable_graph(), fill);
-    for (auto& function : *message_.mutable_functions()) {
-      for (auto& node : *function.mutable_node()) for_each_tensor(node, fill);
-    }
+    for_each_tensor(message_, fill);
     if (!protobuf_.empty() && !external) return std::string(protobuf_);
     if (message_.ByteSizeLong() > INT_MAX) fail("with its weights it is larger than protobuf's limit of 2 GiB");
     return message_.SerializeAsString();
@@ -211,6 +255,7 @@ class Opened {
 
   std::unique_ptr<MappedFile> file_;
   std::string_view protobuf_;  // The bytes, if they are a plain message.
+  bool entries_are_files_ = false;
   onnx::ModelProto message_;
   proto::Sources sources_;
 };
@@ -220,6 +265,8 @@ class Opened {
 Model load_model(const std::string& path) try { return Opened(path).model(); } catch (...) {
   rethrow_with_context(path);
 }
+
+std::vector<std::string> model_files(const std::string& path) { return Opened(path).files(); }
 
 Model parse_model(std::string_view bytes, const std::string& folder) { return Opened(bytes, folder).model(); }
 

@@ -22,7 +22,7 @@ struct Bytes {
 
 // Where the bytes of a tensor are found when its message does not hold them.
 struct Sources {
-  std::string folder;  // Of external data, which is refused if this is empty.
+  std::string file;  // The model's, beside which its external data lies. That is refused if this is empty.
   // The archive entry for a tensor whose raw data is "__EXTERNAL".
   std::function<Bytes(const std::string& name)> entry;
   std::map<std::string, std::shared_ptr<MappedFile>> mapped;

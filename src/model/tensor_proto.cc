@@ -4,6 +4,7 @@
 #include <charconv>
 #include <cstring>
 
+#include "model/model_files.h"
 #include "model/proto.h"
 
 namespace lockstep::proto {
@@ -73,10 +74,10 @@ Bytes external_bytes(const onnx::TensorProto& message, size_t needed, Sources& s
     if (entry.key() == "length") length = parse_size(entry);
   }
   if (length == 0) length = needed;
-  if (sources.folder.empty()) fail("its external data '{}' is not loaded; pass the model's path instead", location);
+  if (sources.file.empty()) fail("its external data '{}' is not loaded; pass the model's path instead", location);
   std::shared_ptr<MappedFile>& file = sources.mapped[location];
   try {
-    if (!file) file = std::make_shared<MappedFile>(path_within(sources.folder, location));
+    if (!file) file = std::make_shared<MappedFile>(data_path(sources.file, location));
     const std::string_view bytes = file->bytes();
     if (offset > bytes.size() || length > bytes.size() - offset) {
       fail("it has {} bytes, but {} are needed from offset {} on", bytes.size(), length, offset);

@@ -118,8 +118,27 @@ void write_data_sets(FolderWriter& writer, const TestCase& test_case, size_t num
   }
 }
 
+// Has the data set's values removed. Its other files are the user's, and go on into the set that takes its place.
+void retire_data_set(FolderWriter& writer, const fs::path& old, size_t count) try {
+  std::set<fs::path> values;
+  for (const char* prefix : {"input_", "output_"}) {
+    for (const auto& [number, path] : numbered(old, prefix, ".pb")) values.insert(path);
+  }
+  const std::string name = old.filename();
+  bool replaced = false;
+  for (size_t number = 0; number < count; ++number) replaced |= name == kDataSetPrefix + std::to_string(number);
+  for (const fs::path& path : fs::directory_iterator(old)) {
+    if (values.contains(path)) continue;
+    if (!replaced) fail("cannot remove the data set {}: it also holds {}", old.string(), path.filename().string());
+    fs::copy(path, writer.stage(name / path.filename()), fs::copy_options::recursive | fs::copy_options::copy_symlinks);
+  }
+  writer.remove(name);
+} catch (const fs::filesystem_error& e) {
+  fail("cannot replace the data set {}: {}", old.string(), e.code().message());
+}
+
 void replace_data_sets(FolderWriter& writer, const TestCase& test_case, const std::string& folder) {
-  for (const std::string& old : data_set_folders(folder)) writer.remove(fs::path(old).filename());
+  for (const std::string& old : data_set_folders(folder)) retire_data_set(writer, old, test_case.data_sets.size());
   write_data_sets(writer, test_case, 0);
   writer.commit();
 }
