@@ -5,9 +5,9 @@
 
 #include "core/limits.h"
 #include "model/schema.h"
-#include "verify/compare.h"
 #include "verify/minimize.h"
 #include "verify/oracle.h"
+#include "verify/synthetic.h"
 
 namespace lockstep {
 namespace {
@@ -20,19 +20,20 @@ void for_each_tensor(Case& given, FunctionRef<void(const std::string&, Tensor&)>
   for (Initializer& weight : given.model.graph.initializers) visit(weight.name, weight.tensor);
 }
 
-// A short list of small integers is a shape, axes or pads, and part of the model's structure rather than its data.
-bool is_structure(const Tensor& tensor) {
-  if (tensor.size() == 0 || (tensor.dtype() == DType::Bool && tensor.size() == 1)) return true;
+// A short list of integers may be a shape, axes or pads, and is not cropped.
+bool may_be_shape(const Tensor& tensor) {
   return tensor.dtype() == DType::Int64 && tensor.rank() <= 1 && tensor.size() <= 8;
 }
 
-// A lone weight with one significant digit, such as an exponent or an epsilon, belongs to the formula. With another
-// value the case might still fail, but for another reason.
-bool is_formula(const Tensor& weight) {
-  if (weight.size() != 1 || !(is_float(weight.dtype()) || is_integer(weight.dtype()))) return false;
-  const auto value = weight.item<double>();
-  const double digit = std::strtod(fmt::format("{:.0e}", value).c_str(), nullptr);
-  return value == (is_float(weight.dtype()) ? round_to(weight.dtype(), digit) : digit);
+// The sizes that the shapes of the case's feeds, weights and outputs show anyway.
+std::set<int64_t> sizes_in(Case given) {
+  std::set<int64_t> sizes;
+  for_each_tensor(
+      given, [&](const std::string&, Tensor& tensor) { sizes.insert(tensor.shape().begin(), tensor.shape().end()); });
+  for (const ValueInfo& output : given.model.graph.outputs) {
+    if (const auto shape = output.type.static_shape()) sizes.insert(shape->begin(), shape->end());
+  }
+  return sizes;
 }
 
 Tensor cropped(const Tensor& tensor, size_t axis, int64_t size, bool from_end) {
@@ -47,31 +48,6 @@ Tensor cropped(const Tensor& tensor, size_t axis, int64_t size, bool from_end) {
   return result;
 }
 
-// Seeded numbers with the tensor's signs. With `own_scale` they also have its size, to the nearest power of two.
-Tensor synthetic(const Tensor& tensor, uint64_t seed, bool own_scale) {
-  Random random(seed);
-  if (tensor.dtype() == DType::String) {
-    Tensor words(DType::String, tensor.shape());
-    for (std::string& word : words.span<std::string>()) word = std::string(1, static_cast<char>('a' + random.below(4)));
-    return words;
-  }
-  if (is_complex(tensor.dtype())) return Tensor::zeros(tensor.dtype(), tensor.shape());
-  Tensor values = tensor.as<double>().clone();
-  const auto all = values.span<double>();
-  const bool negative = std::any_of(all.begin(), all.end(), [](double x) { return x < 0; });
-  const double largest = largest_magnitude(values);
-  const double scale = own_scale && largest > 0 ? std::exp2(std::floor(std::log2(largest))) : 2;
-  for (double& x : all) {
-    if (!std::isfinite(x)) continue;  // These tell nothing of the model, and are often the point.
-    const double share = static_cast<double>(1 + random.below(16)) / 16;
-    x = (negative && random.bits() % 2 == 0 ? -share : share) * scale;
-    if (tensor.dtype() == DType::Bool) x = share > 0.5 ? 1 : 0;
-    if (is_integer(tensor.dtype()))
-      x = std::clamp(std::round(x * (own_scale ? 2 : 1)), negative ? -largest : 0, largest);
-  }
-  return values.narrowed();
-}
-
 class Reducer {
  public:
   Reducer(const Case& given, FunctionRef<bool(const Case&)> fails)
@@ -80,40 +56,32 @@ class Reducer {
   Reduced run() && {
     shrink_nodes();
     adopt(best_);  // With static types, if it still fails then.
-    for_each_tensor(best_, [&](const std::string& name, Tensor& tensor) {
-      if (!is_structure(tensor)) original_.insert(name);
-    });
-    for (const Initializer& weight : best_.model.graph.initializers) {
-      if (is_formula(weight.tensor)) original_.erase(weight.name);
-    }
     replace_values();
     shrink_shapes();
     replace_values();
     simplify_values();
 
-    Reduced result{std::move(best_), {original_.begin(), original_.end()}};
-    for_each_node(result.smallest.model.graph,
-                  [&](const Node& node) { note_attributes(node, result.original_values); });
-    for (const Function& function : result.smallest.model.functions) {
-      for_each_node(function.body, [&](const Node& node) { note_attributes(node, result.original_values); });
+    std::vector<std::string> labels;
+    for (const auto& [number, label] : originals(Synthesizer(sizes_in(best_)))) {
+      if (std::find(labels.begin(), labels.end(), label) == labels.end()) labels.push_back(label);
     }
-    for (const auto& [name, value] : result.smallest.feeds) {
-      if (!value.is_tensor() && !value.is_none()) result.original_values.push_back(name);
-    }
-    return result;
+    return {std::move(best_), std::move(labels)};
   }
 
  private:
-  // Weights also hide in attributes: of trees, of Constant nodes, and in subgraphs.
-  static void note_attributes(const Node& node, std::vector<std::string>& names) {
-    for (const Attribute& attribute : node.attributes) {
-      const bool tensors = !std::all_of(attribute.tensors.begin(), attribute.tensors.end(), is_structure);
-      const bool weights = std::any_of(attribute.graphs.begin(), attribute.graphs.end(),
-                                       [](const auto& graph) { return !graph->initializers.empty(); });
-      if (tensors || weights || attribute.floats.size() > 1 || attribute.strings.size() > 1) {
-        names.push_back(fmt::format("{} of {}", attribute.name, describe(node)));
-      }
-    }
+  // The labels of the literals that still hold the user's data, by their numbers in the order of edit_literals.
+  std::map<size_t, std::string> originals(const Synthesizer& synthesizer) {
+    // Only a case that the oracle accepts is known to hold the specification's words where those belong.
+    const bool valid = with_static_types(best_).has_value();
+    std::map<size_t, std::string> labels;
+    size_t number = 0;
+    edit_literals(best_, [&](const Literal& literal, Tensor& tensor) {
+      const bool trusted = valid || tensor.dtype() != DType::String;
+      if (!replaced_.contains(number) && !(trusted && synthesizer.is_structure(literal, tensor)))
+        labels[number] = literal.label;
+      ++number;
+    });
+    return labels;
   }
 
   bool adopt(const Case& candidate) {
@@ -138,21 +106,38 @@ class Reducer {
   }
 
   void replace_values() {
-    for (const bool own_scale : {false, true}) {
-      const auto replace = [&](const std::set<std::string>& names) {
-        Case candidate = best_;
-        uint64_t seed = 0;
-        for_each_tensor(candidate, [&](const std::string& name, Tensor& tensor) {
-          ++seed;
-          if (names.contains(name)) tensor = synthetic(tensor, seed, own_scale);
-        });
-        if (!adopt(candidate)) return false;
-        std::erase_if(original_, [&](const std::string& name) { return names.contains(name); });
-        return true;
-      };
-      const std::set<std::string> left = original_;
-      if (left.empty() || replace(left) || left.size() == 1) continue;
-      for (const std::string& name : left) replace({name});
+    using Style = Synthesizer::Style;
+    Synthesizer synthesizer(sizes_in(best_));
+    const auto replace = [&](const std::map<size_t, std::string>& chosen, Style style) {
+      Case candidate = best_;
+      std::vector<size_t> changed;
+      size_t number = 0;
+      edit_literals(candidate, [&](const Literal& literal, Tensor& tensor) {
+        if (!chosen.contains(number++)) return;
+        if (std::optional<Tensor> made = synthesizer.replacement(literal, tensor, style, number)) {
+          tensor = std::move(*made);
+          changed.push_back(number - 1);
+        }
+      });
+      if (changed.empty() || !adopt(candidate)) return false;
+      replaced_.insert(changed.begin(), changed.end());
+      return true;
+    };
+    for (const Style style : {Style::Small, Style::OwnScale}) {
+      const std::map<size_t, std::string> left = originals(synthesizer);
+      if (left.empty()) return;
+      if (replace(left, style) || left.size() == 1) continue;
+      for (const auto& one : left) replace({one}, style);
+    }
+    // A key and what is looked up by it can only change together.
+    for (const bool text : {false, true}) {
+      std::map<size_t, std::string> left = originals(synthesizer);
+      size_t number = 0;
+      edit_literals(best_, [&](const Literal&, Tensor& tensor) {
+        if (text ? tensor.dtype() != DType::String : !is_integer(tensor.dtype())) left.erase(number);
+        ++number;
+      });
+      replace(left, Style::Relabelled);
     }
   }
 
@@ -163,7 +148,7 @@ class Reducer {
     for (bool shrunk = true; shrunk && tries < kMostTries;) {
       std::map<int64_t, std::vector<Axis>, std::greater<>> by_size;
       for_each_tensor(best_, [&](const std::string& name, Tensor& tensor) {
-        for (size_t axis = 0; !is_structure(tensor) && axis < tensor.shape().size(); ++axis) {
+        for (size_t axis = 0; tensor.size() > 0 && !may_be_shape(tensor) && axis < tensor.shape().size(); ++axis) {
           if (tensor.shape()[axis] > 1) by_size[tensor.shape()[axis]].push_back({name, axis});
         }
       });
@@ -219,7 +204,7 @@ class Reducer {
   // Changes the size where the model spells it out: in a shape, or as a convolution's groups.
   static void follow_size(Case& candidate, int64_t size, int64_t target) {
     for_each_tensor(candidate, [&](const std::string&, Tensor& tensor) {
-      if (!is_structure(tensor) || tensor.dtype() != DType::Int64) return;
+      if (!may_be_shape(tensor)) return;
       tensor = tensor.clone();
       std::replace(tensor.span<int64_t>().begin(), tensor.span<int64_t>().end(), size, target);
     });
@@ -251,8 +236,8 @@ class Reducer {
 
   Case best_;
   FunctionRef<bool(const Case&)> fails_;
-  bool checked_;  // Whether the given case passes the checker.
-  std::set<std::string> original_;
+  bool checked_;               // Whether the given case passes the checker.
+  std::set<size_t> replaced_;  // Literals, by their numbers in the order of edit_literals.
 };
 
 }  // namespace

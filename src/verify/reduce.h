@@ -7,7 +7,7 @@ namespace lockstep {
 
 struct Reduced {
   Case smallest;
-  // The tensors that still hold numbers from the case that was given. Shapes, axes and the like do not count.
+  // The labels of the literals that still hold values of the given case. Shapes, axes and the like do not count.
   std::vector<std::string> original_values;
 };
 
