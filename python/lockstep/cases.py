@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar, cast
 from lockstep import _core
 from lockstep._feeds import by_name
 from lockstep._loading import ModelSource, to_message, to_model, to_path, to_proto
+from lockstep._outputs import current_outputs
+from lockstep._sources import model_files
 from lockstep.errors import LockstepError
 
 if TYPE_CHECKING:
@@ -99,23 +101,42 @@ def find_test_cases(dir: str | os.PathLike[str]) -> list[str]:
 def save_model(
     model: ModelSource,
     path: str | os.PathLike[str],
-    format: Literal["protobuf", "zip", "compressed_zip", "folder"] = "protobuf",
+    format: Literal["protobuf", "zip", "compressed_zip", "folder"] | None = None,
 ) -> None:
     """Saves a model. The last three formats hold `__MODEL_PROTO` and an entry for each weight.
 
-    A failed write leaves the old files whole. A weight whose name cannot be that of a file stays in `__MODEL_PROTO`.
+    The default is "zip" for a path that ends in .zip, and otherwise "protobuf". It does not write over the files that
+    the model is read from, and a failed write leaves the old files whole. A weight whose name cannot be that of a file
+    stays in `__MODEL_PROTO`.
     """
+    path, implied = to_path(path), format is None
+    format = format or ("zip" if path.lower().endswith(".zip") else "protobuf")
     if format not in _core.Packing.__members__:
         raise LockstepError(f"the format is {format!r}, but must be one of {', '.join(_core.Packing.__members__)}")
+    with current_outputs() as outputs:
+        outputs.protect(model_files(model))
+        if format == "folder":
+            outputs.claim_folder(path)
+            is_path = isinstance(model, (str, os.PathLike))
+            for name in ("__MODEL_PROTO", *_core.value_names(to_model(model))[0]) if is_path else ():
+                outputs.refuse_input(os.path.join(path, name))
+            _save(model, path, _core.Packing[format])
+            return
+        outputs.claim_file(path, "an ONNX model" if implied and format == "protobuf" else None)
+        with outputs.staged([path]) as (staged,):
+            _save(model, staged, _core.Packing[format])
+
+
+def _save(model: ModelSource, path: str, packing: _core.Packing) -> None:
     try:
         message = to_message(model)
     except LockstepError:
         if not isinstance(model, (str, os.PathLike)):
             raise
         # It may be too large for one message. Whatever else is wrong with it is raised again here.
-        _core.save_packed(to_model(model), to_path(path), _core.Packing[format])
+        _core.save_packed(to_model(model), path, packing)
     else:
-        _core.save_message(message, to_path(path), _core.Packing[format])
+        _core.save_message(message, path, packing)
 
 
 def load_model(source: ModelSource) -> onnx.ModelProto:

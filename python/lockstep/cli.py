@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import importlib
-import io
 import os
 import sys
 from collections.abc import Callable, Sequence
 
 from lockstep import __version__, _core, limits
+from lockstep._outputs import collecting
 from lockstep._text import printable
-from lockstep.commands import _limits
+from lockstep.commands import _limits, _paths
+from lockstep.commands._streams import Tolerant
 from lockstep.errors import LockstepError
 
 # Each is a module in lockstep.commands, with `add_arguments(parser)` and `run(args) -> int`. Only the chosen one is
@@ -96,22 +98,35 @@ def _unrecognized(args: argparse.Namespace, extra: list[str]) -> str:
 
 
 def guarded(program: str, work: Callable[[], int], args: argparse.Namespace) -> int:
-    """The work's exit code, under the limits in `args`. Bad input gives one message and 2, never a traceback."""
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
-    try:
-        with limits.applied(None, **_limits.changes(args)):
-            code = _core.watched(work, f"{program}: error: ", BAD_INPUT)
-        sys.stdout.flush()
-        return code
-    except KeyboardInterrupt:
-        return INTERRUPTED
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or the flush at exit fails again.
-        return 1
-    except (LockstepError, OSError, MemoryError) as error:
-        text = str(error) or "out of memory"
-        lines = (_core.out_of_memory(text) if isinstance(error, MemoryError) else text).split("\n")
-        print(f"{program}: error: " + "\n  ".join(map(printable, lines)), file=sys.stderr)
-        return BAD_INPUT
+    """The work's exit code, under the limits in `args`. Bad input gives one message and 2, never a traceback.
+
+    The outputs in `args` are tried first. One that fails later gives 2 as well, once the work has ended. A pipe that
+    closes changes nothing.
+    """
+    stdout, stderr = Tolerant(sys.stdout), Tolerant(sys.stderr)
+
+    def claim_and_work() -> int:
+        _paths.claim(outputs, args)
+        return work()
+
+    with contextlib.redirect_stdout(stdout), contextlib.redirect_stderr(stderr), collecting() as outputs:
+        errors: list[BaseException] = []
+        try:
+            with limits.applied(None, **_limits.changes(args)):
+                code = _core.watched(claim_and_work, f"{program}: error: ", BAD_INPUT)
+        except KeyboardInterrupt:
+            code = INTERRUPTED
+        except (LockstepError, OSError, MemoryError) as error:
+            code, errors = BAD_INPUT, [error]
+        stdout.flush()
+        errors += outputs.failures
+        if stdout.error and not isinstance(stdout.error, BrokenPipeError):
+            errors.append(LockstepError(f"cannot write to standard output: {stdout.error.strerror}"))
+        for problem in errors:
+            text = str(problem) or "out of memory"
+            lines = (_core.out_of_memory(text) if isinstance(problem, MemoryError) else text).split("\n")
+            print(f"{program}: error: " + "\n  ".join(map(printable, lines)), file=sys.stderr)
+    if code != INTERRUPTED and not errors and not stdout.error:
+        for finish in outputs.when_all_written:
+            finish()
+    return BAD_INPUT if errors and code != INTERRUPTED else code

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
+import itertools
 import os
-import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -13,6 +12,8 @@ from lockstep import _core, _paddle_models
 from lockstep._conversion_checks import Checker, Checks
 from lockstep._foreign import stated_inputs
 from lockstep._loading import ModelSource, to_model, to_path, to_proto
+from lockstep._outputs import current_outputs
+from lockstep._sources import model_files, value_files
 from lockstep._text import printable
 from lockstep.errors import LockstepError
 from lockstep.inputs import InputSource, inputs_beside
@@ -95,28 +96,37 @@ def convert(
     if expected is not None and (inputs is None or not check):
         raise LockstepError("expected outputs need the inputs that gave them, and the check: pass --inputs")
 
-    notes: list[str] = []
-    if source_format == "onnx":
-        model = to_model(files[0] if files else source)  # type: ignore[arg-type]
-    elif source_format == "paddle":
-        stated = stated_inputs(inputs, shapes, types)
-        model, notes = _paddle_models.import_model(
-            files, opset or _core.DEFAULT_OPSET, stated, dynamic_batch=dynamic_batch
-        )
-    else:
-        stated = stated_inputs(inputs, shapes, types)
-        model = _core.import_model(
-            source_format, files, opset=opset or _core.DEFAULT_OPSET, inputs=stated, dynamic_batch=dynamic_batch
-        )
-    result = _core.convert_opset(model, opset) if opset and source_format == target == "onnx" else model
-
     paths = []
     if output is not None:
         paths = [to_path(output)] if target == "onnx" else _core.output_paths(target, to_path(output))
-    plan = Plan(source_format, files, target, paths, inputs=inputs, shapes=shapes, expected=expected, seed=seed)
-    conversion = plan.carry_out(model, result, check=check)
+    with current_outputs():
+        read = model_files([files, source]), value_files(inputs), value_files(expected, "output")
+        claim_outputs(paths, target, itertools.chain(*read))
+        stated = [] if source_format == "onnx" else stated_inputs(inputs, shapes, types)
+        notes: list[str] = []
+        if source_format == "onnx":
+            model = to_model(files[0] if files else source)  # type: ignore[arg-type]
+        elif source_format == "paddle":
+            model, notes = _paddle_models.import_model(
+                files, opset or _core.DEFAULT_OPSET, stated, dynamic_batch=dynamic_batch
+            )
+        else:
+            model = _core.import_model(
+                source_format, files, opset=opset or _core.DEFAULT_OPSET, inputs=stated, dynamic_batch=dynamic_batch
+            )
+        result = _core.convert_opset(model, opset) if opset and source_format == target == "onnx" else model
+        plan = Plan(source_format, files, target, paths, inputs=inputs, shapes=shapes, expected=expected, seed=seed)
+        conversion = plan.carry_out(model, result, check=check)
     conversion.checks.notes += notes
     return conversion
+
+
+def claim_outputs(paths: list[str], target_format: str, read: Iterable[str]) -> None:
+    """Raises unless a model in that format can be written to the paths, with none of the files that are read lost."""
+    with current_outputs() as outputs:
+        outputs.protect(read)
+        for path in paths:
+            outputs.claim_file(path, {"onnx": "an ONNX model", "caffe2": "a Caffe2 net"}.get(target_format))
 
 
 @dataclass
@@ -134,7 +144,7 @@ class Plan:
 
     def carry_out(self, model: _core.Model, result: _core.Model, *, check: bool = True) -> Conversion:
         """Writes `result`, which is `model` unless its opset was changed. An error leaves nothing written."""
-        with _staged(self.paths) as staged:
+        with current_outputs() as outputs, outputs.staged(self.paths) as staged:
             if self.target_format != "onnx":
                 _core.export_model(result, self.target_format, staged)
             elif staged:
@@ -185,29 +195,3 @@ def _opens_like_onnx(path: str) -> bool:
         return False
     with open(path, "rb") as file:
         return file.read(1) == b"\x08"
-
-
-@contextlib.contextmanager
-def _staged(paths: list[str]) -> Iterator[list[str]]:
-    """Yields a stand-in for each path. They move into place, with any file written beside them, if all goes well."""
-    if len(set(map(os.path.realpath, paths))) != len(paths):
-        raise LockstepError(f"{paths[0]} cannot be both outputs")
-    with contextlib.ExitStack() as stack:
-        folders = []
-        for path in paths:
-            if os.path.exists(path) and not os.path.isfile(path):
-                raise LockstepError(f"cannot write {path}: it is not a regular file")
-            # The nearest folder that exists is on the same file system, and stays as it is if the conversion fails.
-            parent = os.path.dirname(os.path.realpath(path))
-            while not os.path.exists(parent):
-                parent = os.path.dirname(parent)
-            try:
-                folders.append(stack.enter_context(tempfile.TemporaryDirectory(prefix=".lockstep-", dir=parent)))
-            except OSError as error:
-                raise LockstepError(f"cannot write {path}: {error.strerror}") from None
-        targets = [os.path.split(os.path.realpath(path)) for path in paths]
-        yield [os.path.join(folder, name) for folder, (_, name) in zip(folders, targets, strict=True)]
-        for folder, (parent, _) in zip(folders, targets, strict=True):
-            os.makedirs(parent, exist_ok=True)
-            for name in os.listdir(folder):
-                os.replace(os.path.join(folder, name), os.path.join(parent, name))

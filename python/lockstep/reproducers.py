@@ -2,27 +2,40 @@
 
 from __future__ import annotations
 
+import functools
 import os
 
 from lockstep import _core
+from lockstep._case_folders import write_case
 from lockstep._files import write_text
 from lockstep._loading import to_path
+from lockstep._outputs import current_outputs
+from lockstep._sources import model_files
 from lockstep._text import file_name
-from lockstep.report import Report
+from lockstep.report import Finding, Report, Reproducer
 from lockstep.reports import reproducer
 from lockstep.runtimes import Runtime
 
 
 def write_reproducers(report: Report, runtime: Runtime, folder: str | os.PathLike[str]) -> None:
-    """One folder for each finding that has a reproducer. Its name tells only the operators, never the user's names."""
-    for number, finding in enumerate(report.findings, 1):
-        small = finding.reproducer
-        if small is None:
-            continue
-        operators = file_name("_".join(dict.fromkeys(node.op_type for node in finding.details)))
-        small.folder = os.path.join(to_path(folder), f"test_{number}_{finding.verdict}_{operators}")
-        files = reproducer.render(finding, small, runtime)
-        outputs = dict(zip(small.model.output_names, small.outputs, strict=True))
-        _core.save_test_case(small.model, [(small.inputs, outputs)], small.folder)
-        for name, content in files.items():
-            write_text(os.path.join(small.folder, name), content)
+    """One folder for each finding that has a reproducer. One that cannot be written costs nothing else."""
+    with current_outputs() as outputs:
+        outputs.protect(model_files(report.model))
+        for number, finding in enumerate(report.findings, 1):
+            if (small := finding.reproducer) is not None:
+                name = f"test_{number}_{finding.verdict}_{subject(finding, small)}"
+                fill = functools.partial(_fill, finding, small, runtime)
+                with outputs.attempt():
+                    small.folder = write_case(outputs, os.path.join(to_path(folder), name), fill, or_beside=True)
+
+
+def subject(finding: Finding, small: Reproducer) -> str:
+    """The operators that are to blame, for a folder's name, as far as the reproducer itself names them."""
+    return file_name("_".join(reproducer.blamed_operators(finding, small)))
+
+
+def _fill(finding: Finding, small: Reproducer, runtime: Runtime, folder: str) -> None:
+    right = dict(zip(small.model.output_names, small.outputs, strict=True)) if reproducer.knows_outputs(small) else {}
+    _core.save_test_case(small.model, [(small.inputs, right)], folder)
+    for name, content in reproducer.render(finding, small, runtime).items():
+        write_text(os.path.join(folder, name), content)

@@ -13,6 +13,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from lockstep import _core
+from lockstep._files import digest
 from lockstep._loading import to_path
 from lockstep.errors import LockstepError
 from lockstep.inputs import inputs_beside
@@ -49,11 +50,15 @@ class Entry:
     def data_sets(self) -> list[str]:
         return list(filter(_DATA_SET.fullmatch, self.parts))
 
+    @property
+    def _model_file(self) -> str:
+        path = os.path.join(self.folder, self.model)
+        return os.path.join(path, _ARCHIVE_MODEL) if os.path.isdir(path) else path
+
     @functools.cached_property
     def external_data(self) -> list[str]:
         """What the model refers to, whether or not it is there."""
-        path = os.path.join(self.folder, self.model)
-        return sorted(set(_locations(os.path.join(path, _ARCHIVE_MODEL) if os.path.isdir(path) else path)))
+        return sorted(set(_locations(self._model_file)))
 
     @functools.cached_property
     def files(self) -> dict[str, bool]:
@@ -63,19 +68,15 @@ class Entry:
             name = os.path.normpath(name)
             inside = not os.path.isabs(name) and name.split(os.sep)[0] != os.pardir
             if inside and os.path.isfile(os.path.join(self.folder, name)):
-                found[name] = _stays_inside(self.folder, name)
+                found[name] = _may_be_read(self._model_file, name)
         return found
 
     def digest(self) -> str:
         """Of the contents of its files. Raises `OSError` if one cannot be read."""
         whole = hashlib.sha256(os.fsencode(" ".join(self.data_sets)))
         for name, allowed in self.files.items():
-            part = hashlib.sha256()
-            if allowed:
-                with open(os.path.join(self.folder, name), "rb", buffering=0) as file:
-                    while block := file.read(_BLOCK_BYTES):
-                        part.update(block)
-            whole.update((b"" if name == self.model else os.fsencode(name)) + b"\0" + part.digest())
+            part = bytes.fromhex(digest(os.path.join(self.folder, name))) if allowed else hashlib.sha256().digest()
+            whole.update((b"" if name == self.model else os.fsencode(name)) + b"\0" + part)
         return whole.hexdigest()[:32]
 
     def contents(self) -> dict[str, bytes | None]:
@@ -218,12 +219,12 @@ def _files_at(folder: str, part: str) -> Iterator[str]:
         yield from (os.path.relpath(file, folder) for file in paths if os.path.isfile(file))
 
 
-def _stays_inside(folder: str, name: str) -> bool:
-    """The engine's rule for external data. In a Hugging Face cache every file is a link into `blobs`."""
-    root, real = os.path.realpath(folder), os.path.realpath(os.path.join(folder, name))
-    store, kind = os.path.split(os.path.dirname(real))
-    is_blob = kind == "blobs" and root.startswith(os.path.join(store, "snapshots", ""))
-    return is_blob or real.startswith(os.path.join(root, ""))
+def _may_be_read(model_file: str, name: str) -> bool:
+    try:
+        _core.data_path(os.fsencode(model_file), os.fsencode(name))
+    except LockstepError:
+        return False
+    return True
 
 
 def _locations(path: str) -> Iterator[str]:

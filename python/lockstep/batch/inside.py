@@ -29,7 +29,7 @@ _connection: Connection | None = None
 
 
 @contextlib.contextmanager
-def _off_the_clock(wanted: bool = True) -> Iterator[None]:
+def off_the_clock(wanted: bool = True) -> Iterator[None]:
     """For imports, which would count against whichever task happens to be a worker's first."""
     if _connection is None or not wanted:
         yield
@@ -45,7 +45,7 @@ def cached_runtime(name: str, options: Mapping[str, str] | None = None, timeout:
     """The runtime, started once in this process. Call this for each model, pass it to `check`, and do not close it."""
     key = (name, tuple(sorted((options or {}).items())), timeout, limits.current())
     if key not in _runtimes:
-        with _off_the_clock():
+        with off_the_clock():
             started = resolve(name, options=options, timeout=timeout)
             started.version()  # Waits for it.
         _runtimes[key] = started
@@ -71,7 +71,7 @@ def read_folder(folder: str) -> dict[str, bytes]:
 
 def _answer(call: bytes, is_first: bool) -> bytes:
     try:
-        with _off_the_clock(is_first):
+        with off_the_clock(is_first):
             callers_limits, function, args, kwargs = pickle.loads(call)
         callers_limits.apply()
         return pickle.dumps((function(*args, **kwargs), None), pickle.HIGHEST_PROTOCOL)

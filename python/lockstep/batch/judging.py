@@ -13,8 +13,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from lockstep import _core
-from lockstep.batch import grouping
-from lockstep.batch.inside import cached_runtime, read_folder, scratch_folder
+from lockstep.batch import builds, grouping
+from lockstep.batch.inside import cached_runtime, off_the_clock, read_folder, scratch_folder
 from lockstep.batch.results import Cell, Column, Sighting, unjudged
 from lockstep.checking import check
 from lockstep.errors import LockstepError
@@ -41,6 +41,7 @@ class Settings:
     seed: int = 0
     samples: int = 1
     thorough: bool = False
+    budget: float | None = None
 
 
 @dataclass
@@ -69,10 +70,12 @@ class _OutOfTime(BaseException):
     """Ends a check from within the runtime's call, as an interrupt would."""
 
 
-def introduce(column: Column, settings: Settings) -> tuple[str, dict[str, str]]:
-    """A runtime's version and what it runs on. Raises if it does not start."""
+def introduce(column: Column, settings: Settings) -> tuple[str, dict[str, str], str]:
+    """A runtime's version, what it runs on, and a fingerprint of its build. Raises if it does not start."""
     runtime = cached_runtime(column.spelling, column.options, settings.timeout)
-    return runtime.version(), runtime.environment()
+    with off_the_clock():
+        build = builds.runtime_build(column.spelling, column.options, _canary(), settings.timeout)
+    return runtime.version(), runtime.environment(), build
 
 
 def judge(job: Job) -> Cell:
@@ -88,9 +91,11 @@ def judge(job: Job) -> Cell:
     return Cell(report.verdict, len(report.nodes), findings)
 
 
-def reproduce(job: Job) -> dict[str, dict[str, bytes]]:
-    """The files of one reproducer for each wanted group that gives one. A confirmed one is preferred."""
-    made: dict[str, dict[str, bytes]] = {}
+def reproduce(job: Job) -> dict[str, tuple[str, dict[str, bytes]]]:
+    """The operators and the files of one reproducer for each wanted group that gives one, a confirmed one if it can."""
+    from lockstep.reproducers import subject  # It imports onnx.
+
+    made: dict[str, tuple[str, dict[str, bytes]]] = {}
     with _begun(job) as folder, scratch_folder() as output:
         try:
             report = _check(job, folder, output)
@@ -99,7 +104,7 @@ def reproduce(job: Job) -> dict[str, dict[str, bytes]]:
         for finding in sorted(report.findings, key=lambda f: not (f.reproducer and f.reproducer.confirmed)):
             key = _sighting(finding, job, folder).signature.key
             if key in job.wanted and key not in made and finding.reproducer and finding.reproducer.folder:
-                made[key] = read_folder(finding.reproducer.folder)
+                made[key] = subject(finding, finding.reproducer), read_folder(finding.reproducer.folder)
     return made
 
 
@@ -198,6 +203,7 @@ def _check(job: Job, folder: str, reproducer: str | None = None) -> Report:
             samples=settings.samples if job.inputs is None else 1,
             seed=settings.seed,
             thorough=settings.thorough,
+            budget=settings.budget,
             reproducer=reproducer,
             anonymize=job.anonymize,
             threads=job.threads,

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import hashlib
+import functools
 import os
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeAlias
 
-import lockstep
-from lockstep import _core, limits
-from lockstep._files import replacing
+from lockstep import limits
+from lockstep._case_folders import write_case
+from lockstep._files import write_files
 from lockstep._machine import cores
+from lockstep._outputs import Outputs, current_outputs
+from lockstep._sources import named_paths
 from lockstep._text import file_name
-from lockstep.batch import judging, store
+from lockstep.batch import builds, judging, store
 from lockstep.batch.baseline import Baseline
 from lockstep.batch.discovery import Entry, discover
 from lockstep.batch.executor import Budget, Lost, Workers, as_finished, open_executor
@@ -54,6 +56,7 @@ def suite(
     samples: int = 1,
     seed: int = 0,
     thorough: bool = False,
+    budget: float | None = None,
     timeout: float | None = None,
     model_time: float = Budget.seconds,
     model_memory: int | None = None,
@@ -74,7 +77,8 @@ def suite(
         reproducer: A folder, which gets one small test case for each wrong or failed group.
         anonymize: Strips names and metadata from the reproducers.
         samples: The number of sets of inputs to generate, from `seed`, for a model that has none.
-        thorough: Looks for bad fusions that the outputs hide on large models too.
+        thorough: Gives the searches a larger budget.
+        budget: Seconds for the searches on each set of inputs of each model.
         timeout: Seconds for each load and each run of a runtime; by default a quarter of `model_time`, up to 300.
         model_time: Seconds for one model on one runtime.
         model_memory: Resident bytes for the oracle and for the runtime, each; by default half of the machine's.
@@ -87,34 +91,40 @@ def suite(
         LockstepError: An argument is invalid, or a runtime does not start. A bad model is a row of the report instead.
     """
     check_sampling(samples, seed)
-    budget = Budget(model_time, model_memory)
+    if budget is not None and not (isinstance(budget, (int, float)) and budget > 0):
+        raise LockstepError(f"the budget must be a positive number of seconds, not {budget!r}")
+    allowance = Budget(model_time, model_memory)
     timeout = min(DEFAULT_TIMEOUT, model_time / 4) if timeout is None else timeout
-    settings = judging.Settings(float(timeout), float(model_time), seed, samples, thorough)
+    settings = judging.Settings(float(timeout), float(model_time), seed, samples, thorough, budget and float(budget))
     columns = _columns([runtimes] if isinstance(runtimes, str) else runtimes, options or {})
     earlier = None if baseline is None else Baseline(baseline)
     places = [paths] if isinstance(paths, (str, os.PathLike)) else list(paths)
     entries = discover(places)
-    if reproducer is not None:
-        _make_folder(reproducer)
 
-    with contextlib.ExitStack() as stack:
-        executor = stack.enter_context(open_executor(jobs=jobs, scheduler=scheduler, budget=budget))
+    with current_outputs() as outputs, contextlib.ExitStack() as stack:
+        outputs.protect(os.path.join(entry.folder, name) for entry in entries for name in entry.files)
+        outputs.protect(named_paths([baseline, scheduler]))
+        if store is not None:
+            outputs.claim_file(store)
+        if reproducer is not None:
+            outputs.claim_folder(reproducer)
+        executor = stack.enter_context(open_executor(jobs=jobs, scheduler=scheduler, budget=allowance))
         # With few checks at once, the oracle's threads use the cores that are left. They change no result.
         at_once = min(jobs or cores(), len(entries) * len(columns))
         run = _Run(entries, columns, settings, executor, 1 if scheduler else max(1, cores() // at_once), progress)
-        recipes = run.introduce_runtimes(budget)
+        recipes = run.introduce_runtimes(allowance)
         kept = _open_store(store, places, recipes)
         if kept is not None:
             stack.callback(kept.close)
             if fresh:
                 kept.records.clear()
-        report = run.judge_all(recipes, kept)
+        report = run.judge_all(recipes, kept, None if store is None else outputs)
         report.fixed = None if earlier is None else earlier.mark(report.models)
         report.groups = gather_groups(report.models)
         if reproducer is not None:
-            run.reproduce(report.groups, os.fspath(reproducer), anonymize)
+            run.reproduce(report.groups, os.fspath(reproducer), anonymize, outputs)
         if kept is not None and store is None:
-            kept.remove()  # A runtime that is rebuilt keeps its version, so the next run must not rely on this one.
+            outputs.when_all_written.append(kept.remove)
     return report
 
 
@@ -138,13 +148,6 @@ def _columns(choices: Sequence[RuntimeChoice], shared: Mapping[str, object]) -> 
     return columns
 
 
-def _make_folder(folder: _Path) -> None:
-    try:
-        os.makedirs(folder, exist_ok=True)
-    except OSError as error:
-        raise LockstepError(f"cannot write {os.fspath(folder)}: {error.strerror}") from None
-
-
 def _open_store(path: _Path | None, places: Sequence[_Path], recipes: dict[str, str]) -> store.Store | None:
     if path is not None:
         return store.Store(path)
@@ -154,12 +157,6 @@ def _open_store(path: _Path | None, places: Sequence[_Path], recipes: dict[str, 
     except LockstepError as error:
         warnings.warn(f"{error}. This run cannot be resumed; name a file with --store.", stacklevel=3)
         return None
-
-
-def _build() -> str:
-    """Tells this build of Lockstep from another of the same release."""
-    with open(_core.__file__, "rb") as file:
-        return f"{lockstep.__version__} {hashlib.sha256(file.read()).hexdigest()}"
 
 
 class _Run:
@@ -183,18 +180,20 @@ class _Run:
     def introduce_runtimes(self, budget: Budget) -> dict[str, str]:
         """Fills in the versions. Returns for each runtime a fingerprint of what decides a result, but the model."""
         futures = [self._executor.submit(judging.introduce, column, self._settings) for column in self._columns]
-        shared = _build(), dataclasses.asdict(self._settings), budget.memory, dataclasses.asdict(limits.current())
+        settings = dataclasses.asdict(self._settings), budget.memory, dataclasses.asdict(limits.current())
+        shared = builds.own_build(), settings
         recipes = {}
         for column, future in zip(self._columns, futures, strict=True):
             try:
-                column.version, environment = future.result()
+                column.version, environment, build = future.result()
             except Lost as lost:
                 advice = " within --model-memory" if lost.kind == "memory" else ""
                 raise LockstepError(f"cannot start the runtime '{column.spelling}'{advice}: {lost}") from None
-            recipes[column.name] = store.fingerprint(shared, dataclasses.asdict(column), environment)
+            recipes[column.name] = store.fingerprint(shared, dataclasses.asdict(column), environment, build)
         return recipes
 
-    def judge_all(self, recipes: dict[str, str], kept: store.Store | None) -> SuiteReport:
+    def judge_all(self, recipes: dict[str, str], kept: store.Store | None, outputs: Outputs | None) -> SuiteReport:
+        """A store that fills up is given up. That is a failure among `outputs` if the user asked for the store."""
         report = SuiteReport(self._columns, self._rows)
         stored = kept.records if kept else {}
         done, total = 0, len(self._rows) * len(self._columns)
@@ -227,14 +226,21 @@ class _Run:
 
         for job, result in as_finished(self._executor, judging.judge, jobs(), weigh=judging.Job.weight):
             cell = _cell_of(result) if isinstance(result, Lost) else result
-            if kept is not None:
-                kept.add(key_of(job.number, job.column), cell.to_record())
+            try:
+                if kept is not None:
+                    kept.add(key_of(job.number, job.column), cell.to_record())
+            except LockstepError as error:
+                kept = None
+                if outputs is None:
+                    warnings.warn(f"{error}. The rest of this run cannot be resumed.", stacklevel=3)
+                else:
+                    outputs.failures.append(error)
             note(job.number, job.column, cell)
         for row in self._rows:
             row.results = {column.name: row.results[column.name] for column in self._columns}
         return report
 
-    def reproduce(self, groups: list[Group], folder: str, anonymize: bool) -> None:
+    def reproduce(self, groups: list[Group], folder: str, anonymize: bool, outputs: Outputs) -> None:
         """Writes one reproducer for each group that blames nodes, from the smallest model that gives one."""
         wanted = {g.key: g for g in groups if g.verdict in ("wrong", "failed") and g.signature.operators}
         numbers = {row.name: number for number, row in enumerate(self._rows)}
@@ -254,8 +260,14 @@ class _Run:
 
         for attempt in range(_MODELS_TRIED):
             for _, made in as_finished(self._executor, judging.reproduce, jobs(attempt), weigh=judging.Job.weight):
-                for key, files in {} if isinstance(made, Lost) else made.items():
-                    _write_reproducer(wanted[key], files, folder)
+                for key, (subject, files) in {} if isinstance(made, Lost) else made.items():
+                    group = wanted[key]
+                    # A group's operators may be the user's own functions.
+                    operators = subject if anonymize else file_name("_".join(group.signature.operators))
+                    place = os.path.join(folder, f"test_{group.verdict}_{operators}_{key}")
+                    with outputs.attempt():
+                        fill = functools.partial(write_files, contents=files)
+                        group.reproducer = os.path.basename(write_case(outputs, place, fill, or_beside=True))
                 self._progress("Shrinking reproducers", sum(bool(g.reproducer) for g in wanted.values()), len(wanted))
 
     def _jobs(self, number: int, columns: list[Column]) -> list[judging.Job]:
@@ -275,10 +287,3 @@ def _check_arguments(entry: Entry) -> list[str]:
     if entry.inputs is None or os.path.isdir(path):
         return [path]
     return [path, "--inputs", os.path.normpath(os.path.join(entry.folder, entry.inputs))]
-
-
-def _write_reproducer(group: Group, files: dict[str, bytes], folder: str) -> None:
-    group.reproducer = f"test_{group.verdict}_{file_name('_'.join(group.signature.operators))}_{group.key}"
-    for name, data in files.items():
-        with replacing(os.path.join(folder, group.reproducer, name)) as file:
-            file.write(data)

@@ -54,9 +54,10 @@ class Store:
         self._append(b"\n%08x %s" % (zlib.crc32(text), text))
 
     def remove(self) -> None:
-        """Deletes the file, unless another run has it open."""
-        with contextlib.suppress(OSError):
-            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        """Closes the file and deletes it, unless another run has it open."""
+        self.close()
+        with contextlib.suppress(OSError), open(self.path, "r+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             os.unlink(self.path)
 
     def close(self) -> None:

@@ -3,29 +3,20 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
 import os
 import sys
-from collections.abc import Iterable, Iterator
-from typing import Any, TextIO
+from collections.abc import Iterable
+from typing import Any
 
 from lockstep import _core
 from lockstep._loading import to_model
 from lockstep._text import printable
-from lockstep.checking import Progress
-from lockstep.commands import _units
+from lockstep.commands import _paths, _units
+from lockstep.commands._streams import is_terminal
 from lockstep.errors import LockstepError
 from lockstep.inputs import DataSets, gather, parse_shapes
 
 _COLOURS = {"OK": 32, "IMPRECISE": 33, "INCOMPLETE": 33, "WRONG": 31, "FAILED": 31}
-_STAGES = {
-    "model": "Running the whole model",
-    "nodes": "Judging each node",
-    "outputs": "Estimating the noise",
-    "optimizer": "Searching the optimiser's rewrites",
-    "workaround": "Trying a workaround",
-    "reproducer": "Shrinking a reproducer",
-}
 
 
 def whole_number(text: str) -> int:
@@ -44,7 +35,8 @@ def seconds(text: str) -> float:
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="an ONNX file, an archive, a test case, or a model to convert")
+    summary = "an ONNX file, an archive, a test case, or a model to convert"
+    _paths.add_source(parser, "model", "model", metavar="MODEL", help=summary)
 
 
 class _Files(argparse.Action):
@@ -59,9 +51,10 @@ class _Files(argparse.Action):
         )
 
 
-def add_files(parser: argparse.ArgumentParser, flag: str, summary: str) -> None:
+def add_files(parser: argparse.ArgumentParser, flag: str, summary: str, kind: str = "inputs") -> None:
     """A flag for files of values, which may be repeated."""
-    parser.add_argument(flag, action=_Files, metavar="[NAME=]PATH", help=f"{summary}; repeat it for several files")
+    summary += "; repeat it for several files"
+    _paths.add_source(parser, kind, flag, action=_Files, metavar="[NAME=]PATH", help=summary)
 
 
 def add_inputs(parser: argparse.ArgumentParser) -> None:
@@ -70,6 +63,18 @@ def add_inputs(parser: argparse.ArgumentParser) -> None:
         "--shape", action="append", default=[], metavar="[NAME=]1x3x224x224", help="the shape of a generated input"
     )
     parser.add_argument("--seed", type=whole_number, default=0, metavar="N", help="the seed of generated inputs")
+
+
+def add_budget(parser: argparse.ArgumentParser, *, thorough: bool = True) -> None:
+    summary = "for the searches on each set of inputs, such as 90s or 10m; the report says what they left undone"
+    parser.add_argument("--budget", type=_units.duration, metavar="TIME", help=summary)
+    if thorough:
+        parser.add_argument("--thorough", action="store_true", help="give the searches a larger budget")
+
+
+def add_reproducers(parser: argparse.ArgumentParser, subject: str) -> None:
+    _paths.add_output(parser, "folder", "--reproducer", metavar="DIR", help=f"write a small test case for {subject}")
+    parser.add_argument("--anonymize", action="store_true", help="strip names and metadata from the reproducers")
 
 
 def model_from(args: argparse.Namespace) -> _core.Model:
@@ -100,7 +105,14 @@ def add_runtime(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="see `lockstep runtimes` (default: onnxruntime)",
     )
-    parser.add_argument("--option", action="append", default=[], metavar="KEY=VALUE", help="an option of the runtime")
+    add_options(parser)
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    """An option may name a file, such as a library of operators."""
+    _paths.add_source(
+        parser, "file", "--option", action="append", default=[], metavar="KEY=VALUE", help="an option of the runtime"
+    )
     parser.add_argument("--timeout", type=seconds, metavar="SECONDS", help="for each load and each run of the runtime")
 
 
@@ -116,8 +128,16 @@ def add_runtimes(parser: argparse.ArgumentParser, *, default: str) -> None:
         ("runtime", "NAME", f"see `lockstep runtimes`; may be repeated (default: {default})"),
         ("option", "KEY=VALUE", "an option of the runtime before it, or of all if none is"),
     ):
-        parser.add_argument(
-            f"--{kind}", action=_InOrder, dest="choices", const=kind, default=[], metavar=metavar, help=text
+        _paths.add_source(
+            parser,
+            "file",
+            f"--{kind}",
+            action=_InOrder,
+            dest="choices",
+            const=kind,
+            default=[],
+            metavar=metavar,
+            help=text,
         )
 
 
@@ -143,32 +163,9 @@ def parse_options(flags: Iterable[str]) -> dict[str, str]:
     return options
 
 
-def _is_terminal(stream: TextIO) -> bool:
-    return stream.isatty() and os.environ.get("TERM") != "dumb"
-
-
 def print_verdict(text: str) -> None:
     """Prints a report, and colours its first word on a terminal."""
     verdict, space, rest = text.partition(" ")
-    if verdict in _COLOURS and _is_terminal(sys.stdout) and not os.environ.get("NO_COLOR"):
+    if verdict in _COLOURS and is_terminal(sys.stdout) and not os.environ.get("NO_COLOR"):
         verdict = f"\x1b[1;{_COLOURS[verdict]}m{verdict}\x1b[0m"
     print(verdict + space + rest)
-
-
-@contextlib.contextmanager
-def progress_bar() -> Iterator[Progress | None]:
-    """A bar on a terminal, which leaves no trace; nothing in a pipe."""
-    if not _is_terminal(sys.stderr):
-        yield None
-        return
-    from rich import console, progress
-
-    columns = (progress.TextColumn("{task.description}"), progress.BarColumn(), progress.TimeElapsedColumn())
-    with progress.Progress(*columns, console=console.Console(stderr=True), transient=True) as bar:
-        task = bar.add_task("Running the oracle", total=None)
-
-        def show(stage: str, done: int, total: int) -> None:
-            bar.tasks[task].total = total or None
-            bar.update(task, description=_STAGES.get(stage, stage), completed=done)
-
-        yield show

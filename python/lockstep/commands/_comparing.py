@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from lockstep._files import write_text
-from lockstep.commands import _common
+from lockstep.commands import _common, _paths
 from lockstep.comparing.results import DiffReport, PrecisionReport
 
 
@@ -16,11 +15,10 @@ def add_arguments(parser: argparse.ArgumentParser, max_error_help: str) -> None:
     )
     parser.add_argument("--max-error", type=float, metavar="SHARE", help=max_error_help)
     parser.add_argument("--fail-on", choices=["wrong", "imprecise"], default="wrong", help="the least that exits 1")
-    parser.add_argument("--json", metavar="FILE", help="write the report as JSON")
+    _paths.add_reports(parser, json="write the report as JSON")
 
 
 def finish(args: argparse.Namespace, report: DiffReport | PrecisionReport) -> int:
-    if args.json:
-        write_text(args.json, report.to_json())
+    _paths.write_reports(args, json=report.to_json)
     _common.print_verdict(str(report))
     return report.exit_code(args.fail_on)

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import argparse
 
-from lockstep._files import write_text
 from lockstep.benchmarking.latency import DEFAULT_RUNTIMES, EXACT, bench
-from lockstep.commands import _common, _units
+from lockstep.commands import _common, _paths, _progress, _units
 from lockstep.inputs import parse_shapes
 from lockstep.reports import bench_text
 
@@ -24,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--profile", action="store_true", help="also time each operator and node in Lockstep's engine")
     parser.add_argument("--top", type=number, default=rows, metavar="N", help=f"rows of the profile (default: {rows})")
-    parser.add_argument("--json", metavar="FILE", help="write the report as JSON, with the whole profile")
+    _paths.add_reports(parser, json="write the report as JSON, with the whole profile")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -32,19 +31,19 @@ def run(args: argparse.Namespace) -> int:
     runtimes = runtimes or [(name, {}) for name in DEFAULT_RUNTIMES]
     if args.exact and all(name != EXACT for name, _ in runtimes):
         runtimes.append((EXACT, {}))
-    report = bench(
-        args.model,
-        args.inputs,
-        runtimes,
-        shapes=parse_shapes(args.shape),
-        seed=args.seed,
-        options=shared,
-        threads=args.threads,
-        time=args.time,
-        timeout=args.timeout,
-        profile=args.profile,
-    )
-    if args.json:
-        write_text(args.json, report.to_json())
+    with _progress.showing("Timing"):
+        report = bench(
+            args.model,
+            args.inputs,
+            runtimes,
+            shapes=parse_shapes(args.shape),
+            seed=args.seed,
+            options=shared,
+            threads=args.threads,
+            time=args.time,
+            timeout=args.timeout,
+            profile=args.profile,
+        )
+    _paths.write_reports(args, json=report.to_json)
     print(bench_text.render(report, args.top))
     return report.exit_code()

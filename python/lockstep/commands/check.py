@@ -6,9 +6,8 @@ import argparse
 import os
 import shlex
 
-from lockstep._files import write_text
 from lockstep.checking import check
-from lockstep.commands import _common
+from lockstep.commands import _common, _paths, _progress
 from lockstep.inputs import parse_shapes
 from lockstep.report import Report
 from lockstep.reports import junit, text
@@ -21,19 +20,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--samples", type=_common.whole_number, default=1, metavar="N", help="generate N sets of inputs"
     )
     _common.add_runtime(parser)
-    _common.add_files(parser, "--outputs", "judge outputs that were recorded elsewhere, not a runtime")
+    _common.add_files(parser, "--outputs", "judge outputs that were recorded elsewhere, not a runtime", "recordings")
     parser.add_argument("--fail-on", choices=["wrong", "imprecise"], default="wrong", help="the least that exits 1")
-    parser.add_argument("--json", metavar="FILE", help="write the report as JSON")
-    parser.add_argument("--html", metavar="FILE", help="write the report as one offline page")
-    parser.add_argument("--junit", metavar="FILE", help="write the report as JUnit XML, with a test for each node")
-    parser.add_argument("--thorough", action="store_true", help="look for hidden bad fusions in a large model too")
-    parser.add_argument("--reproducer", metavar="DIR", help="write a small test case for each wrong finding")
-    parser.add_argument("--anonymize", action="store_true", help="strip names and metadata from the reproducers")
+    _paths.add_reports(
+        parser,
+        json="write the report as JSON",
+        html="write the report as one offline page",
+        junit="write the report as JUnit XML, with a test for each node",
+    )
+    _common.add_budget(parser)
+    _common.add_reproducers(parser, "each wrong finding")
     parser.add_argument("--threads", type=_common.whole_number, default=0, metavar="N", help="the oracle's threads")
 
 
 def run(args: argparse.Namespace) -> int:
-    with _common.progress_bar() as progress:
+    with _progress.showing("Running the oracle") as progress:
         report = check(
             args.model,
             args.inputs,
@@ -45,28 +46,33 @@ def run(args: argparse.Namespace) -> int:
             options=_common.parse_options(args.option),
             timeout=args.timeout,
             thorough=args.thorough,
+            budget=args.budget,
             reproducer=args.reproducer,
             anonymize=args.anonymize,
             threads=args.threads,
             progress=progress,
         )
-    if args.json:
-        write_text(args.json, report.to_json())
-    if args.junit:
-        write_text(args.junit, junit.render(report, args.fail_on))
-    if args.html:
-        from lockstep.reports import html  # Jinja takes longer to import than a small check takes to run.
-
-        write_text(args.html, html.render(report))
+    _paths.write_reports(
+        args, json=report.to_json, junit=lambda: junit.render(report, args.fail_on), html=lambda: _page(report)
+    )
     _common.print_verdict(text.render(report, _next_command(args, report)))
     return report.exit_code(args.fail_on)
 
 
+def _page(report: Report) -> str:
+    from lockstep.reports import html  # Jinja takes longer to import than a small check takes to run.
+
+    return html.render(report)
+
+
 def _next_command(args: argparse.Namespace, report: Report) -> str | None:
+    if args.outputs:
+        # A recording of every intermediate would settle what is open, and name the node of a fault that has none.
+        unplaced = report.verdict in ("wrong", "failed") and not any(len(f.nodes) == 1 for f in report.findings)
+        probe = shlex.join(["lockstep", "probe", args.model, "--output", "probe.onnx"])
+        return probe if unplaced or report.verdict == "incomplete" else None
     if report.verdict not in ("wrong", "failed"):
         return None
-    if args.outputs:
-        return None if report.nodes else shlex.join(["lockstep", "probe", args.model, "--output", "probe.onnx"])
     for finding in report.findings:
         if finding.reproducer and finding.reproducer.folder:
             return shlex.join(["python", os.path.join(finding.reproducer.folder, "repro.py")])

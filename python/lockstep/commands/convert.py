@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 from lockstep import _core
-from lockstep.commands import _common
+from lockstep.commands import _common, _progress
 from lockstep.converting import Conversion, convert
 from lockstep.errors import LockstepError
 from lockstep.inputs import parse_shapes
@@ -30,19 +30,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    conversion = convert(
-        args.source,
-        args.output,
-        to=args.to,
-        opset=args.opset,
-        shapes=parse_shapes(args.shape),
-        types=dict(map(_parse_type, args.type)),
-        inputs=args.inputs,
-        expected=args.expected,
-        dynamic_batch=not args.static_batch,
-        check=not args.no_check,
-        seed=args.seed,
-    )
+    with _progress.showing("Converting"):
+        conversion = convert(
+            args.source,
+            args.output,
+            to=args.to,
+            opset=args.opset,
+            shapes=parse_shapes(args.shape),
+            types=dict(map(_parse_type, args.type)),
+            inputs=args.inputs,
+            expected=args.expected,
+            dynamic_batch=not args.static_batch,
+            check=not args.no_check,
+            seed=args.seed,
+        )
     return conclude(conversion)
 
 

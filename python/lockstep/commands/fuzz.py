@@ -9,12 +9,11 @@ import textwrap
 import time
 from collections.abc import Callable
 
-from lockstep._files import write_text
 from lockstep._text import counted, printable
 from lockstep.batch import flags
 from lockstep.checking import Progress
 from lockstep.cli import INTERRUPTED
-from lockstep.commands import _common
+from lockstep.commands import _common, _paths, _progress
 from lockstep.errors import LockstepError
 from lockstep.fuzzing import campaign, rendering
 from lockstep.fuzzing.generating import generate
@@ -36,10 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="see `lockstep runtimes`; may be repeated (default: onnxruntime)",
     )
-    parser.add_argument("--option", action="append", default=[], metavar="KEY=VALUE", help="an option of the runtime")
-    parser.add_argument(
-        "--timeout", type=_common.seconds, metavar="SECONDS", help="for each load and each run of the runtime"
-    )
+    _common.add_options(parser)
     parser.add_argument("--time", type=flags.duration, metavar="TIME", help="search this long, such as 90s, 10m or 1h")
     parser.add_argument("--count", type=number, metavar="N", help="check N models (default without --time: 1000)")
     parser.add_argument("--seed", type=number, default=0, metavar="N", help="the seed of the models")
@@ -58,8 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--fail-on", choices=["wrong", "imprecise", "refused"], default="wrong", help="what exits 1, besides any bug"
     )
-    parser.add_argument("--json", metavar="FILE", help="write the report as JSON")
-    parser.add_argument("--junit", metavar="FILE", help="write the report as JUnit XML")
+    _paths.add_reports(parser, json="write the report as JSON", junit="write the report as JUnit XML")
     parser.add_argument("--verbose", action="store_true", help="list every group, and the discarded attempts")
     flags.add_executor_flags(parser, seconds=campaign.DEFAULT_MODEL_TIME)
 
@@ -70,7 +65,7 @@ def run(args: argparse.Namespace) -> int:
     single = args.index is not None
     if single and (args.time or args.count is not None):
         raise LockstepError("--index checks one model, and so takes neither --time nor --count")
-    with _common.progress_bar() as bar:
+    with _progress.showing("Starting the runtime") as bar:
         report = campaign.fuzz(
             args.runtime or "onnxruntime",
             time=args.time,
@@ -89,17 +84,14 @@ def run(args: argparse.Namespace) -> int:
             scheduler=args.scheduler,
             model_time=args.model_time,
             model_memory=args.model_memory,
-            progress=bar and _progress(bar, args),
+            progress=_counter(bar, args),
         )
+    _paths.write_reports(args, json=report.to_json, junit=lambda: rendering.junit(report, args.fail_on))
     if single and report.count and all(group.signature.runtime != ITSELF for group in report.groups):
         originals = [Original.load(model, args.inputs, parse_shapes(args.shape)) for model in args.models]
         lines = str(generate(args.seed, args.index, args.only, originals)).split("\n")
         print(*map(printable, lines), "", sep="\n")
     _common.print_verdict(rendering.text(report, _next_command(report), verbose=args.verbose or single))
-    if args.json:
-        write_text(args.json, report.to_json())
-    if args.junit:
-        write_text(args.junit, rendering.junit(report, args.fail_on))
     return INTERRUPTED if report.interrupted else report.exit_code(args.fail_on)
 
 
@@ -110,7 +102,7 @@ def _list() -> int:
     return 0
 
 
-def _progress(bar: Progress, args: argparse.Namespace) -> Callable[[str, FuzzReport], None]:
+def _counter(bar: Progress, args: argparse.Namespace) -> Callable[[str, FuzzReport], None]:
     start = drawn = time.monotonic()
 
     def show(stage: str, report: FuzzReport) -> None:

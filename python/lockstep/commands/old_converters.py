@@ -9,10 +9,11 @@ from collections.abc import Sequence
 from lockstep import _core
 from lockstep._foreign import Stated
 from lockstep._loading import to_model, to_path
+from lockstep._sources import model_files
 from lockstep.cli import guarded
-from lockstep.commands import _limits
+from lockstep.commands import _limits, _progress
 from lockstep.commands.convert import conclude
-from lockstep.converting import Plan
+from lockstep.converting import Plan, claim_outputs
 from lockstep.errors import LockstepError
 
 _EXAMPLE = '{"X": [1, [2, 2]]}'
@@ -30,15 +31,19 @@ def caffe2_to_onnx(argv: Sequence[str] | None = None) -> int:
 
     def work() -> int:
         files = [to_path(path) for path in (args.net, args.caffe2_init_net) if path is not None]
-        model = _core.import_model(
-            "caffe2",
-            files,
-            inputs=_parse_value_info(args.value_info or "{}"),
-            dynamic_batch=False,
-            list_initializers=True,
-            name=args.caffe2_net_name.encode(errors="replace").decode(),
-        )
-        return conclude(Plan("caffe2", files, "onnx", [to_path(args.output)]).carry_out(model, model))
+        paths = [to_path(args.output)]
+        claim_outputs(paths, "onnx", model_files(files))
+        with _progress.showing("Converting"):
+            model = _core.import_model(
+                "caffe2",
+                files,
+                inputs=_parse_value_info(args.value_info or "{}"),
+                dynamic_batch=False,
+                list_initializers=True,
+                name=args.caffe2_net_name.encode(errors="replace").decode(),
+            )
+            conversion = Plan("caffe2", files, "onnx", paths).carry_out(model, model)
+        return conclude(conversion)
 
     return guarded(parser.prog, work, args)
 
@@ -52,9 +57,12 @@ def onnx_to_caffe2(argv: Sequence[str] | None = None) -> int:
     args = parser.parse_args(argv)
 
     def work() -> int:
-        model = to_model(args.model)
         paths = [to_path(args.output), to_path(args.init_net_output)]
-        return conclude(Plan("onnx", [args.model], "caffe2", paths).carry_out(model, model))
+        claim_outputs(paths, "caffe2", model_files(args.model))
+        with _progress.showing("Converting"):
+            model = to_model(args.model)
+            conversion = Plan("onnx", [args.model], "caffe2", paths).carry_out(model, model)
+        return conclude(conversion)
 
     return guarded(parser.prog, work, args)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from lockstep.commands import _common, _comparing
+from lockstep.commands import _common, _comparing, _progress
 from lockstep.comparing.narrowing import DEFAULT_MAX_ERROR, precision
 from lockstep.inputs import parse_shapes
 
@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    with _common.progress_bar():
+    with _progress.showing("Searching for the nodes to keep in float32"):
         report = precision(
             args.model,
             args.inputs,

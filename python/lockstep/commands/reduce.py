@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import itertools
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 import tempfile
 from typing import Any
 
 from lockstep import _core
+from lockstep._case_folders import claim_case, write_case
 from lockstep._loading import to_path
+from lockstep._outputs import current_outputs
 from lockstep._text import counted, printable
-from lockstep.commands import _common
+from lockstep.commands import _common, _progress
 from lockstep.errors import LockstepError
 
 
@@ -39,11 +43,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if not 0 < args.timeout < 1e6:
         raise LockstepError(f"the timeout must be a positive number of seconds, not {args.timeout}")
-    model = _common.model_from(args)
-    feeds = _common.inputs_from(args, model).feeds[0]
-    with tempfile.TemporaryDirectory(prefix="lockstep-") as folder:
+    with (
+        current_outputs() as outputs,
+        _progress.showing("Loading the model") as progress,
+        tempfile.TemporaryDirectory(prefix="lockstep-") as scratch,
+    ):
+        claim_case(outputs, to_path(args.output))
+        model = _common.model_from(args)
+        feeds = _common.inputs_from(args, model).feeds[0]
+        folder, tries = os.path.join(scratch, "case"), itertools.count(1)
 
         def exit_code(candidate: _core.Model, inputs: dict[str, Any]) -> int | None:
+            progress(f"Try {next(tries):,}, with {counted(candidate.node_count, 'node')}", 0, 0)
+            shutil.rmtree(folder, ignore_errors=True)  # With whatever the last try left there.
             _save(candidate, inputs, folder)
             return _run_command(args.test, folder, args.timeout)
 
@@ -56,8 +68,8 @@ def run(args: argparse.Namespace) -> int:
             model, feeds, lambda *case: exit_code(*case) == 0, anonymize=args.anonymize
         )
         confirmed = exit_code(small, inputs) == 0
+        write_case(outputs, to_path(args.output), lambda place: _save(small, inputs, place))
 
-    _save(small, inputs, to_path(args.output))
     print(printable(f"Reduced {counted(model.node_count, 'node')} to {small.node_count:,} in {args.output}."))
     print(printable(f"Original values remain in: {', '.join(original)}" if original else "No original value remains."))
     if not confirmed:

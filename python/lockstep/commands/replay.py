@@ -10,7 +10,7 @@ from collections import Counter
 from lockstep import runtimes
 from lockstep._text import counted, printable
 from lockstep.cases import find_test_cases
-from lockstep.commands import _common
+from lockstep.commands import _common, _progress
 from lockstep.errors import LockstepError
 from lockstep.replaying import Result, Tolerance, replay_case
 
@@ -40,10 +40,9 @@ def run(args: argparse.Namespace) -> int:
 
     results: list[Result] = []
     runtime = runtimes.resolve(args.runtime, options=_common.parse_options(args.option), timeout=args.timeout)
-    with runtime, _common.progress_bar() as progress:
+    with runtime, _progress.showing("Replaying") as progress:
         for folder in folders:
-            if progress:
-                progress("Replaying", len(results), len(folders))
+            progress("Replaying", len(results), len(folders))
             results.append(replay_case(folder, runtime, fixed))
 
     counts: Counter[str] = Counter(result.outcome for result in results)

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import argparse
-import sys
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from lockstep._files import replacing
+from lockstep._outputs import current_outputs
 from lockstep._text import counted, printable
-from lockstep.commands import _common
+from lockstep.commands import _common, _paths, _progress
 from lockstep.errors import LockstepError
 from lockstep.evaluator import Evaluator
 
@@ -22,20 +22,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     _common.add_inputs(parser)
     parser.add_argument("--exact", action="store_true", help="compute every float in float64")
     parser.add_argument("--threads", type=_common.whole_number, default=0, metavar="N", help="default: every core")
-    parser.add_argument("--output", "-o", metavar="FILE.npz", help="write the outputs by name")
-    parser.add_argument("--save-intermediate", metavar="DIR", help="save each node as a test case")
+    _paths.add_output(parser, "an .npz file", "--output", "-o", metavar="FILE.npz", help="write the outputs by name")
+    _paths.add_output(parser, "folder", "--save-intermediate", metavar="DIR", help="save each node as a test case")
 
 
 def run(args: argparse.Namespace) -> int:
-    if args.output and args.output.lower().endswith((".csv", ".tsv", ".txt", ".json", ".pb")):
-        warning = f"{args.output} is written as an .npz file, whatever its suffix"
-        print(printable(f"lockstep run: warning: {warning}"), file=sys.stderr)
-    model = _common.model_from(args)
-    try:
-        evaluator = Evaluator(model, save_intermediate=args.save_intermediate, threads=args.threads, exact=args.exact)
-    except LockstepError as error:
-        raise type(error)(f"{args.model}: {error}") from None
-    data = _common.inputs_from(args, model)
+    with _progress.showing("Loading the model"):
+        model = _common.model_from(args)
+        try:
+            evaluator = Evaluator(
+                model, save_intermediate=args.save_intermediate, threads=args.threads, exact=args.exact
+            )
+        except LockstepError as error:
+            raise type(error)(f"{args.model}: {error}") from None
+        data = _common.inputs_from(args, model)
     generated = [info for info in data.infos if info.generated]
     for info in generated:
         print(printable(f"Generated '{info.name}': {info.type}, {info.generated}"))
@@ -44,22 +44,31 @@ def run(args: argparse.Namespace) -> int:
     if generated:
         print("Change the inputs with --inputs PATH, --shape NAME=DIMS or --seed N.\n")
 
-    results: Iterable[list[Any]] = (evaluator.run(None, feeds) for feeds in data.feeds)
-    several = len(data.feeds) > 1
-    if data.by_row:
-        results = list(results)
-        if joined := _joined(results):
-            results, several = [joined], False
-    for number, result in enumerate(results):
-        outputs = dict(zip(evaluator.output_names, result, strict=True))
-        if several:
-            print(f"Data set {number}")
-        for name, value in outputs.items():
-            print(printable(f"{name}: {_summary(value)}"))
-        if args.output and number == 0:
-            _write_npz(args.output, outputs)
+    lines: list[str] = []
+    sets: list[dict[str, Any]] = []
+    with _progress.showing("Running the model") as progress:
+        several = len(data.feeds) > 1
+
+        def run_set(number: int) -> list[Any]:
+            progress("Running the model", number, len(data.feeds) if len(data.feeds) > 1 else 0)
+            return evaluator.run(None, data.feeds[number])
+
+        results: Iterable[list[Any]] = map(run_set, range(len(data.feeds)))
+        if data.by_row:
+            results = list(results)
+            if joined := _joined(results):
+                results, several = [joined], False
+        for number, result in enumerate(results):
+            values = dict(zip(evaluator.output_names, result, strict=True))
+            lines += [f"Data set {number}"] * several + [f"{name}: {_summary(value)}" for name, value in values.items()]
+            sets += [values] if args.output else []
+    for line in lines:
+        print(printable(line))
     if args.output:
-        print(printable(f"Wrote {'the outputs of data set 0 to ' if several else ''}{args.output}"))
+        with current_outputs() as outputs, outputs.attempt():
+            _write_npz(args.output, sets)
+            later = ", with each data set after the first under test_data_set_N/" if len(sets) > 1 else ""
+            print(printable(f"Wrote {args.output}{later}"))
     if args.save_intermediate:
         print(printable(f"Saved each node as a test case under {args.save_intermediate}"))
     return 0
@@ -120,10 +129,16 @@ def _arrays(name: str, value: Any) -> Iterator[tuple[str, np.ndarray[Any, Any]]]
         yield name, _plain(value)
 
 
-def _write_npz(path: str, outputs: Mapping[str, Any]) -> None:
+def _write_npz(path: str, sets: list[dict[str, Any]]) -> None:
+    arrays: dict[str, np.ndarray[Any, Any]] = {}
+    for number, values in enumerate(sets):
+        for output, value in values.items():
+            for name, array in _arrays(f"test_data_set_{number}/{output}" if number else output, value):
+                if name in arrays:
+                    raise LockstepError(f"cannot write {path}: two of its arrays would be named '{name}'")
+                arrays[name] = array
     # numpy.savez takes the names as keyword arguments, so it cannot write an output that is named "file".
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
-        for output, value in outputs.items():
-            for name, array in _arrays(output, value):
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
-                    np.lib.format.write_array(entry, array, allow_pickle=False)
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                np.lib.format.write_array(entry, array, allow_pickle=False)

@@ -8,13 +8,11 @@ import shlex
 import sys
 import warnings
 
-from lockstep._files import write_text
 from lockstep._text import counted, printable
 from lockstep.batch import flags
 from lockstep.batch.results import SuiteReport
 from lockstep.batch.running import suite
-from lockstep.commands import _common
-from lockstep.errors import LockstepError
+from lockstep.commands import _common, _paths, _progress
 from lockstep.reports import suite_junit, suite_text
 
 
@@ -31,14 +29,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--samples", type=_common.whole_number, default=1, metavar="N", help="sets of inputs for a model that has none"
     )
-    parser.add_argument("--thorough", action="store_true", help="look for hidden bad fusions in large models too")
+    _common.add_budget(parser)
     parser.add_argument("--baseline", metavar="OLD.json", help="fail only on what is new since this report")
     parser.add_argument("--fail-on", choices=["wrong", "imprecise"], default="wrong", help="the least that exits 1")
-    parser.add_argument("--json", metavar="FILE", help="write the report as JSON")
-    parser.add_argument("--html", metavar="FILE", help="write a matrix of models by runtimes as one offline page")
-    parser.add_argument("--junit", metavar="FILE", help="write JUnit XML, with a test for each model on each runtime")
-    parser.add_argument("--reproducer", metavar="DIR", help="write a small test case for each wrong or failed group")
-    parser.add_argument("--anonymize", action="store_true", help="strip names and metadata from the reproducers")
+    _paths.add_reports(
+        parser,
+        json="write the report as JSON",
+        html="write a matrix of models by runtimes as one offline page",
+        junit="write JUnit XML, with a test for each model on each runtime",
+    )
+    _common.add_reproducers(parser, "each wrong or failed group")
     parser.add_argument("--store", metavar="FILE", help="keep results here, and check again only what has changed")
     parser.add_argument("--fresh", action="store_true", help="ignore stored results, rather than resume")
     flags.add_executor_flags(parser)
@@ -46,10 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     runtimes, shared = _common.runtimes_from(args)
-    for path in filter(None, (args.json, args.junit, args.html)):
-        _require_writable(path)
-
-    with _common.progress_bar() as progress, warnings.catch_warnings():
+    with _progress.showing("Starting the runtimes") as progress, warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: _tell(str(message))
         report = suite(
             args.paths,
@@ -61,6 +58,7 @@ def run(args: argparse.Namespace) -> int:
             samples=args.samples,
             seed=args.seed,
             thorough=args.thorough,
+            budget=args.budget,
             timeout=args.timeout,
             model_time=args.model_time,
             model_memory=args.model_memory,
@@ -72,14 +70,9 @@ def run(args: argparse.Namespace) -> int:
         )
     if report.resumed:
         _tell(f"{counted(report.resumed, 'result')} came from an earlier run; --fresh checks them again")
-    if args.json:
-        write_text(args.json, report.to_json())
-    if args.junit:
-        write_text(args.junit, suite_junit.render(report, args.fail_on))
-    if args.html:
-        from lockstep.reports import suite_html  # Jinja is slow to import.
-
-        write_text(args.html, suite_html.render(report))
+    _paths.write_reports(
+        args, json=report.to_json, junit=lambda: suite_junit.render(report, args.fail_on), html=lambda: _page(report)
+    )
     _common.print_verdict(suite_text.render(report, _next_command(args, report)))
     return report.exit_code(args.fail_on)
 
@@ -88,15 +81,10 @@ def _tell(message: str) -> None:
     print(f"lockstep suite: {printable(message)}", file=sys.stderr)
 
 
-def _require_writable(path: str) -> None:
-    """Says now what would otherwise be found out after hours."""
-    nearest = os.path.abspath(path)
-    while not os.path.exists(nearest):
-        nearest = os.path.dirname(nearest)
-    if os.path.isdir(path):
-        raise LockstepError(f"cannot write {path}: it is a folder")
-    if not os.access(nearest, os.W_OK) or not (os.path.exists(path) or os.path.isdir(nearest)):
-        raise LockstepError(f"cannot write {path}: {nearest} is not a writable folder or file")
+def _page(report: SuiteReport) -> str:
+    from lockstep.reports import suite_html  # Jinja is slow to import.
+
+    return suite_html.render(report)
 
 
 def _next_command(args: argparse.Namespace, report: SuiteReport) -> str | None:
@@ -112,4 +100,5 @@ def _next_command(args: argparse.Namespace, report: SuiteReport) -> str | None:
     if row.generated:
         words += ["--seed", str(args.seed)] * bool(args.seed) + ["--samples", str(args.samples)] * (args.samples > 1)
     words += ["--thorough"] * args.thorough + ["--timeout", f"{args.timeout or 0:g}"] * bool(args.timeout)
+    words += ["--budget", f"{args.budget or 0:g}"] * bool(args.budget)
     return shlex.join(words)

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import itertools
 import json
 import os
 import re
-import shutil
 import time as clock
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-from lockstep._files import replacing
+from lockstep._case_folders import write_case
+from lockstep._files import write_files
 from lockstep._loading import ModelSource
+from lockstep._outputs import current_outputs
+from lockstep._sources import model_files, named_paths, value_files
 from lockstep._text import file_name
 from lockstep.batch.executor import Budget, Lost, Workers, as_finished, open_executor
 from lockstep.batch.grouping import Signature, gist
@@ -97,8 +100,6 @@ def fuzz(
     else:
         selection(only)
     known = set() if baseline is None else _known_keys(baseline)
-    if output is not None:
-        _require_writable(os.fspath(output))
 
     token = os.urandom(8).hex() if originals else None
     plan = Plan(
@@ -118,21 +119,22 @@ def fuzz(
         if output is not None:
             crew.reproduce(report, os.fspath(output), lambda: tell("reduce", report))
 
-    searched = False
-    try:
-        with open_workers() as workers:
-            crew = _Crew(workers, plan, originals)
-            crew.search(report, count, time, lambda: tell("search", report))
-            searched = True
-            reproduce(crew)
-    except KeyboardInterrupt:
-        report.interrupted = True
-        if not searched:  # The first Ctrl-C ends the search, and a second one the reducing.
-            try:
-                with open_workers() as workers:
+    with current_outputs() as outputs:
+        outputs.protect(itertools.chain(model_files(models), value_files(inputs), named_paths([baseline, scheduler])))
+        if output is not None:
+            outputs.claim_folder(output)
+        searched = False
+        try:
+            with open_workers() as workers:
+                crew = _Crew(workers, plan, originals)
+                crew.search(report, count, time, lambda: tell("search", report))
+                searched = True
+                reproduce(crew)
+        except KeyboardInterrupt:
+            report.interrupted = True
+            if not searched:  # The first Ctrl-C ends the search, and a second one the reducing.
+                with contextlib.suppress(KeyboardInterrupt), open_workers() as workers:
                     reproduce(_Crew(workers, plan, originals))
-            except KeyboardInterrupt:
-                pass
     return report
 
 
@@ -157,15 +159,6 @@ def _known_keys(path: str | os.PathLike[str]) -> set[str]:
         raise LockstepError(f"cannot read the baseline {os.fspath(path)}: {error.strerror}") from None
     except (ValueError, KeyError, TypeError, RecursionError):
         raise LockstepError(f"the baseline {os.fspath(path)} is no JSON report of `lockstep fuzz`") from None
-
-
-def _require_writable(folder: str) -> None:
-    """So that a mistake shows before the search rather than after it."""
-    nearest = os.path.abspath(folder)
-    while not os.path.lexists(nearest):
-        nearest = os.path.dirname(nearest)
-    if not (os.path.isdir(nearest) and os.access(nearest, os.W_OK | os.X_OK)):
-        raise LockstepError(f"cannot write under {folder}: {nearest} is no folder that may be written to")
 
 
 class _Queue(Iterator[Task]):
@@ -260,16 +253,9 @@ def _as_outcome(lost: Lost, recipe: str) -> Outcome:
 
 
 def _write(saved: Saved, group: Group, output: str) -> None:
-    """The folder appears whole, in place of any that an earlier run left for this group."""
+    """It takes the place of the one that an earlier run left for this group, unless that has been changed."""
     what = "_".join([group.signature.failure or group.kind, *group.signature.operators])
     folder = os.path.join(output, f"test_{file_name(what)}_{group.key}")
-    unfinished = os.path.join(output, f".{group.key}.part")
-    try:
-        for name, content in saved.files.items():
-            with replacing(os.path.join(unfinished, name)) as file:
-                file.write(content)
-        shutil.rmtree(folder, ignore_errors=True)
-        os.replace(unfinished, folder)
-    finally:
-        shutil.rmtree(unfinished, ignore_errors=True)
-    group.reproducer, group.reduced = folder, saved.reduced
+    with current_outputs() as outputs, outputs.attempt():
+        group.reproducer = write_case(outputs, folder, lambda place: write_files(place, saved.files), or_beside=True)
+        group.reduced = saved.reduced

@@ -17,8 +17,9 @@ import onnx
 import onnx.printer
 
 import lockstep
+from lockstep import _core, _protos
 from lockstep._text import counted, file_name, printable
-from lockstep.report import Finding, Reproducer
+from lockstep.report import Finding, NodeInfo, Reproducer
 from lockstep.reports import machine, text
 from lockstep.reports._templates import fill
 from lockstep.runtimes import Runtime, RuntimeFailure
@@ -55,6 +56,30 @@ def render(finding: Finding, small: Reproducer, runtime: Runtime) -> dict[str, s
     }
 
 
+def knows_outputs(small: Reproducer) -> bool:
+    """Not so if the oracle lacks an operator. Then the case can only show whether the runtime runs it."""
+    declared = _core.declared_types(small.model, outputs=True)
+    named = zip(small.model.output_names, small.outputs, strict=True)
+    return all(value is not None or declared[name].kind == "optional" for name, value in named)
+
+
+def blamed_operators(finding: Finding, small: Reproducer) -> list[str]:
+    """Those of the finding that the reproducer has under the same name, or else all of its main graph's."""
+    model = onnx.load_from_string(small.model.serialize())
+    kept = [node.op_type for node in _kept_nodes(finding, model)] or [str(node.op_type) for node in model.graph.node]
+    return list(dict.fromkeys(kept))
+
+
+def _kept_nodes(finding: Finding, model: onnx.ModelProto) -> list[NodeInfo]:
+    operators = set()
+    waiting = [*model.graph.node, *(node for function in model.functions for node in function.node)]
+    while waiting:
+        node = waiting.pop()
+        operators.add((node.domain, node.op_type))
+        waiting += [inner for graph in _protos.subgraphs(node) for inner in graph.node]
+    return [node for node in finding.details if (node.domain, node.op_type) in operators]
+
+
 def _public_name(runtime: Runtime) -> str:
     """The runtime and its version, without the path of an interpreter, and safe in source code and in Markdown."""
     version = "" if runtime.version() == "unknown" else f" {runtime.version()}"
@@ -87,7 +112,7 @@ def _script(title: str, finding: Finding, small: Reproducer, model: onnx.ModelPr
         title=f"{title}.",
         failure=finding.failure,
         run_source=(source_of(optimize=small.optimize) or _RUN_TO_FILL_IN).strip(),
-        tolerances=[_literal(tolerance) for tolerance in small.tolerances],
+        tolerances=[_literal(tolerance) for tolerance in small.tolerances] if knows_outputs(small) else [],
         finer=_finer_tolerance(small),
         files=files,
         only_tensors=set(files.values()) <= {_READERS["tensor_type"]},
@@ -140,6 +165,7 @@ def _bug_report(title: str, finding: Finding, small: Reproducer, model: onnx.Mod
         title=title,
         finding=finding,
         small=small,
+        knows_outputs=knows_outputs(small),
         can_disable_optimization=runtime.can_disable_optimization,
         what_happens=_fenced(_what_happens(finding, small)),
         model=_fenced(line[:_LONGEST_LINE] for line in _model_text(model).splitlines()),
@@ -164,11 +190,10 @@ def _what_happens(finding: Finding, small: Reproducer) -> list[str]:
 
 def _operator_versions(finding: Finding, model: onnx.ModelProto) -> Iterator[tuple[str, str]]:
     opsets = {opset.domain or "ai.onnx": opset.version for opset in model.opset_import}
-    kept = {node.op_type for node in model.graph.node}
     operators = {
         f"{node.op_type}-{node.version} ({node.domain or 'ai.onnx'})": None
-        for node in finding.details
-        if node.op_type in kept and node.version
+        for node in _kept_nodes(finding, model)
+        if node.version
     }
     if operators:
         yield "Operator versions", ", ".join(operators)

@@ -44,7 +44,7 @@ def files(tmp_path, monkeypatch):
         ("run m.pt", 2, "Export the model to ONNX first"),
         ("run x.npz", 2, "its inputs after --inputs"),
         ("run m.onnx --inputs x.xlsx", 2, "save the table as CSV"),
-        ("run m.onnx -o y.csv", 0, "written as an .npz file"),
+        ("run m.onnx -o y.csv", 2, "give it the suffix .npz"),
         ("probe m.onnx", 0, "\n\nNext: lockstep check m.onnx"),
     ],
 )
