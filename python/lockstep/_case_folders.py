@@ -13,7 +13,9 @@ import os
 from collections.abc import Callable, Collection
 
 from lockstep._files import digest, files_under, move_into_place, stand_in, write_text, writing
-from lockstep._outputs import Outputs
+from lockstep._loading import to_proto
+from lockstep._outputs import Outputs, current_outputs
+from lockstep._sources import model_files
 from lockstep.errors import LockstepError
 
 _MANIFEST = ".lockstep-files"
@@ -24,6 +26,21 @@ def claim_case(outputs: Outputs, folder: str) -> None:
     outputs.claim_folder(folder)
     if obstacle := _obstacle(outputs, folder, ()):
         raise LockstepError(f"cannot write the test case {folder}: {obstacle}; name another folder")
+
+
+def claim_node_cases(folder: str, source: object) -> None:
+    """Raises unless each node of a model can be saved under the folder, over no input and no case of the user's own."""
+    with current_outputs() as outputs:
+        outputs.protect(model_files(source))
+        outputs.claim_folder(folder)
+        for case in glob.glob(os.path.join(glob.escape(folder), "test_node_[0-9]*_*")):
+            for path in files_under(case):
+                outputs.refuse_input(path)
+            if os.path.isfile(os.path.join(case, "model.onnx")):
+                graph = to_proto(case).graph
+                # The engine's recorder names each graph after its node.
+                if not graph.node or graph.name != f"test_{graph.node[-1].op_type}":
+                    raise LockstepError(f"cannot write under {folder}: {case} is no saved node, and would be lost")
 
 
 def write_case(outputs: Outputs, folder: str, fill: Callable[[str], None], *, or_beside: bool = False) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import glob
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache, partial
@@ -10,10 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
 
 from lockstep import _core
 from lockstep._feeds import explain
-from lockstep._files import files_under
 from lockstep._loading import to_message, to_model, to_path
-from lockstep._outputs import current_outputs
-from lockstep._sources import model_files
 from lockstep.errors import LockstepError
 
 if TYPE_CHECKING:
@@ -31,16 +27,6 @@ class _Plan(NamedTuple):
 def _make_plan(folder: str | None, options: dict[str, Any], model: _core.Model) -> _Plan:
     engine = _core.Engine(model, loose=True, **options)
     return _Plan(model, engine, None if folder is None else _core.Recorder(model, folder))
-
-
-def _claim_node_cases(folder: str, source: object) -> None:
-    """Raises unless each node can be saved under the folder, with nothing lost that is being read."""
-    with current_outputs() as outputs:
-        outputs.protect(model_files(source))
-        outputs.claim_folder(folder)
-        for case in glob.glob(os.path.join(glob.escape(folder), "test_node_*")):
-            for path in files_under(case):
-                outputs.refuse_input(path)
 
 
 def _message_name(proto: object) -> str:
@@ -97,7 +83,9 @@ class Evaluator:
         check_shape_annotations: bool = False,
     ) -> None:
         if save_intermediate is not None:
-            _claim_node_cases(to_path(save_intermediate), proto)
+            from lockstep._case_folders import claim_node_cases
+
+            claim_node_cases(to_path(save_intermediate), proto)
         self.verbose = verbose
         self.save_intermediate = save_intermediate
         self.check_shape_annotations_ = check_shape_annotations

@@ -239,6 +239,12 @@ def test_a_reproducer_gives_way_to_one_that_is_edited_or_being_checked():
     assert Path(first, "repro.py").read_text() == "# filled in"
 
 
+def test_saving_each_node_leaves_the_users_own_case_alone():
+    before = contents(Path("test_a").rename("test_node_0_Add"))
+    assert run("run m.onnx --save-intermediate .") == 2
+    assert contents("test_node_0_Add") == before
+
+
 def test_exporting_again_keeps_the_users_files_in_a_data_set():
     Path("test_a/test_data_set_1/notes.txt").write_text("mine")
     cases.export_as_test_case(model(), X, X, "a", ".", append=True)
