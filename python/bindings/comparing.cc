@@ -78,8 +78,8 @@ nb::tuple watch_exact(const Model& model, const nb::dict& feeds, nb::handle watc
   for (const Value& output : oracle->outputs()) outputs.append(to_python(output.narrowed()));
   for (const auto& [index, refusal] : oracle->refusals())
     refusals.append(nb::make_tuple(index, to_text(refusal.message), refusal.unsupported));
-  for (const auto& [index, reason] : oracle->unrepeatable())
-    unrepeatable.append(nb::make_tuple(index, to_text(reason)));
+  for (const auto& [index, why] : oracle->unrepeatable())
+    unrepeatable.append(nb::make_tuple(index, to_text(why.reason)));
   return nb::make_tuple(outputs, refusals, unrepeatable);
 }
 

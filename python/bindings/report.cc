@@ -26,6 +26,22 @@ nb::list pairs(const std::vector<std::pair<std::string, std::string>>& items) {
   return each(items, [](const auto& item) { return nb::make_tuple(to_text(item.first), to_text(item.second)); });
 }
 
+nb::dict convert(const Account& account) {
+  return record({{"within", nb::cast(account.within)},
+                 {"explained", nb::cast(account.explained)},
+                 {"open", nb::cast(account.open)},
+                 {"wrong", nb::cast(account.wrong)},
+                 {"unjudged", nb::cast(account.unjudged)}});
+}
+
+nb::dict convert(const Unjudged& entry) {
+  return record({{"kind", text_or_none(name(entry.kind))},
+                 {"reason", to_text(entry.reason)},
+                 {"nodes", to_texts(entry.nodes)},
+                 {"tensor", text_or_none(entry.tensor)},
+                 {"elements", nb::cast(entry.elements)}});
+}
+
 nb::dict convert(const Judgement& j) {
   nb::object worst = nb::none();
   if (j.worst) {
@@ -41,6 +57,9 @@ nb::dict convert(const Judgement& j) {
   return record({{"tensor", text_or_none(j.tensor)},
                  {"shape", nb::cast(j.shape.to_vector())},
                  {"out", nb::cast(j.out)},
+                 {"elements", convert(j.account)},
+                 {"got_form", text_or_none(j.got_form)},
+                 {"right_form", text_or_none(j.right_form)},
                  {"worst", worst},
                  {"bits", nb::cast(j.bits)},
                  {"error_map", map}});
@@ -73,6 +92,7 @@ nb::dict convert(const Finding& f) {
   constexpr std::string_view kBlames[] = {"", "kernel", "optimizer"};
   return record({{"verdict", to_text(name(f.judgement.verdict))},
                  {"cause", text_or_none(kBlames[static_cast<size_t>(f.blame)])},
+                 {"kind", text_or_none(name(f.judgement.kind))},
                  {"reason", text_or_none(f.judgement.reason)},
                  {"details", each(f.nodes, [](const NodeInfo& node) { return convert(node); })},
                  {"evidence", convert(f.judgement)},
@@ -94,6 +114,9 @@ nb::dict convert(const OutputResult& output) {
   return record({{"name", to_text(output.name)},
                  {"type", to_text(output.type)},
                  {"judged", nb::cast(output.judged)},
+                 {"verdict", to_text(name(output.verdict))},
+                 {"elements", convert(output.account)},
+                 {"resolution", nb::cast(output.resolution)},
                  {"error", nb::cast(output.error)},
                  {"tolerance", nb::cast(output.tolerance)},
                  {"drifts", nb::cast(output.drifts)}});
@@ -112,6 +135,9 @@ nb::dict to_python(const Report& report) {
   return record({{"findings", each(report.findings, converted)},
                  {"nodes", each(report.nodes, converted)},
                  {"outputs", each(report.outputs, converted)},
+                 {"unjudged", each(report.unjudged, converted)},
+                 {"edges", to_texts(report.edges)},
+                 {"screened", nb::cast(report.screened)},
                  {"notes", to_texts(report.notes)},
                  {"unreached", to_texts(report.unreached)},
                  {"amplifier", text_or_none(report.amplifier)},

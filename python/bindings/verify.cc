@@ -137,22 +137,31 @@ CheckOptions options_with(nb::handle progress, int threads) {
 }
 
 nb::dict check_runtime(const Model& model, const nb::dict& feeds, nb::handle runtime, nb::handle source, bool thorough,
-                       bool reduce, bool anonymize, int threads, nb::handle progress) {
+                       double budget, bool reduce, bool anonymize, int threads, nb::handle progress) {
   const Case given{model, to_feeds(feeds, model.graph)};
   PythonRuntime adapter(runtime, source);
   CheckOptions options = options_with(progress, threads);
   options.thorough = thorough;
+  options.budget = budget;
   options.reduce = reduce;
   options.anonymize = anonymize;
   return to_python(without_gil([&] { return check(given, adapter, options); }));
 }
 
-nb::dict check_recording(const Model& model, const nb::dict& feeds, const nb::dict& recorded, int threads,
+nb::dict check_recording(const Model& model, const nb::dict& feeds, const nb::dict& recorded, bool devices,
+                         bool rounded_constants, const std::optional<nb::dict>& precise, int threads,
                          nb::handle progress) {
   const Case given{model, to_feeds(feeds, model.graph)};
   const Feeds values = to_feeds(recorded, {.inputs = model.graph.outputs});
   const CheckOptions options = options_with(progress, threads);
-  return to_python(without_gil([&] { return check_recorded(given, values, options); }));
+  const RecordedBy source{devices, rounded_constants, precise ? to_feeds(*precise, {}) : Feeds()};
+  return to_python(without_gil([&] { return check_recorded(given, values, options, source); }));
+}
+
+std::string decide_on(const std::vector<std::string>& names) {
+  std::vector<Verdict> verdicts;
+  for (const std::string& text : names) verdicts.push_back(verdict_named(text));
+  return std::string(decide(verdicts));
 }
 
 nb::tuple generate(const Model& model, const nb::dict& given, const std::map<std::string, std::vector<int64_t>>& shapes,
@@ -183,11 +192,13 @@ nb::tuple reduce_while(const Model& model, const nb::dict& feeds, nb::handle fai
 
 void bind_verify(nb::module_& m) {
   m.def("check", check_runtime, "model"_a, "feeds"_a, "runtime"_a, nb::kw_only(), "source"_a.none() = nb::none(),
-        "thorough"_a = false, "reduce"_a = false, "anonymize"_a = false, "threads"_a = 0,
+        "thorough"_a = false, "budget"_a = 0.0, "reduce"_a = false, "anonymize"_a = false, "threads"_a = 0,
         "progress"_a.none() = nb::none(),
         "Judges a runtime. `source` is the path or the bytes of the untouched model.");
-  m.def("check_recorded", check_recording, "model"_a, "feeds"_a, "recorded"_a, nb::kw_only(), "threads"_a = 0,
+  m.def("check_recorded", check_recording, "model"_a, "feeds"_a, "recorded"_a, nb::kw_only(), "devices"_a = true,
+        "rounded_constants"_a = false, "precise"_a.none() = nb::none(), "threads"_a = 0,
         "progress"_a.none() = nb::none());
+  m.def("decide", decide_on, "verdicts"_a, "The verdict of a report whose findings have these.");
   m.def("expose_all", expose_all, "model"_a);
   m.def("generate_inputs", generate, "model"_a, "given"_a, "shapes"_a, "seed"_a,
         "The feeds, how each was made, and notes.");

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <set>
 
 namespace lockstep {
 namespace {
@@ -98,6 +99,29 @@ std::vector<bool> Slicer::downstream_of(const NodeSet& sources) const {
     }
   }
   return reached;
+}
+
+std::vector<bool> Slicer::outputs_after(const NodeSet& nodes) const {
+  const std::vector<bool> reached = downstream_of(nodes);
+  std::vector<bool> after;
+  for (const ValueInfo& output : model_.graph.outputs) {
+    const auto from = producer(output.name);
+    after.push_back(from && (reached[*from] || std::binary_search(nodes.begin(), nodes.end(), *from)));
+  }
+  return after;
+}
+
+NodeSet Slicer::leading_to(NodeSet nodes, FunctionRef<bool(size_t, const std::string&)> follows) const {
+  std::set<size_t> found(nodes.begin(), nodes.end());
+  while (!nodes.empty()) {
+    const size_t node = nodes.back();
+    nodes.pop_back();
+    for (const std::string& name : reads(node)) {
+      const auto from = producer(name);
+      if (from && !found.contains(*from) && follows(*from, name) && found.insert(*from).second) nodes.push_back(*from);
+    }
+  }
+  return {found.begin(), found.end()};
 }
 
 void Slicer::learn_type(const std::string& name, const Value& value) { learnt_[name] = Type::of(value); }

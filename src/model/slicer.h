@@ -42,6 +42,11 @@ class Slicer {
   // For each node, whether it reads from one of `sources`, directly or not.
   std::vector<bool> downstream_of(const NodeSet& sources) const;
 
+  // For each of the model's outputs, whether it comes from one of the nodes, directly or not.
+  std::vector<bool> outputs_after(const NodeSet& nodes) const;
+  // The nodes, and those that lead up to them through nodes that `follows` accepts.
+  NodeSet leading_to(NodeSet nodes, FunctionRef<bool(size_t node, const std::string& through)> follows) const;
+
   // The type that cuts give to an output.
   void learn_type(const std::string& name, const Value& value);
 

@@ -19,7 +19,11 @@ Case as_case(const Case& alone, Graph graph, const Opsets& opsets, const Feeds& 
   for (const ValueInfo& input : graph.inputs) declared[input.name] = input.type;
   for (const ValueInfo& input : alone.model.graph.inputs) declared.emplace(input.name, input.type);
   graph.inputs.clear();
-  graph.outputs.clear();  // Every node's outputs get exposed anyway, and a body may hand back an outer value.
+  // A body may hand back an outer value, and an output's type may hold for some iterations only.
+  std::set<std::string> made;
+  for (const Node& node : graph.nodes) made.insert(node.outputs.begin(), node.outputs.end());
+  std::erase_if(graph.outputs, [&](const ValueInfo& output) { return made.erase(output.name) == 0; });
+  for (ValueInfo& output : graph.outputs) output.type.shape.reset();
   for (const std::string& name : outer_names(graph)) {
     const Value& value = values.at(name);
     if (value.is_tensor() && constants.contains(name)) {
@@ -83,8 +87,7 @@ std::vector<BodyRun> body_runs(const Case& alone, int64_t leading) {
   if (node.op_type == "If") {
     const std::string branch = outer.at(node.inputs.at(0)).tensor().item<bool>() ? "then_branch" : "else_branch";
     return {{.name = node.label() + "/" + branch,
-             .body = as_case(alone, node.graph(branch), alone.model.opsets, outer, constants),
-             .attribute = branch}};
+             .body = as_case(alone, node.graph(branch), alone.model.opsets, outer, constants)}};
   }
 
   // The oracle runs the node, and each body's inputs are noted as its nodes read them.
@@ -121,8 +124,7 @@ std::vector<BodyRun> body_runs(const Case& alone, int64_t leading) {
       still_constant.erase(name);
     }
     runs.push_back({node.label() + "/" + run.attribute, run.iteration,
-                    as_case(alone, node.graph(run.attribute), alone.model.opsets, values, still_constant),
-                    run.attribute});
+                    as_case(alone, node.graph(run.attribute), alone.model.opsets, values, still_constant)});
   }
   return runs;
 }

@@ -14,7 +14,6 @@ struct BodyRun {
   std::string name;        // "loop/body", or the calling node's own for a function.
   int64_t iteration = -1;  // -1 for a body that runs once.
   Case body;
-  std::string attribute;  // Empty for a function.
 
   // What goes before the names of its nodes: "loop/body[3]/".
   std::string path() const { return name + (iteration < 0 ? "" : "[" + std::to_string(iteration) + "]") + "/"; }

@@ -9,10 +9,11 @@
 namespace lockstep {
 namespace {
 
+// A witness costs as much as a plain loop over the terms, so only a sample gets one. The largest of 64 errors is 2.5 σ.
 constexpr int64_t kWorstSamples = 8;
 constexpr int64_t kEvenSamples = 56;
-constexpr int64_t kBlock = 2048;
-constexpr int kDithered = 4;
+constexpr int64_t kBlock = 2048;        // Its bounds stay in the first cache.
+constexpr int kDithered = 4;            // All four are luckier than a quarter of σ once in 600 times.
 constexpr double kActivationFloor = 8;  // In units of u. ONNX Runtime's Sigmoid, Gelu and Elu reach 3.
 
 // Sequential, then in 8 lanes, then dithered.
@@ -42,17 +43,6 @@ Arithmetic Arithmetic::for_type(DType type) {
   if (type != DType::Float64) return {.result = type};
   // Here the oracle rounds as much as the runtime does, and the two errors add up.
   return {.result = type, .style = {.precision = type}, .margin = 16};
-}
-
-std::vector<int64_t> evenly_spaced(int64_t size, int64_t count) {
-  std::vector<int64_t> picks(std::min(size, count));
-  const auto taken = std::ssize(picks);
-  for (int64_t i = 0; i < taken; ++i) {
-    // One from each stretch, at a varying place, lest all fall on one column.
-    const int64_t first = i * size / taken;
-    picks[i] = first + Random(i).below((i + 1) * size / taken - first);
-  }
-  return picks;
 }
 
 std::vector<double> row_scales(const Rule::Rows& rows, std::span<const double> values) {
@@ -206,12 +196,18 @@ double Bounds::own_bound(int64_t element) const {
     case Rule::Kind::Whole: break;
     default: return 0;
   }
-  double witness = witness_;
-  if (!exceptions_.empty()) {
-    const auto found = exceptions_.find(row_scales_.empty() ? element : rule_.rows.row_of(element));
-    if (found != exceptions_.end()) witness = std::max(witness, found->second);
-  }
-  return arithmetic_.margin * witness * unit_ * scale(element);
+  return arithmetic_.margin * witness_at(element) * unit_ * scale(element);
+}
+
+double Bounds::witness_at(int64_t element) const {
+  if (exceptions_.empty()) return witness_;
+  const auto found = exceptions_.find(row_scales_.empty() ? element : rule_.rows.row_of(element));
+  return found != exceptions_.end() ? std::max(witness_, found->second) : witness_;
+}
+
+bool Bounds::is_blind(int64_t element) const {
+  // The results of softmax, norms and RNNs are of size 1, also where the exact one happens to be 0.
+  return std::isfinite(values_.got(element)) && values_.error(element) > std::max(1.0, scale(element)) / 4;
 }
 
 double Bounds::at(int64_t element) const {
@@ -227,6 +223,7 @@ void Bounds::keep_those_out() {
     const double error = values_.error(i);
     const double bound = at(i);
     if (!(error <= bound)) return false;
+    if (witness_at(i) > kIllConditioned * witness_) ill_conditioned_.push_back(i);
     if (bound < kInfinity) ratio = std::max(ratio, error / bound);
     return any = true;
   });

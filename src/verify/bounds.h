@@ -9,6 +9,10 @@
 
 namespace lockstep {
 
+// How many times the error of most rows marks an ill-conditioned one. Rows that are alike differ by a factor of 3 or
+// so.
+inline constexpr double kIllConditioned = 16;
+
 // The arithmetic that a runtime is taken to use. A named cause changes one thing in it.
 struct Arithmetic {
   // Honest for a node of this type: float32, unless the node is float64.
@@ -16,7 +20,9 @@ struct Arithmetic {
 
   DType result = DType::Float32;  // Gives u.
   Witness::Style style;
-  double margin = 8;  // The bound, in units of the witnesses' error.
+  // The bound, in units of the witnesses' error. The worst of a million elements is twice the worst of a sample, and
+  // another order of summing may be a few times worse.
+  double margin = 8;
 };
 
 // Finds the elements that are out of bounds. It calls on witnesses only for errors that need them.
@@ -25,6 +31,10 @@ class Bounds {
   Bounds(const Rule& rule, const Comparison& values, const Arithmetic& arithmetic);
 
   const std::vector<int64_t>& out() const { return out_; }
+  // The elements that pass only because rounding can do far more to them than to the rest, as in a row of equal values.
+  const std::vector<int64_t>& ill_conditioned() const { return ill_conditioned_; }
+  // Whether one of those is so far off that its bound cannot tell it from a fault.
+  bool is_blind(int64_t element) const;
   // The bound of an element in out().
   double at(int64_t element) const;
   // N, the size against which the error of an element in out() is measured.
@@ -35,6 +45,7 @@ class Bounds {
  private:
   double squares_at(int64_t element) const;
   double own_bound(int64_t element) const;
+  double witness_at(int64_t element) const;
   bool needs_all_magnitudes() const;
   void squared_floors(int64_t begin, int64_t count, double* out) const;
   void first_pass();
@@ -48,7 +59,7 @@ class Bounds {
   const Comparison& values_;
   Arithmetic arithmetic_;
   double unit_, tiny_;
-  std::vector<int64_t> out_;
+  std::vector<int64_t> out_, ill_conditioned_;
   double ratio_ = 0;
   double witness_ = 1;                              // W, in units of u·N.
   std::unordered_map<int64_t, double> exceptions_;  // A larger W for single rows, or for sums that overflow.
@@ -63,8 +74,5 @@ std::vector<double> row_scales(const Rule::Rows& rows, std::span<const double> v
 // the two plain witnesses there are `dithered` more.
 std::vector<double> row_witness_errors(const Rule& rule, std::span<const double> right,
                                        const std::vector<int64_t>& wanted, const Arithmetic& arithmetic, int dithered);
-
-// At most `count` numbers, evenly spread over [0, size).
-std::vector<int64_t> evenly_spaced(int64_t size, int64_t count);
 
 }  // namespace lockstep

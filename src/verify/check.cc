@@ -2,123 +2,39 @@
 
 #include <algorithm>
 
-#include "engine/evaluator.h"
-#include "engine/schedule.h"
-#include "model/schema.h"
-#include "verify/optimizer.h"
+#include "verify/causes.h"
 #include "verify/reproduce.h"
-#include "verify/requantising.h"
-#include "verify/sweep.h"
+#include "verify/subject.h"
+#include "verify/workaround.h"
 
 namespace lockstep {
 namespace {
 
-using Sizes = std::unordered_map<std::string, size_t>;
+using Clock = std::chrono::steady_clock;
 
-// The case as the verifier needs it: a fed initializer takes its fed value, optionals have their types, and weights are
-// decoded as they are used.
-Case normalized(Case given) {
-  check_feeds(given.model.graph, given.feeds);
-  for (Initializer& weight : given.model.graph.initializers) {
-    if (const auto fed = given.feeds.extract(weight.name)) weight.tensor = fed.mapped().tensor();
-  }
-  const auto& nodes = given.model.graph.nodes;
-  if (std::any_of(nodes.begin(), nodes.end(), [](const Node& node) { return node.op_type.starts_with("Optional"); }))
-    infer_types(given.model);
-  decode_weights_late(given.model.graph);
-  return given;
-}
-
-// What both kinds of check start with: the oracle's run, which also tells the type and the size of each tensor.
-struct Subject {
-  Case given;
-  Slicer slicer;
-  Sizes sizes;
-  Referee referee;
-
-  Subject(Case original, Context& context)
-      : given(normalized(std::move(original))),
-        slicer(given.model),
-        referee(given, {.measured = &context.measured, .watch = [this](Visit& visit) { learn(visit); }}) {}
-
-  void learn(Visit& visit) {
-    for (size_t i = 0; visit.parent() == nullptr && i < visit.outputs().size(); ++i) {
-      if (visit.outputs()[i] == nullptr) continue;
-      const Value& value = *visit.outputs()[i];
-      slicer.learn_type(visit.node().outputs[i], value);
-      sizes[visit.node().outputs[i]] =
-          value.is_tensor() ? value.tensor().size() * size_of(value.tensor().declared()) : value.bytes();
-    }
-  }
-
-  bool is_small() const {
-    constexpr size_t kMostWeights = size_t{8} << 20;
-    constexpr size_t kMostTensors = size_t{256} << 20;
-    size_t weights = 0;
-    size_t tensors = 0;
-    for (const Initializer& weight : given.model.graph.initializers) weights += weight.tensor.bytes();
-    for (const auto& [name, bytes] : sizes) tensors += bytes;
-    return weights <= kMostWeights && tensors <= kMostTensors;
-  }
-
-  // For each output, whether it comes from one of the nodes, directly or not.
-  std::vector<bool> outputs_after(const NodeSet& nodes) const {
-    const std::vector<bool> reached = slicer.downstream_of(nodes);
-    std::vector<bool> after;
-    for (const ValueInfo& output : given.model.graph.outputs) {
-      const auto producer = slicer.producer(output.name);
-      after.push_back(producer && (reached[*producer] || std::binary_search(nodes.begin(), nodes.end(), *producer)));
-    }
-    return after;
-  }
-
-  // Judges the outputs, and tells the report how much rounding moves them.
-  Outcome judge(const std::vector<Value>& got, const std::vector<bool>& skipped, Report& report) {
-    referee.estimate_noise(1);
-    Outcome outcome = referee.judge(got, skipped);
-    // The tolerance is quoted for an output that drifts. Where runs are cheap, a steadier one is worth three more.
-    const auto drifts = [](const OutputResult& output) { return output.drifts; };
-    if (std::any_of(outcome.outputs.begin(), outcome.outputs.end(), drifts) && !outcome.needed_jumps && is_small()) {
-      referee.estimate_noise(4);
-      outcome = referee.judge(got, skipped);
-    }
-    report.outputs = outcome.outputs;
-    std::tie(report.amplifier, report.amplification) = referee.oracle().amplifier();
-    return outcome;
-  }
-
-  void note_edges(Report& report) {
-    constexpr size_t kNamed = 3;
-    const auto& edges = referee.oracle().edges();
-    std::string names;
-    size_t count = 0;
-    for (const auto& [index, step] : edges) {
-      if (count++ < kNamed) names += (names.empty() ? "" : ", ") + step;
-    }
-    if (count > kNamed) names += fmt::format(" and {} more", count - kNamed);
-    report.notes.push_back(
-        fmt::format("{} decide{} on values within rounding of an edge, so a different result downstream is rounding.",
-                    names, count == 1 ? "s" : ""));
-  }
-};
+// The screen loads each weight twelve times, and the oracle may follow it as often. A slow runtime or a large model
+// gets time in proportion, and the rest a minute, in which a search makes some thousand trials.
+constexpr double kLeastBudget = 60;
+constexpr double kBudgetInFirstRuns = 40;
+constexpr double kThoroughBudget = 10;  // Times the usual one.
 
 bool same(const std::vector<Value>& a, const std::vector<Value>& b) {
   return identical(Value::sequence(a), Value::sequence(b));
 }
 
-bool any_finding(const Report& report, Verdict verdict) {
-  return std::any_of(report.findings.begin(), report.findings.end(),
-                     [&](const Finding& f) { return f.judgement.verdict == verdict; });
-}
-
+// Runs, then evidence, then one decision for the outputs, then blame.
 class Checker {
  public:
   Checker(const Case& given, Runtime& runtime, const CheckOptions& options)
       : original_(given),
         runtime_(runtime),
         options_(options),
-        context_{.runtime = &runtime, .window_bytes = options.window_bytes, .progress = options.progress},
-        subject_(given, context_) {}
+        context_{.runtime = &runtime,
+                 .thorough = options.thorough,
+                 .window_bytes = options.window_bytes,
+                 .progress = options.progress},
+        subject_(given, {.cleared = &context_.cleared}),
+        search_(context_, subject_.slicer, "") {}
 
   Report run() && {
     Report& report = context_.report;
@@ -127,33 +43,33 @@ class Checker {
       report.findings.push_back(finding_of(*failure_));
       return std::move(report);
     }
-    const bool is_small = subject_.is_small();
-    context_.keep_values = !failure_ && (options_.thorough || is_small);
-    if (!is_small && !subject_.referee.oracle().has_steps()) {
-      context_.watch = [this](const Node& node, const std::vector<Value>& got) {
-        subject_.referee.oracle().compare(node, [&](size_t i) { return &got[i]; });
-      };
-    }
-    checked_ = check_nodes(context_, subject_.slicer, subject_.given.feeds, subject_.sizes);
-    stage("outputs");
-    check_whole();
-    std::set_difference(context_.unreached.begin(), context_.unreached.end(), context_.reached.begin(),
-                        context_.reached.end(), std::back_inserter(report.unreached));
+    const double usual =
+        std::max(kLeastBudget, kBudgetInFirstRuns * std::chrono::duration<double>(Clock::now() - start_).count());
+    context_.budget.allow(options_.budget > 0 ? options_.budget : options_.thorough ? kThoroughBudget * usual : usual);
+    run_node_by_node();
+
+    context_.tell("outputs");
+    Outcome outcome = failure_ ? Outcome{} : judge_outputs();
+    search(outcome);
+    decide_on(outcome);
+
+    report.workaround =
+        find_workaround(context_, twice_, [&](const SessionOptions& options) { return is_right_with(options); });
     for (Finding& finding : report.findings) {
+      mark_nodes(finding);
       if (!options_.reduce || !finding.isolated || finding.judgement.verdict < Verdict::Failed) continue;
-      stage("reproducer");
+      context_.tell("reproducer");
       finding.reproducer = make_reproducer(finding, context_, options_.anonymize);
     }
+    std::set_difference(context_.unreached.begin(), context_.unreached.end(), context_.reached.begin(),
+                        context_.reached.end(), std::back_inserter(report.unreached));
     return std::move(report);
   }
 
  private:
-  void stage(std::string_view name) const {
-    if (options_.progress) options_.progress(name, 0, 0);
-  }
-
   void run_untouched() {
-    stage("model");
+    context_.tell("model");
+    const std::optional<std::string> conflict = conflicting_size(original_);
     try {
       const std::unique_ptr<Session> session = runtime_.prepare_untouched(original_.model, {});
       got_ = session->run(original_.feeds);
@@ -162,11 +78,32 @@ class Checker {
     } catch (const RuntimeFailure& failure) {
       // What both sides refuse is the user's to mend.
       for (const auto& [index, refusal] : subject_.referee.oracle().refusals()) {
-        if (!refusal.unsupported && failure.kind() == "refused") fail("{}", refusal.message);
+        if (!refusal.unsupported && failure.kind() == "refused")
+          fail("the model is invalid for these inputs: {}", refusal.message);
       }
+      if (conflict && runs_without_symbols())
+        fail("the model is invalid for these inputs: {}. The runtime takes them once the two have different names",
+             *conflict);
       failure_ = failure;
       context_.whole_model_ran = false;
     }
+    if (conflict)
+      context_.report.note(fmt::format("These inputs do not fit the model as it is declared: {}.", *conflict));
+  }
+
+  bool runs_without_symbols() const try {
+    Case unnamed = original_;
+    Graph& graph = unnamed.model.graph;
+    for (auto* infos : {&graph.inputs, &graph.outputs, &graph.value_infos}) {
+      for (ValueInfo& info : *infos) {
+        for (size_t axis = 0; info.type.shape && axis < info.type.shape->size(); ++axis)
+          (*info.type.shape)[axis].name.clear();
+      }
+    }
+    unnamed.run(runtime_, {});
+    return true;
+  } catch (const RuntimeFailure&) {
+    return false;
   }
 
   // As a runtime does when it is older than the model's opset or IR version. No node is to blame then.
@@ -188,112 +125,184 @@ class Checker {
     }
   }
 
+  // A noisy run is a quarter of a large model's check. The run that is cleared node by node shows what rounding does
+  // too, unless a step may have jumped in it.
+  bool spares_noise() { return !subject_.is_small() && !subject_.referee.oracle().has_steps(); }
+
+  void run_node_by_node() {
+    Oracle& oracle = subject_.referee.oracle();
+    context_.watch = [&, compares = spares_noise()](const Node& node, const std::vector<Value>& got) {
+      if (compares) oracle.compare(node, [&](size_t i) { return &got[i]; });
+      for (size_t i = 0; i < got.size(); ++i) {
+        if (oracle.is_fixed_step(node.outputs[i])) context_.cleared.fixed_steps[node.outputs[i]] = got[i];
+      }
+    };
+    std::optional<Screen> screen;
+    if (!failure_) screen.emplace(context_, search_, subject_.given.feeds);
+    checked_ =
+        check_nodes(context_, subject_.slicer, subject_.given.feeds, subject_.sizes, screen ? &*screen : nullptr);
+    skipped_ = subject_.slicer.outputs_after(checked_.uncleared);
+  }
+
+  // The outputs of the run that was judged node by node, if it got to all of them.
+  std::optional<std::vector<Value>> node_by_node() const {
+    std::vector<Value> outputs;
+    for (size_t k = 0; k < got_.size(); ++k) {
+      const std::string& name = original_.model.graph.outputs[k].name;
+      const auto found = checked_.outputs.find(name);
+      if (found == checked_.outputs.end() && subject_.slicer.producer(name)) return std::nullopt;
+      outputs.push_back(found != checked_.outputs.end() ? found->second
+                                                        : subject_.referee.oracle().outputs()[k].narrowed());
+    }
+    return outputs;
+  }
+
   // Whether optimisation changed no bit of the outputs.
   bool same_as_node_by_node() const {
-    const std::vector<ValueInfo>& outputs = original_.model.graph.outputs;
-    for (size_t k = 0; k < got_.size(); ++k) {
-      const auto found = checked_.outputs.find(outputs[k].name);
-      if (found == checked_.outputs.end() || !identical(found->second, got_[k])) return false;
-    }
-    return !failure_ && !second_;
+    const auto outputs = failure_ || second_ ? std::nullopt : node_by_node();
+    return outputs && same(*outputs, got_);
   }
 
-  // A noisy run is a quarter of a large model's check. The run that was cleared node by node shows what rounding does
-  // too, unless a step may have jumped in it.
-  bool as_close_as_node_by_node() {
-    Report& report = context_.report;
-    if (!context_.watch || failure_ || second_ || !checked_.opaque.empty() || !report.findings.empty()) return false;
-    std::vector<Value> cleared;
-    for (const ValueInfo& output : original_.model.graph.outputs) {
-      const auto found = checked_.outputs.find(output.name);
-      if (found == checked_.outputs.end()) return false;
-      cleared.push_back(found->second);
+  Outcome judge_outputs() {
+    const auto cleared = node_by_node();
+    if (spares_noise() && cleared && !second_ && context_.report.findings.empty() &&
+        context_.cleared.departures.empty()) {
+      Outcome outcome = subject_.referee.judge_beside(got_, *cleared);
+      if (outcome.is_tight()) return outcome;
     }
-    const Outcome outcome = subject_.referee.judge_beside(got_, cleared);
-    report.outputs = outcome.outputs;
-    std::tie(report.amplifier, report.amplification) = subject_.referee.oracle().amplifier();
-    return outcome.gravest.verdict == Verdict::Ok;
+    Outcome outcome = subject_.judge(got_, skipped_);
+    if (!second_ || outcome.fails()) return outcome;
+    Outcome second = subject_.judge(*second_, skipped_);
+    twice_ = second.fails();
+    if (twice_) std::swap(got_, *second_);
+    return twice_ ? second : outcome;
   }
 
-  void check_whole() {
-    Report& report = context_.report;
-    const std::vector<bool> skipped = subject_.outputs_after(checked_.opaque);
-    Outcome outcome;
-    bool twice = false;
-    if (!failure_ && !as_close_as_node_by_node()) outcome = subject_.judge(got_, skipped, report);
-    if (second_ && outcome.gravest.verdict == Verdict::Ok) {
-      outcome = subject_.judge(*second_, skipped, report);
-      twice = outcome.gravest.verdict != Verdict::Ok;
-    }
-    const bool in_doubt =
-        failure_ || outcome.gravest.verdict != Verdict::Ok || outcome.needed_jumps || !checked_.opaque.empty();
-    const size_t known = report.findings.size();
-    if (in_doubt && !same_as_node_by_node()) search(twice, outcome.needed_jumps && !second_);
-    if (context_.keep_values) search_hidden();
-    for (size_t k = known; k < report.findings.size(); ++k) mark_nodes(report.findings[k]);
-    if (report.findings.size() > known) return find_workaround(known, twice);
-
-    if (outcome.needed_jumps) subject_.note_edges(report);
-    if (failure_ && !any_finding(report, Verdict::Failed) && !any_finding(report, Verdict::Wrong))
-      report.findings.push_back(finding_of(*failure_));
-    if (outcome.gravest.verdict == Verdict::Ok) return;
-    if (same_as_node_by_node()) {
-      report.notes.push_back(
-          fmt::format("The output '{}' is further off than the noise estimate, but every node that led to it is right.",
-                      outcome.gravest.tensor));
-    } else {
-      if (twice) outcome.gravest.reason = "the session's second run differs from its first";
-      // A loss that barely shows in the whole model may be too small for the search to pin down.
-      if (const auto reason = twice ? std::nullopt : explained_by_requantising(subject_.referee, got_)) {
-        outcome.gravest.verdict = Verdict::Imprecise;
-        outcome.gravest.reason = *reason;
-      }
-      report.findings.push_back({outcome.gravest});
-    }
-  }
-
-  // The nodes that are right on their own, have not been blamed, and can be fed from `values`.
-  NodeSet cleared(const Feeds& values) const {
+  // The nodes that are right on their own, and that can be fed from `values`.
+  NodeSet searchable(const Feeds& values) const {
     const Slicer& slicer = subject_.slicer;
     const auto known = [&](const std::string& name) {
       return values.contains(name) || slicer.initializer(name) != nullptr;
     };
-    NodeSet nodes;
-    for (const size_t i : slicer.all()) {
-      if (std::binary_search(checked_.opaque.begin(), checked_.opaque.end(), i) || blamed_.contains(i)) continue;
-      if (std::all_of(slicer.reads(i).begin(), slicer.reads(i).end(), known)) nodes.push_back(i);
-    }
+    NodeSet nodes = slicer.all();
+    std::erase_if(nodes, [&](size_t i) {
+      return std::binary_search(checked_.uncleared.begin(), checked_.uncleared.end(), i) ||
+             std::binary_search(checked_.random.begin(), checked_.random.end(), i) ||
+             !std::all_of(slicer.reads(i).begin(), slicer.reads(i).end(), known);
+    });
     return nodes;
   }
 
-  void search(bool twice, bool right_but_for_jumps) {
-    const Feeds values = trace(subject_.given, &checked_.stand_ins);
-    const Slicer& slicer = subject_.slicer;
-    const NodeSet nodes = cleared(values);
-    const NodeSet found = right_but_for_jumps && nodes.size() == slicer.size()
-                              ? search_between_edges(context_, slicer, subject_.referee.oracle().edges(), values)
-                              : search_optimizer(context_, slicer, nodes, values, twice);
-    blamed_.insert(found.begin(), found.end());
+  // Whether fresh sessions give other outputs than the one that was judged, by as much as that is off.
+  bool whole_runs_differ(const Judgement& judgement) {
+    constexpr int kMoreRuns = 3;  // A race that has shown in the one run that was made is no rare one.
+    if (!checked_.random.empty()) return false;
+    const Budget::Use use(context_.budget);
+    try {
+      for (int run = 0; run < kMoreRuns && !context_.budget.spent(); ++run) {
+        const std::unique_ptr<Session> session = runtime_.prepare_untouched(original_.model, {});
+        if (twice_) session->run(original_.feeds);
+        if (runs_differ(got_, session->run(original_.feeds), judgement)) return true;
+      }
+      return false;
+    } catch (const RuntimeFailure&) {
+      return true;
+    }
   }
 
-  void search_hidden() {
-    Feeds& values = checked_.values;
-    values.insert(subject_.given.feeds.begin(), subject_.given.feeds.end());
-    const NodeSet nodes = cleared(values);
-    if (nodes.size() < 2) return;
-    std::vector<Finding>& findings = context_.report.findings;
-    const auto known = std::ssize(findings);
-    for (NodeSet suspects : sweep_for_fusions(runtime_, subject_.slicer, nodes, values)) {
-      std::erase_if(suspects, [&](size_t node) { return blamed_.contains(node); });
-      const NodeSet found = search_optimizer(context_, subject_.slicer, suspects, values, false);
-      blamed_.insert(found.begin(), found.end());
+  // The screen has tried the short fusions. This finds those that moved an output, and the long ones that a step or a
+  // faulty node keeps from showing there.
+  void search(const Outcome& outcome) {
+    const bool in_part = !checked_.uncleared.empty() || !checked_.random.empty();
+    if (!failure_ && ((outcome.is_tight() && !in_part) || same_as_node_by_node())) return;
+    const bool fails = failure_ || outcome.fails();
+    if (!fails && subject_.slicer.size() <= Screen::kLongestFusion) return;
+    if (outcome.fails() && !has_fault() && whole_runs_differ(outcome.gravest)) {
+      runs_differ_ = true;
+      twice_ = false;
+      search_.expect_runs_to_differ();
     }
-    // What leaves no trace in the outputs is worth a word only if it is wrong.
-    const auto lesser = [](const Finding& finding) { return finding.judgement.verdict != Verdict::Wrong; };
-    findings.erase(std::remove_if(findings.begin() + known, findings.end(), lesser), findings.end());
+    const Feeds values = trace(subject_.given, &checked_.stand_ins);
+    const NodeSet nodes = searchable(values);
+    if (fails || in_part) return search_.examine(nodes, values, twice_);
+    search_.examine_between(nodes, loose_nodes(subject_.referee.oracle(), subject_.slicer.all()), values,
+                            Screen::kLongestFusion + 1);
+  }
+
+  bool has_finding(FunctionRef<bool(const Finding&)> test) const {
+    return std::any_of(context_.report.findings.begin(), context_.report.findings.end(), test);
+  }
+  bool has_fault() const {
+    return has_finding([](const Finding& finding) { return finding.judgement.verdict >= Verdict::Failed; });
+  }
+
+  // Every output that is not simply right ends up behind a finding.
+  void decide_on(Outcome& outcome) {
+    Report& report = context_.report;
+    if (failure_ && !has_fault()) report.findings.push_back(finding_of(*failure_));
+    // A fault of a node keeps its outputs from being judged, so it accounts for none of those that were.
+    const bool accounted_for = has_finding([](const Finding& finding) {
+      return finding.judgement.verdict >= Verdict::Failed &&
+             (finding.needs_optimizer || finding.judgement.kind == Reason::RunsDiffer);
+    });
+    if (outcome.fails() && !accounted_for) account_for(outcome);
+    if (!failure_) subject_.tell(outcome, report);
+
+    const Verdict verdict = outcome.gravest.verdict;
+    // Nodes that were judged one by one, and screened, need no help from the outputs.
+    const bool needs_outputs = context_.unscreened || outcome.gravest.kind == Reason::BeyondNoise;
+    const bool is_news = (verdict == Verdict::Imprecise || outcome.gravest.kind == Reason::Unspecified) &&
+                         verdict != Verdict::Ok && verdict != Verdict::Unchecked && report.first(verdict) == nullptr;
+    if ((verdict == Verdict::Wrong && !accounted_for) || (verdict == Verdict::Unchecked && needs_outputs) || is_news)
+      report.findings.push_back({outcome.gravest});
+    if (context_.cut_short) {
+      const std::string reason = fmt::format(
+          "the budget of {:.3g} s ran out before the search for bad fusions was done", context_.budget.allowed());
+      report.add({Reason::Budget, reason});
+      if (!has_fault()) report.findings.push_back({Judgement::of_all(&Account::unjudged, 0, Reason::Budget, reason)});
+    }
+  }
+
+  // For outputs that are wrong by the noise, though no node was found to be.
+  void account_for(Outcome& outcome) {
+    if (runs_differ_ || twice_) {
+      if (runs_differ_) return mark_runs_differ(outcome.gravest);
+      outcome.gravest.kind = Reason::SecondRun;
+      outcome.gravest.reason = "the session's second run differs from its first";
+      return;
+    }
+    // The search may have measured the losses of rewrites since the noise was sized.
+    std::optional<Referee> fresh;
+    if (has_finding([](const Finding& finding) { return finding.needs_optimizer; })) {
+      fresh.emplace(subject_.given, OracleOptions{.cleared = &context_.cleared}).estimate_noise(1);
+      outcome = fresh->judge(got_, skipped_);
+    }
+    Referee& referee = fresh ? *fresh : subject_.referee;
+    name_causes(referee, got_, outcome);
+    const auto cleared = outcome.gravest.verdict == Verdict::Wrong ? node_by_node() : std::nullopt;
+    if (!cleared) return;
+
+    // If the run whose every node was cleared is as far off, it is the noise that falls short.
+    const Outcome plain = referee.judge(*cleared, skipped_);
+    const Outcome beside = referee.judge_beside(got_, *cleared);
+    for (size_t k = 0; k < got_.size(); ++k) {
+      const bool as_cleared = identical(got_[k], (*cleared)[k]);
+      if (outcome.judgements[k].verdict != Verdict::Wrong || plain.judgements[k].verdict != Verdict::Wrong ||
+          (!as_cleared && beside.judgements[k].verdict == Verdict::Wrong))
+        continue;
+      outcome.excuse_by_nodes(k, as_cleared ? context_.report.first(Verdict::Imprecise) : nullptr);
+    }
+  }
+
+  bool is_right_with(const SessionOptions& options) try {
+    const std::vector<Value> got = runtime_.prepare_untouched(original_.model, options)->run(original_.feeds);
+    return subject_.referee.judge(got, skipped_).gravest.verdict < Verdict::Failed;
+  } catch (const RuntimeFailure&) {
+    return false;
   }
 
   void mark_nodes(const Finding& finding) {
+    if (finding.nodes.size() == 1 && !finding.needs_optimizer && finding.judgement.kind != Reason::RunsDiffer) return;
     for (NodeResult& result : context_.report.nodes) {
       for (const NodeInfo& node : finding.nodes) {
         if (node.name != result.name || node.path.empty() != result.path.empty()) continue;
@@ -303,133 +312,27 @@ class Checker {
     }
   }
 
-  // Tries, on the whole model, to switch off the blamed rewrites, then to lower the level, then to do without.
-  void find_workaround(size_t first_finding, bool twice) {
-    Report& report = context_.report;
-    std::set<std::string> rewrites;
-    bool needed = false;
-    for (size_t k = first_finding; k < report.findings.size(); ++k) {
-      const Finding& finding = report.findings[k];
-      needed |= finding.blame == Blame::Optimizer && finding.judgement.verdict >= Verdict::Failed;
-      rewrites.insert(finding.rewrites.begin(), finding.rewrites.end());
-    }
-    if (!needed && rewrites.empty()) return;
-    const auto adopt = [&](const SessionOptions& options) {
-      stage("workaround");
-      if (!works(options, first_finding, twice)) return false;
-      report.workaround = {options.optimize ? options.level : "off", options.disabled};
-      return true;
-    };
-    if (!rewrites.empty() && adopt({.disabled = {rewrites.begin(), rewrites.end()}})) return;
-    // Among more nodes another rewrite may make the same mistake.
-    fewest_rewrites(runtime_, [&](const std::vector<std::string>& disabled) { return adopt({.disabled = disabled}); });
-    const std::vector<std::string> levels = runtime_.levels();
-    for (auto level = levels.rbegin(); level != levels.rend() && !report.workaround; ++level) adopt({.level = *level});
-    if (!report.workaround && runtime_.can_disable_optimization()) adopt({.optimize = false});
-  }
-
-  bool works(const SessionOptions& options, size_t first_finding, bool twice) try {
-    const std::vector<Finding>& findings = context_.report.findings;
-    for (size_t k = first_finding; k < findings.size(); ++k) {
-      if (findings[k].isolated &&
-          Trial(*findings[k].isolated, context_, twice).run(options).gravest.verdict >= findings[k].judgement.verdict)
-        return false;
-    }
-    const std::vector<Value> got = runtime_.prepare_untouched(original_.model, options)->run(original_.feeds);
-    return subject_.referee.judge(got, subject_.outputs_after(checked_.opaque)).gravest.verdict < Verdict::Failed;
-  } catch (const RuntimeFailure&) {
-    return false;
-  }
-
+  const Clock::time_point start_ = Clock::now();
   const Case& original_;
   Runtime& runtime_;
   const CheckOptions& options_;
   Context context_;
   Subject subject_;
-  std::vector<Value> got_;
-  std::optional<std::vector<Value>> second_;  // The second run's outputs, if they differ.
+  Search search_;
+  std::vector<Value> got_;                    // The outputs that are judged.
+  std::optional<std::vector<Value>> second_;  // Those of the session's other run, if they differ.
   std::optional<RuntimeFailure> failure_;
+  bool twice_ = false;  // It is the second run that is wrong.
+  bool runs_differ_ = false;
   NodesChecked checked_;
-  std::set<size_t> blamed_;
+  std::vector<bool> skipped_;  // For each output, whether it follows a node that was not cleared.
 };
-
-// With the outputs alone there is no telling which node is at fault, nor going on past one that we cannot follow.
-NodeSet note_opaque_nodes(Subject& subject, Report& report) {
-  NodeSet opaque;
-  for (const auto& [index, refusal] : subject.referee.oracle().refusals()) {
-    if (!refusal.unsupported) fail("{}", refusal.message);
-    report.findings.push_back({.judgement = {.verdict = Verdict::Unchecked, .reason = refusal.message},
-                               .nodes = {node_info(subject.slicer, index, "", subject.given.feeds)}});
-  }
-  for (const auto& [index, why] : subject.referee.oracle().unrepeatable()) {
-    opaque.push_back(index);
-    report.findings.push_back(
-        {.judgement = {.verdict = Verdict::Unchecked,
-                       .reason = why + ", so what follows cannot be judged from the outputs alone"},
-         .nodes = {node_info(subject.slicer, index, "", subject.given.feeds)}});
-  }
-  return opaque;
-}
 
 }  // namespace
 
 Report check(const Case& given, Runtime& runtime, const CheckOptions& options) {
   const ThreadScope threads(options.threads);
   return Checker(given, runtime, options).run();
-}
-
-Report check_recorded(const Case& given, const Feeds& recorded, const CheckOptions& options) {
-  const ThreadScope threads(options.threads);
-  // Every recorded tensor is judged as an output.
-  Case extended = given;
-  const Slicer slicer(given.model);
-  for (const auto& [name, value] : recorded) {
-    if (!slicer.is_output(name) && !slicer.producer(name))
-      fail("the recording holds '{}', which no node of the model computes", name);
-  }
-  const Model exposed = expose_all(given.model);
-  extended.model.graph.outputs.clear();
-  std::vector<Value> got;
-  for (const ValueInfo& output : exposed.graph.outputs) {
-    if (!recorded.contains(output.name)) continue;
-    extended.model.graph.outputs.push_back(output);
-    got.push_back(recorded.at(output.name));
-  }
-  for (const ValueInfo& output : given.model.graph.outputs) {
-    if (!recorded.contains(output.name)) fail("the recording lacks the output '{}'", output.name);
-  }
-
-  Context context{.recorded = &recorded, .window_bytes = options.window_bytes, .progress = options.progress};
-  Report& report = context.report;
-  if (got.size() == exposed.graph.outputs.size()) {
-    Subject subject(given, context);
-    const NodesChecked checked = check_nodes(context, subject.slicer, subject.given.feeds, subject.sizes);
-    got.resize(given.model.graph.outputs.size());
-    if (subject.judge(got, subject.outputs_after(checked.opaque), report).needed_jumps) subject.note_edges(report);
-    return std::move(report);
-  }
-  Subject subject(extended, context);
-  const Outcome outcome = subject.judge(got, subject.outputs_after(note_opaque_nodes(subject, report)), report);
-  if (outcome.needed_jumps) subject.note_edges(report);
-  if (outcome.gravest.verdict != Verdict::Ok) report.findings.push_back({outcome.gravest});
-  return std::move(report);
-}
-
-Model expose_all(const Model& model) {
-  Model typed = model;
-  infer_types(typed);
-  std::map<std::string, Type> types;
-  for (const ValueInfo& info : typed.graph.value_infos) types[info.name] = info.type;
-  std::set<std::string> listed{""};
-  for (const ValueInfo& output : model.graph.outputs) listed.insert(output.name);
-  Model exposed = model;
-  for (const Node& node : model.graph.nodes) {
-    for (const std::string& name : node.outputs) {
-      if (listed.insert(name).second) exposed.graph.outputs.push_back({name, types[name]});
-    }
-  }
-  std::erase_if(exposed.graph.value_infos, [&](const ValueInfo& info) { return listed.contains(info.name); });
-  return exposed;
 }
 
 }  // namespace lockstep

@@ -12,10 +12,10 @@ struct CheckOptions {
   // About how many bytes of weights and exposed tensors the runtime is asked to hold at once. Fresh pages cost more
   // than further sessions do, down to this size.
   size_t window_bytes = size_t{64} << 20;
-  // Also look for bad fusions that the outputs hide. That takes two more sessions and keeps every tensor, so it is
-  // done unasked only on small models.
-  bool thorough = false;
-  bool reduce = false;  // Make a reproducer for each wrong or failed finding.
+  // The seconds that screens and searches may take. 0 leaves it to the size of the model: a minute or more.
+  double budget = 0;
+  bool thorough = false;  // Ten times that, for fusions of twice the length, with each judged in full.
+  bool reduce = false;    // Make a reproducer for each wrong or failed finding.
   bool anonymize = false;
   // `total` is 0 where it is not known.
   std::function<void(std::string_view stage, size_t done, size_t total)> progress;
@@ -24,8 +24,17 @@ struct CheckOptions {
 // Throws Error if the model or its inputs are invalid.
 Report check(const Case& given, Runtime& runtime, const CheckOptions& options = {});
 
-// Judges values that were recorded elsewhere, by name. They are judged node by node if every node's outputs are there.
-Report check_recorded(const Case& given, const Feeds& recorded, const CheckOptions& options = {});
+// Where a recording comes from.
+struct RecordedBy {
+  bool device = true;              // It may compute in a narrower type or approximate, as no framework or model does.
+  bool rounded_constants = false;  // Its constants have more digits than the model's.
+  Feeds precise;                   // Its own results in float64, which show its rounding.
+};
+
+// Judges any of the model's tensors that were recorded elsewhere, by name: node by node if all are there, and else
+// stretch by stretch.
+Report check_recorded(const Case& given, const Feeds& recorded, const CheckOptions& options = {},
+                      const RecordedBy& source = {});
 
 // The model with the outputs of all its nodes added to its own, for such a recording.
 Model expose_all(const Model& model);

@@ -3,6 +3,7 @@
 #include <cstring>
 #include <map>
 
+#include "core/random.h"
 #include "simd/errors.h"
 
 namespace lockstep {
@@ -40,8 +41,12 @@ simd::Magnitude magnitude_of(const Tensor& tensor) {
   return simd::magnitude(tensor.as<double>().data<double>(), tensor.size());
 }
 
-Judgement wrong_because(std::string reason) {
-  return {.verdict = Verdict::Wrong, .reason = std::move(reason), .ratio = kInfinity};
+Judgement wrong_form(const Value& got, const Value& right, std::string reason) {
+  Judgement judgement = Judgement::of_all(&Account::wrong, count_elements(right), Reason::Form, std::move(reason));
+  judgement.got_form = describe(got);
+  judgement.right_form = describe(right);
+  judgement.ratio = kInfinity;
+  return judgement;
 }
 
 }  // namespace
@@ -108,7 +113,7 @@ bool all_finite(const Tensor& tensor) { return magnitude_of(tensor).finite; }
 
 std::optional<Judgement> mismatch_in_form(const Value& got, const Value& right) {
   if (describe(got) == describe(right)) return std::nullopt;
-  return wrong_because(fmt::format("got {}, but the right result is {}", describe(got), describe(right)));
+  return wrong_form(got, right, fmt::format("got {}, but the right result is {}", describe(got), describe(right)));
 }
 
 Judgement judge_tensors(const Value& got, const Value& right,
@@ -118,14 +123,34 @@ Judgement judge_tensors(const Value& got, const Value& right,
   if (right.is_map()) {
     // Python's floats and integers do not tell which type a map held.
     const Tensor values = values_by_keys(got, right.map_keys());
-    if (!values) return wrong_because("the map has other keys than it should");
+    if (!values) return wrong_form(got, right, "the map has other keys than it should");
     return judge(values.cast(right.map_values().declared()), right.map_values());
   }
   Judgement gravest;
+  Account all;
   for (size_t i = 0; right.is_sequence() && i < right.items().size(); ++i) {
-    keep_graver(gravest, judge_tensors(got.items()[i], right.items()[i], judge));
+    Judgement item = judge_tensors(got.items()[i], right.items()[i], judge);
+    all += item.account;
+    keep_graver(gravest, std::move(item));
   }
-  return gravest;
+  return gravest.settle(all);
+}
+
+int64_t count_elements(const Value& value) {
+  int64_t count = 0;
+  for_each_tensor(value, [&](const Tensor& tensor) { count += tensor.size(); });
+  return count;
+}
+
+std::vector<int64_t> evenly_spaced(int64_t size, int64_t count) {
+  std::vector<int64_t> picks(std::min(size, count));
+  const auto taken = std::ssize(picks);
+  for (int64_t i = 0; i < taken; ++i) {
+    // One from each stretch, at a varying place, lest all fall on one column.
+    const int64_t first = i * size / taken;
+    picks[i] = first + Random(i).below((i + 1) * size / taken - first);
+  }
+  return picks;
 }
 
 void for_each_tensor(const Value& value, FunctionRef<void(const Tensor&)> visit) {

@@ -9,7 +9,7 @@
 
 #include "core/function_ref.h"
 #include "core/value.h"
-#include "verify/report.h"
+#include "verify/account.h"
 
 namespace lockstep {
 
@@ -44,7 +44,7 @@ class Comparison {
   // Of `count` floats from `begin` on, how many leading ones are equal or have 0 < error² <= share·limit.
   int64_t count_inside(int64_t begin, int64_t count, const double* limits, double share) const;
 
-  // The evidence for the elements in `out`, which exceed their bounds. It leaves the verdict to the caller.
+  // The evidence for the elements in `out`, which exceed their bounds. It leaves the account to the caller.
   Judgement evidence(const std::vector<int64_t>& out, FunctionRef<double(int64_t)> bound) const;
 
  private:
@@ -68,9 +68,16 @@ bool all_finite(const Tensor& tensor);
 // A wrong judgement if the two differ in kind, type, shape or length; the items of a sequence are not looked at.
 std::optional<Judgement> mismatch_in_form(const Value& got, const Value& right);
 
-// Judges each pair of tensors in two values, in order, and returns the gravest. Maps are paired by key.
+// Judges each pair of tensors in two values, in order, and returns the gravest with the account of all. Maps are paired
+// by key.
 Judgement judge_tensors(const Value& got, const Value& right,
                         FunctionRef<Judgement(const Tensor&, const Tensor&)> judge);
+
+// How many elements the tensors in a value have.
+int64_t count_elements(const Value& value);
+
+// At most `count` numbers, evenly spread over [0, size).
+std::vector<int64_t> evenly_spaced(int64_t size, int64_t count);
 
 // Visits the tensors in a value, in the same order.
 void for_each_tensor(const Value& value, FunctionRef<void(const Tensor&)> visit);

@@ -5,7 +5,8 @@
 #include <vector>
 
 #include "ops/op.h"
-#include "verify/report.h"
+#include "verify/account.h"
+#include "verify/departures.h"
 
 namespace lockstep {
 
@@ -32,8 +33,9 @@ class OracleCall {
   std::unique_ptr<Call> call_;
 };
 
-// Judges what a runtime gave for one output, named causes included.
-Judgement judge_output(const OracleCall& oracle, size_t output, const Value& got);
+// Judges what a runtime gave for one output, named causes included. `departure` gets what passes although it is
+// further off than rounding.
+Judgement judge_output(const OracleCall& oracle, size_t output, const Value& got, Departure* departure = nullptr);
 
 // The gravest judgement of the node's outputs. `got` has an entry for each, omitted ones too.
 Judgement judge_node(const OracleCall& oracle, const std::vector<Value>& got);

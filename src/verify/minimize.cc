@@ -5,6 +5,10 @@
 namespace lockstep {
 
 NodeSet minimize(NodeSet items, FunctionRef<bool(const NodeSet&)> fails) {
+  return minimize(std::move(items), fails, [] { return false; });
+}
+
+NodeSet minimize(NodeSet items, FunctionRef<bool(const NodeSet&)> fails, FunctionRef<bool()> gives_up) {
   std::set<NodeSet> passed;
   const auto adopt = [&](NodeSet candidate) {
     if (candidate.empty() || candidate.size() == items.size() || passed.contains(candidate)) return false;
@@ -24,6 +28,7 @@ NodeSet minimize(NodeSet items, FunctionRef<bool(const NodeSet&)> fails) {
   for (int64_t run = std::max<int64_t>(std::ssize(items) / 2, 1);;) {
     bool dropped = false;
     for (int64_t end = std::ssize(items); end > 0; end -= run) {
+      if (gives_up()) return items;
       NodeSet rest = items;
       rest.erase(rest.begin() + std::max<int64_t>(end - run, 0), rest.begin() + end);
       dropped |= adopt(std::move(rest));

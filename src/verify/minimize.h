@@ -9,5 +9,7 @@ namespace lockstep {
 // A fault is usually a short run of neighbours, so this first tries to keep a half, and then drops ever smaller runs
 // (after Zeller and Hildebrandt's delta debugging).
 NodeSet minimize(NodeSet items, FunctionRef<bool(const NodeSet&)> fails);
+// The same, or the smallest that was found by the time that `gives_up`.
+NodeSet minimize(NodeSet items, FunctionRef<bool(const NodeSet&)> fails, FunctionRef<bool()> gives_up);
 
 }  // namespace lockstep

@@ -2,51 +2,19 @@
 
 #include "model/schema.h"
 #include "verify/bodies.h"
-#include "verify/bounds.h"
-#include "verify/judge.h"
+#include "verify/causes.h"
+#include "verify/one_node.h"
 #include "verify/reduce.h"
-#include "verify/referee.h"
 
 namespace lockstep {
 namespace {
 
 using Expose = Slicer::Expose;
-using Sizes = std::unordered_map<std::string, size_t>;
 
-// A node's kernel, and its exact run on given values.
-struct Computed {
-  Node node;
-  std::unique_ptr<Kernel> kernel;
-  std::optional<OracleCall> call;
-
-  Computed(const Slicer& slicer, size_t index, const Feeds& values) : node(slicer.node(index)) {
-    resolve(node, slicer.model().opsets);
-    kernel = Registry::builtin().make(node);
-    if (!kernel)
-      unsupported("Lockstep has no operator {}{}{}", node.domain, node.domain.empty() ? "" : ".", node.op_type);
-    std::vector<Value> inputs;
-    for (const std::string& name : node.inputs) {
-      const auto found = values.find(name);
-      const Tensor* weight = slicer.initializer(name);
-      inputs.push_back(found != values.end() ? found->second : weight != nullptr ? Value(*weight) : Value());
-    }
-    call.emplace(node, *kernel, std::move(inputs));
-  }
-};
-
-// The outputs of a one-node model, with None put in for those that the node omits.
-std::vector<Value> by_position(const Node& node, const std::vector<Value>& outputs) {
-  std::vector<Value> spread(node.outputs.size());
-  auto next = outputs.begin();
-  for (size_t i = 0; i < spread.size(); ++i) {
-    if (node.has_output(i) && next != outputs.end()) spread[i] = *next++;
-  }
-  return spread;
-}
-
-bool is_narrow_float(const Value& value) {
-  return value.is_tensor() && is_float(value.tensor().declared()) && size_of(value.tensor().declared()) < 4;
-}
+// Of a loop, these are judged, then those at each power of two, and the last: the first has no state yet, and a fault
+// that grows with the state shows in a later one.
+constexpr int64_t kLeadingIterations = 4;
+constexpr int64_t kManyIterations = 256;  // For a loop that is wrong although those few are right.
 
 // Whether `got` is not finite somewhere that `right` is.
 bool loses_finite_values(const Value& got, const Value& right) {
@@ -59,16 +27,8 @@ bool loses_finite_values(const Value& got, const Value& right) {
   return false;
 }
 
-double root_mean_square_error(const Value& got, const Value& right) {
-  if (!got.is_tensor() || !is_float(got.tensor().declared()) || mismatch_in_form(got, right)) return 0;
-  if (identical(got.tensor(), right.tensor())) return 0;
-  const Comparison values(got.tensor(), right.tensor());
-  const std::vector<int64_t> samples = evenly_spaced(values.size(), kMeasuredSamples);
-  double squares = 0;
-  for (const int64_t i : samples) {
-    if (values.error(i) < kInfinity) squares += values.error(i) * values.error(i);
-  }
-  return squares > 0 ? std::sqrt(squares / static_cast<double>(samples.size())) : 0;
+Finding unchecked(Reason kind, std::string reason) {
+  return {Judgement::of_all(&Account::unjudged, 0, kind, std::move(reason))};
 }
 
 // Where a graph lies: "loop/body[3]/", and the same without iterations.
@@ -79,13 +39,14 @@ struct Place {
 
 class NodeChecker {
  public:
-  NodeChecker(Context& context, const Slicer& slicer, Feeds feeds, Place place)
-      : context_(context), slicer_(slicer), place_(std::move(place)), values_(std::move(feeds)) {}
+  NodeChecker(Context& context, const Slicer& slicer, Feeds feeds, Place place, Screen* screen)
+      : context_(context), slicer_(slicer), place_(std::move(place)), screen_(screen), values_(std::move(feeds)) {}
 
-  NodesChecked run(const Sizes& sizes) && {
+  void run(const Sizes& sizes) {
     for (size_t next = 0; next < slicer_.size();) next = check_range(next, window_end(next, sizes));
-    return std::move(checked_);
+    if (screen_ != nullptr) screen_->finish();
   }
+  NodesChecked checked;
 
  private:
   size_t window_end(size_t begin, const Sizes& sizes) const {
@@ -111,248 +72,266 @@ class NodeChecker {
       return inside.contains(name) || values_.contains(name) || slicer_.initializer(name) != nullptr ||
              !slicer_.producer(name);
     };
-    NodeSet nodes;
+    Window window{slicer_};
     for (size_t i = begin; i < end && std::all_of(slicer_.reads(i).begin(), slicer_.reads(i).end(), known); ++i) {
-      nodes.push_back(i);
+      window.nodes.push_back(i);
       inside.insert(slicer_.node(i).outputs.begin(), slicer_.node(i).outputs.end());
     }
-    if (nodes.empty()) {
-      conclude(begin, {{.verdict = Verdict::Unchecked,
-                        .reason = "neither Lockstep nor the runtime could compute its inputs"}});
+    if (window.nodes.empty()) {
+      conclude(window, begin,
+               {unchecked(Reason::AfterFault, "neither Lockstep nor the runtime could compute its inputs")});
       return begin + 1;
     }
 
     try {
-      fetch(nodes, false);
+      fetch(window, false);
     } catch (const RuntimeFailure& failure) {
-      if (nodes.size() == 1) {
-        check_refused(begin, failure);
+      if (window.nodes.size() == 1) {
+        check_refused(window, failure);
         return begin + 1;
       }
-      const size_t middle = begin + nodes.size() / 2;
+      const size_t middle = begin + window.nodes.size() / 2;
       for (size_t next = begin; next < middle;) next = check_range(next, middle);
       return middle;
     }
-    std::vector<std::pair<std::string, Value>> corrections;
-    size_t next = begin;
     // After a wrong shape or a NaN the rest of the window proves nothing, so it is run again on the right values.
-    for (bool poisoned = false; next <= nodes.back() && !poisoned; ++next)
-      poisoned = check_node(next, nodes.size() == 1, corrections);
-    for (auto& [name, value] : corrections) {
-      if (values_.contains(name)) values_[name] = std::move(value);
-    }
+    size_t next = begin;
+    for (bool spoilt = false; next <= window.nodes.back() && !spoilt; ++next) spoilt = check_node(window, next);
     return next;
   }
 
   // Has the runtime compute every output of the nodes.
-  void fetch(const NodeSet& nodes, bool optimize) {
-    if (context_.recorded != nullptr) {
-      for (const size_t i : nodes) {
-        for (const std::string& name : slicer_.node(i).outputs) {
-          if (!name.empty()) values_[name] = context_.recorded->at(name);
-        }
+  void fetch(Window& window, bool optimize) const {
+    for (const size_t i : window.nodes) {
+      for (const std::string& name : slicer_.reads(i)) {
+        if (const auto found = values_.find(name); found != values_.end()) window.values.insert(*found);
       }
-      return;
+      for (const std::string& name : slicer_.node(i).outputs) {
+        if (context_.recorded != nullptr && !name.empty()) window.values[name] = context_.recorded->at(name);
+      }
     }
-    const Case window = cut_case(slicer_, nodes, Expose::All, values_);
-    if (window.model.graph.outputs.empty()) return;
-    std::vector<Value> got = window.run(*context_.runtime, {.optimize = optimize});
-    for (size_t k = 0; k < got.size(); ++k) values_[window.model.graph.outputs[k].name] = std::move(got[k]);
+    if (context_.recorded != nullptr) return;
+    const Case part = cut_case(slicer_, window.nodes, Expose::All, values_);
+    if (part.model.graph.outputs.empty()) return;
+    std::vector<Value> got = part.run(*context_.runtime, {.optimize = optimize});
+    for (size_t k = 0; k < got.size(); ++k) window.values[part.model.graph.outputs[k].name] = std::move(got[k]);
   }
 
-  void check_refused(size_t index, const RuntimeFailure& failure) {
-    Finding finding = finding_of(failure);
+  void check_refused(Window& window, const RuntimeFailure& failure) {
+    const size_t index = window.nodes[0];
+    NodeJudged judged{finding_of(failure)};
+    Finding& finding = judged.finding;
     if (context_.whole_model_ran && failure.kind() == "refused") {
       // The model as a whole ran, so the runtime has some way to compute this node, perhaps only by rewriting it.
       try {
-        fetch({index}, true);
-        std::vector<std::pair<std::string, Value>> corrections;
-        check_node(index, true, corrections);
-        for (auto& [name, value] : corrections) values_[name] = std::move(value);
+        fetch(window, true);
+        check_node(window, index);
         return;
       } catch (const RuntimeFailure&) {
-        finding = {{.verdict = Verdict::Unchecked,
-                    .reason = fmt::format("the runtime refuses this node on its own: {}", failure.what())}};
+        finding =
+            unchecked(Reason::Refused, fmt::format("the runtime refuses this node on its own: {}", failure.what()));
       }
     }
     const Case alone = cut_case(slicer_, {index}, Expose::All, values_);
+    const Oracle oracle(alone, {});
     if (finding.judgement.verdict == Verdict::Failed) {
       finding.blame = Blame::Kernel;
       finding.isolated = alone;
-      const std::optional<Case> typed = failure.kind() == "refused" ? with_static_types(alone) : std::nullopt;
-      if (typed && checker_complaint(typed->model)) {
+      if (const auto why = invalidity(alone, oracle, failure)) {
         finding.blame = Blame::Unknown;
-        finding.judgement.reason += " It may be right to: ONNX's checker objects to the node too.";
+        finding.judgement.kind = Reason::Invalid;
+        finding.judgement.reason += fmt::format(" The model is invalid here: {}", *why);
       }
       if (has_bodies(slicer_.model(), slicer_.node(index)) &&
-          check_bodies(index, alone, kLeadingIterations) == Verdict::Failed) {
-        finding.judgement.verdict = Verdict::Ok;  // A node inside has the blame.
+          check_bodies(index, alone, kLeadingIterations).gravest == Verdict::Failed) {
+        finding = {};  // A node inside has the blame.
       }
     }
-    const Oracle oracle(alone, {});
-    for (size_t k = 0; oracle.refusals().empty() && k < oracle.outputs().size(); ++k) {
-      values_[alone.model.graph.outputs[k].name] = oracle.outputs()[k].narrowed();
+    for (size_t k = 0; oracle.refusals().empty() && k < oracle.outputs().size(); ++k)
+      window.values[alone.model.graph.outputs[k].name] = oracle.outputs()[k].narrowed();
+    conclude(window, index, std::move(judged));
+  }
+
+  static std::optional<std::string> invalidity(const Case& alone, const Oracle& oracle, const RuntimeFailure& failure) {
+    for (const auto& [index, refusal] : oracle.refusals()) {
+      if (!refusal.unsupported) return refusal.message;
     }
-    conclude(index, std::move(finding), true);
+    // The checker objects to much that runs, so it speaks only for a runtime that has refused.
+    const std::optional<Case> typed = failure.kind() == "refused" ? with_static_types(alone) : std::nullopt;
+    const auto complaint = typed ? checker_complaint(typed->model) : std::nullopt;
+    return complaint ? std::optional("ONNX's checker says: " + complaint->substr(0, complaint->find('\n')))
+                     : std::nullopt;
   }
 
   // Returns whether the runtime's outputs are of no use to the nodes that read them.
-  bool check_node(size_t index, bool was_alone, std::vector<std::pair<std::string, Value>>& corrections) {
+  bool check_node(Window& window, size_t index) {
     const Node& node = slicer_.node(index);
     std::vector<Value> got;
-    for (const std::string& name : node.outputs) got.push_back(name.empty() ? Value() : values_.at(name));
-
+    for (const std::string& name : node.outputs) got.push_back(name.empty() ? Value() : window.values.at(name));
     if (context_.watch && place_.path.empty()) context_.watch(node, got);
 
-    Finding finding{.blame = Blame::Kernel};
-    std::vector<Value> right;
-    bool opaque = false;
+    NodeJudged judged;
     try {
-      right = has_bodies(slicer_.model(), node) ? judge_container(index, got, finding, opaque)
-                                                : judge_plain(index, was_alone, got, finding);
+      judged =
+          has_bodies(slicer_.model(), node) ? judge_container(window, index) : judge_in_window(context_, window, index);
     } catch (const Error& e) {
-      finding = {{.verdict = Verdict::Unchecked, .reason = e.what()}};
+      const bool lacking = dynamic_cast<const Unsupported*>(&e) != nullptr;
+      judged = {unchecked(lacking ? Reason::NoOperator : Reason::Invalid, e.what())};
     }
 
-    const Verdict verdict = finding.judgement.verdict;
-    bool poisoned = false;
+    const bool wrong = judged.finding.judgement.verdict == Verdict::Wrong;
+    bool spoilt = false;
+    Feeds corrections;
     for (size_t i = 0; i < got.size(); ++i) {
       const std::string& name = node.outputs[i];
       if (name.empty()) continue;
-      if (right.empty()) {
-        checked_.stand_ins[name] = got[i];
-      } else if (verdict == Verdict::Wrong && context_.recorded == nullptr) {
-        corrections.emplace_back(name, right[i].narrowed());
-        poisoned |= mismatch_in_form(got[i], right[i]) || loses_finite_values(got[i], right[i]);
-      } else if (verdict != Verdict::Wrong) {
-        opaque |= note_rounding(node, name, got[i], right[i], finding.judgement);
+      if (slicer_.is_output(name)) checked.outputs[name] = got[i];
+      if (judged.right.empty()) {
+        checked.stand_ins[name] = got[i];
+      } else if (!wrong) {
+        learn(index, i, got[i], judged);
+      } else if (context_.recorded == nullptr) {
+        corrections[name] = judged.right[i].narrowed();
+        spoilt |= mismatch_in_form(got[i], judged.right[i]) || loses_finite_values(got[i], judged.right[i]);
       }
-      if (context_.keep_values && place_.path.empty())
-        checked_.values[name] = verdict == Verdict::Wrong ? right[i].narrowed() : got[i];
-      if (slicer_.is_output(name)) checked_.outputs[name] = got[i];
     }
-    conclude(index, std::move(finding), opaque);
-    return poisoned;
+    conclude(window, index, std::move(judged), corrections);
+    return spoilt;
   }
 
-  // Returns whether the value has overflowed.
-  bool note_rounding(const Node& node, const std::string& name, const Value& got, const Value& right,
-                     const Judgement& judgement) {
-    // A named cause's errors may share a sign, and then add up where Gaussian noise would cancel.
-    const double error = root_mean_square_error(got, right) * (judgement.verdict == Verdict::Imprecise ? 4 : 1);
-    if (!judgement.jumped && error > context_.measured[name]) context_.measured[name] = error;
-    if (!loses_finite_values(got, right) || judgement.verdict == Verdict::Unspecified) return false;
-    const std::string note =
-        fmt::format("{}{} overflows {}. That is the model's doing, and what follows may be infinite or NaN.",
-                    place_.scope, describe(node), got.tensor().declared());
-    std::vector<std::string>& notes = context_.report.notes;
-    if (std::find(notes.begin(), notes.end(), note) == notes.end()) notes.push_back(note);
-    return true;
-  }
-
-  // Both return the oracle's outputs.
-  std::vector<Value> judge_plain(size_t index, bool was_alone, const std::vector<Value>& got, Finding& finding) {
-    const Computed computed(slicer_, index, values_);
-    const OracleCall& call = *computed.call;
-    finding.judgement = judge_node(call, got);
-    const Verdict verdict = finding.judgement.verdict;
-    // A runtime may pass a float16 tensor on with more digits than it shows.
-    const bool narrow = std::any_of(call.inputs().begin(), call.inputs().end(), is_narrow_float);
-    if (verdict != Verdict::Wrong && !(verdict == Verdict::Imprecise && narrow)) return call.outputs();
-
-    finding.isolated = cut_case(slicer_, {index}, Expose::All, values_);
-    if (context_.recorded != nullptr) {
-      std::vector<Value> outputs;
-      std::copy_if(got.begin(), got.end(), std::back_inserter(outputs),
-                   [](const Value& value) { return !value.is_none(); });
-      const bool complete = outputs.size() == finding.isolated->model.graph.outputs.size();
-      if (narrow && complete &&
-          Referee(*finding.isolated, {.noisy_inputs = true}).judge(outputs).gravest.verdict == Verdict::Ok)
-        finding = {};
-      return call.outputs();
-    }
-    if (was_alone) return call.outputs();
-    try {
-      const std::vector<Value> again = finding.isolated->run(*context_.runtime, {.optimize = false});
-      Judgement alone = judge_node(call, by_position(call.node(), again));
-      if (alone.verdict >= verdict || narrow || !context_.runtime->can_disable_optimization()) {
-        finding.judgement = std::move(alone);
-      } else {
-        finding.blame = Blame::Unknown;
-        finding.judgement.reason = "the node is right on its own, and wrong only among its neighbours";
-        finding.isolated.reset();
-      }
-    } catch (const RuntimeFailure&) {
-      finding.isolated.reset();
-    }
-    return call.outputs();
-  }
-
-  std::vector<Value> judge_container(size_t index, const std::vector<Value>& got, Finding& finding, bool& opaque) {
+  // Notes what a cleared output shows of the runtime: its rounding, and the ways that it took where it had a choice.
+  void learn(size_t index, size_t output, const Value& got, NodeJudged& judged) {
     const Node& node = slicer_.node(index);
-    const Case alone = cut_case(slicer_, {index}, Expose::All, values_);
-    const Verdict inside = check_bodies(index, alone, kLeadingIterations);
-    opaque = bodies_opaque_;
-    Referee referee(alone, {.measured = &context_.measured});
+    const std::string& name = node.outputs[output];
+    const Value& right = judged.right[output];
+    Departure& departure = judged.departures[output];
+    // A named cause's errors may share a sign, and then add up where Gaussian noise would cancel.
+    const bool explained = judged.finding.judgement.verdict == Verdict::Imprecise;
+    const bool floats = got.is_tensor() && is_float(got.tensor().declared());
+    const double error = floats || explained ? measure(got, right, departure) * (explained && floats ? 4 : 1) : 0;
+    if (error > 0) context_.cleared.measured[name] = std::max(context_.cleared.measured[name], error);
+
+    if (!departure.has_open() && loses_finite_values(got, right)) {
+      context_.report.note(fmt::format(
+          "{}{} overflows {}. That is the model's doing, and what follows may be infinite or NaN.", place_.scope,
+          describe(node), explained ? "the runtime's type" : lockstep::name(got.tensor().declared())));
+      const Comparison values(got.tensor(), right.tensor());
+      departure = {.value = got, .kind = Reason::Overflow, .reason = "the result overflows"};
+      for (int64_t i = 0; i < values.size(); ++i) {
+        if (!std::isfinite(values.got(i)) && std::isfinite(values.right(i))) departure.open.push_back(i);
+      }
+    } else if (departure.kind == Reason::Random) {
+      if (checked.random.empty() || checked.random.back() != index) checked.random.push_back(index);
+      context_.report.add({Reason::Random,
+                           "a random result is judged only by its range and distribution",
+                           {place_.scope + node.label()}});
+    } else if (departure.has_open() && departure.kind != Reason::Edge) {
+      const int64_t count = departure.whole ? count_elements(got) : std::ssize(departure.open);
+      context_.report.add({departure.kind, departure.reason, {place_.scope + node.label()}, "", count});
+    }
+    // The oracle finds the edges of quantised bytes by itself, and there are too many to keep.
+    const bool bytes = got.is_tensor() && is_integer(got.tensor().declared()) && size_of(got.tensor().declared()) == 1;
+    if (departure.has_open() || (!departure.empty() && !bytes))
+      context_.cleared.departures[name] = std::move(departure);
+  }
+
+  struct Inside {
+    Verdict gravest = Verdict::Ok;
+    bool uncleared = false;
+    bool random = false;
+  };
+
+  NodeJudged judge_container(const Window& window, size_t index) {
+    const Node& node = slicer_.node(index);
+    const Case alone = cut_case(slicer_, {index}, Expose::All, window.values);
+    const Inside inside = check_bodies(index, alone, kLeadingIterations);
+    if (inside.random) checked.random.push_back(index);
+    std::vector<Value> got;
+    for (const ValueInfo& output : alone.model.graph.outputs) got.push_back(window.values.at(output.name));
+    Referee referee(alone, {.cleared = &context_.cleared});
     const Oracle& oracle = referee.oracle();
     if (!oracle.refusals().empty()) {
-      if (inside == Verdict::Unchecked) return {};  // The node inside is named already.
-      fail("{}", oracle.refusals().begin()->second.message);
+      if (inside.gravest == Verdict::Unchecked) return {};  // The node inside is named already.
+      const Oracle::Refusal& refusal = oracle.refusals().begin()->second;
+      refusal.unsupported ? unsupported("{}", refusal.message) : fail("{}", refusal.message);
     }
-    opaque |= !oracle.unrepeatable().empty();
-    if (opaque) return by_position(node, oracle.outputs());
+    if (inside.uncleared) return {};
 
-    std::vector<Value> outputs;
-    for (const ValueInfo& output : alone.model.graph.outputs) outputs.push_back(values_.at(output.name));
-    finding.judgement = referee.judge(outputs).gravest;
-    if (finding.judgement.verdict == Verdict::Wrong && !finding.judgement.worst && any_empty(got) &&
-        any_empty(oracle.outputs())) {
-      finding.judgement = {.verdict = Verdict::Unspecified,
-                           .reason = "the shape of a loop's output is left open when the body never runs"};
+    NodeJudged judged{.finding = {.blame = Blame::Kernel},
+                      .right = by_position(node, oracle.outputs()),
+                      .departures = std::vector<Departure>(node.outputs.size())};
+    Outcome outcome = referee.judge(got);
+    name_causes(referee, got, outcome);
+    for (size_t k = 0; k < got.size(); ++k) {
+      const auto is_empty = [](const Value& value) { return value.is_tensor() && value.tensor().size() == 0; };
+      if (outcome.judgements[k].kind == Reason::Form && is_empty(got[k]) && is_empty(oracle.outputs()[k]) &&
+          got[k].tensor().declared() == oracle.outputs()[k].tensor().declared()) {
+        outcome.set(k, Judgement::of_all(&Account::open, 0, Reason::Unspecified,
+                                         "the shape of a loop's output is left open when the body never runs"));
+      }
+      const Judgement judgement = outcome.judgements[k];
+      if (judgement.verdict == Verdict::Wrong ||
+          (judgement.account.open + judgement.account.unjudged == 0 && !outcome.needed_jumps))
+        continue;
+      const size_t place =
+          std::find(node.outputs.begin(), node.outputs.end(), outcome.outputs[k].name) - node.outputs.begin();
+      judged.departures[place] = {
+          .value = got[k], .whole = true, .kind = Reason::Edge, .reason = "a node in a body has several right results"};
+      if (judgement.kind != Reason::None)
+        std::tie(judged.departures[place].kind, judged.departures[place].reason) =
+            std::pair(judgement.kind, judgement.reason);
+      // The nodes inside have been judged one by one, and that stands for what their results could not show.
+      if (judgement.verdict == Verdict::Unchecked && context_.recorded == nullptr) outcome.set(k, {});
     }
-    if (finding.judgement.verdict == Verdict::Wrong) {
-      finding.isolated = alone;
-      check_bodies(index, alone, kManyIterations);
-      opaque = bodies_opaque_;
-      if (opaque) finding = {};
-    }
-    return by_position(node, oracle.outputs());
+    judged.finding.judgement = outcome.gravest;
+    if (outcome.gravest.verdict != Verdict::Wrong) return judged;
+    judged.finding.isolated = alone;
+    return check_bodies(index, alone, kManyIterations).uncleared ? NodeJudged{} : judged;
   }
 
-  static bool any_empty(const std::vector<Value>& values) {
-    return std::any_of(values.begin(), values.end(),
-                       [](const Value& value) { return value.is_tensor() && value.tensor().size() == 0; });
-  }
-
-  // Returns the gravest verdict inside.
-  Verdict check_bodies(size_t index, const Case& alone, int64_t leading) {
-    bodies_opaque_ = false;
-    if (context_.recorded != nullptr) return Verdict::Ok;  // A recording shows nothing of them.
+  Inside check_bodies(size_t index, const Case& alone, int64_t leading) {
+    Inside inside;
+    if (context_.recorded != nullptr) return inside;  // A recording shows nothing of them.
     const Node& node = slicer_.node(index);
     for (const Attribute& attribute : node.attributes) {
       if (!attribute.graphs.empty() && !attribute.graphs[0]->nodes.empty())
         context_.unreached.insert(place_.scope + node.label() + "/" + attribute.name);
     }
-    Verdict gravest = Verdict::Ok;
-    for (const BodyRun& run : body_runs(alone, leading)) {
-      context_.reached.insert(place_.scope + run.name);
-      const Slicer slicer(run.body.model);
-      NodeChecker inner(context_, slicer, run.body.feeds, {place_.path + run.path(), place_.scope + run.name + "/"});
-      for (size_t next = 0; next < slicer.size();) next = inner.check_range(next, inner.window_end(next, {}));
-      bodies_opaque_ |= !inner.checked_.opaque.empty();
-      gravest = std::max(gravest, inner.gravest_);
+    const std::vector<BodyRun> runs = body_runs(alone, leading);
+    if (!runs.empty() && runs.back().iteration >= std::ssize(runs)) {
+      context_.report.add(
+          {Reason::Sampled, "only some iterations of a loop are judged node by node", {place_.scope + node.label()}});
     }
-    gravest_ = std::max(gravest_, gravest);
-    return gravest;
+    for (const BodyRun& run : runs) {
+      const bool first = context_.reached.insert(place_.scope + run.name).second;
+      const Slicer slicer(run.body.model);
+      const Place place{place_.path + run.path(), place_.scope + run.name + "/"};
+      Search search(context_, slicer, place.path);
+      std::optional<Screen> screen;
+      if (screen_ != nullptr && first) screen.emplace(context_, search, run.body.feeds);
+      NodeChecker inner(context_, slicer, run.body.feeds, place, screen ? &*screen : nullptr);
+      inner.run({});
+      const NodeSet nodes = slicer.all();
+      inside.uncleared |= !inner.checked.uncleared.empty() ||
+                          std::any_of(nodes.begin(), nodes.end(), [&](size_t i) { return search.has_blamed(i); });
+      inside.random |= !inner.checked.random.empty();
+      inside.gravest = std::max(inside.gravest, inner.gravest_);
+    }
+    gravest_ = std::max(gravest_, inside.gravest);
+    return inside;
   }
 
-  void conclude(size_t index, Finding finding, bool opaque = false) {
+  // Enters the node in the report, and hands its outputs on: the `corrections`, or else the runtime's own.
+  void conclude(Window& window, size_t index, NodeJudged judged, const Feeds& corrections = {}) {
     const Node& node = slicer_.node(index);
+    Finding& finding = judged.finding;
     const Judgement& judgement = finding.judgement;
     const Verdict verdict = judgement.verdict;
     gravest_ = std::max(gravest_, verdict);
-    if (opaque || judgement.jumped || (verdict != Verdict::Ok && verdict != Verdict::Imprecise))
-      checked_.opaque.push_back(index);
+    const bool cleared = !judged.right.empty() && verdict < Verdict::Failed;
+    const bool random = !checked.random.empty() && checked.random.back() == index;
+    if (!cleared) checked.uncleared.push_back(index);
+    if (!cleared || random) window.uncleared.insert(index);
 
     // A node in a loop is judged several times, and reported once.
     Report& report = context_.report;
@@ -363,46 +342,53 @@ class NodeChecker {
     result.ratio = std::max(result.ratio, judgement.ratio);
     if (verdict > result.verdict) {
       result.verdict = verdict;
+      if (verdict == Verdict::Unchecked && !cleared)
+        report.add({judgement.kind, judgement.reason, {place_.scope + node.label()}});
       if (verdict == Verdict::Unchecked || verdict == Verdict::Unspecified) finding.blame = Blame::Unknown;
       if (verdict != Verdict::Wrong && verdict != Verdict::Failed) finding.isolated.reset();
-      finding.nodes = {node_info(slicer_, index, place_.path, values_)};
+      for (const size_t i : judged.neighbours.empty() ? NodeSet{index} : judged.neighbours)
+        finding.nodes.push_back(node_info(slicer_, i, place_.path, window.values));
       report.findings.push_back(std::move(finding));
     }
 
+    Feeds outputs = corrections;
+    for (const std::string& name : node.outputs) {
+      if (const auto found = window.values.find(name); found != window.values.end()) outputs.insert(*found);
+    }
+    values_.insert(outputs.begin(), outputs.end());
     for (const auto* names : {&slicer_.reads(index), &node.outputs}) {
       for (const std::string& name : *names) {
         if (slicer_.readers(name).empty() || slicer_.readers(name).back() <= index) values_.erase(name);
       }
     }
-    if (place_.path.empty() && context_.progress) context_.progress("nodes", index + 1, slicer_.size());
+    if (place_.path.empty()) context_.tell("nodes", index + 1, slicer_.size());
+    if (screen_ == nullptr) return;
+    // The nodes after a wrong one in its window were computed from the wrong value, and are compared on that.
+    for (auto& [name, value] : outputs) {
+      const auto own = window.values.find(name);
+      if (corrections.contains(name) && !mismatch_in_form(own->second, value) &&
+          !loses_finite_values(own->second, value) && !slicer_.readers(name).empty() &&
+          slicer_.readers(name).back() <= window.nodes.back())
+        value = own->second;
+    }
+    screen_->add(index, outputs, cleared && !random);
   }
-
-  static constexpr int64_t kLeadingIterations = 4;
-  static constexpr int64_t kManyIterations = 256;  // For a loop that is wrong although those few are right.
 
   Context& context_;
   const Slicer& slicer_;
   Place place_;
-  Feeds values_;  // The runtime's own, for as long as a node is yet to read them.
-  NodesChecked checked_;
+  Screen* screen_;
+  Feeds values_;  // What the nodes that are yet to come read: the runtime's own values, or the right ones for wrong.
   Verdict gravest_ = Verdict::Ok;
-  bool bodies_opaque_ = false;
 };
 
 }  // namespace
 
-NodesChecked check_nodes(Context& context, const Slicer& slicer, const Feeds& feeds, const Sizes& sizes) {
-  return NodeChecker(context, slicer, feeds, {}).run(sizes);
-}
-
-Judgement judge_alone(const Case& alone, const std::vector<Value>& got) {
-  const Slicer slicer(alone.model);
-  const Computed computed(slicer, 0, alone.feeds);
-  return judge_node(*computed.call, by_position(computed.node, got));
-}
-
-Finding finding_of(const RuntimeFailure& failure) {
-  return {.judgement = {.verdict = Verdict::Failed, .reason = failure.what()}, .failure = failure.kind()};
+NodesChecked check_nodes(Context& context, const Slicer& slicer, const Feeds& feeds, const Sizes& sizes,
+                         Screen* screen) {
+  NodeChecker checker(context, slicer, feeds, {}, screen);
+  checker.run(sizes);
+  return std::move(checker.checked);
 }
 
 }  // namespace lockstep

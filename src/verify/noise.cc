@@ -45,16 +45,19 @@ Tensor sizes_of_sums(const Rule& rule, int64_t count) {
 // conditioning. The row's largest value would put far too much noise on the many small shares of a softmax.
 Tensor sizes_of_rows(const Rule& rule, const Tensor& exact, DType precision) {
   constexpr int64_t kSampledRows = 8;
+  constexpr int64_t kFewElements = 1 << 14;  // Witnesses for all their rows take a millisecond.
   const auto values = exact.span<double>();
   const std::vector<double> scales = row_scales(rule.rows, values);
-  const std::vector<int64_t> rows = evenly_spaced(std::ssize(scales), kSampledRows);
+  const bool every_row = exact.size() <= kFewElements || rule.kind == Rule::Kind::Whole;
+  const std::vector<int64_t> rows = evenly_spaced(std::ssize(scales), every_row ? std::ssize(scales) : kSampledRows);
   std::vector<double> errors = row_witness_errors(rule, values, rows, Arithmetic::for_type(precision), 0);
   for (size_t k = 0; k < rows.size(); ++k)
     errors[k] /= (scales[rows[k]] + smallest_normal(precision)) * unit_roundoff(precision);
-  std::sort(errors.begin(), errors.end());
   // The witness's error is the largest in its row, which is two or three σ.
-  const double typical = errors[errors.size() / 2] / 2;
-  const double conditioning = typical > 1 && typical < kInfinity ? typical : 1;
+  std::vector<double> sorted = errors;
+  std::sort(sorted.begin(), sorted.end());
+  const auto usable = [](double error) { return error > 2 && error < kInfinity ? error / 2 : 1; };
+  const double typical = usable(sorted[sorted.size() / 2]);
   Tensor sizes(DType::Float64, exact.shape());
   auto* out = sizes.data<double>();
   parallel_for(std::ssize(scales), grain_for(rule.rows.length), [&](int64_t begin, int64_t end) {
@@ -68,8 +71,12 @@ Tensor sizes_of_rows(const Rule& rule, const Tensor& exact, DType precision) {
         squares += std::fabs(share) <= 2 ? share * share : 0;
       }
       const double floor = scales[row] * std::sqrt(squares / static_cast<double>(rule.rows.length));
-      for (int64_t i = first; i < last; i += rule.rows.inner)
-        out[i] = std::max(floor, std::fabs(values[i])) * conditioning;
+      // An ill-conditioned row has its own, so that it neither raises an alarm nor blinds the others.
+      const bool stands_out = every_row && usable(errors[row]) > kIllConditioned * typical;
+      for (int64_t i = first; i < last; i += rule.rows.inner) {
+        out[i] = stands_out ? usable(errors[row]) * (scales[row] + smallest_normal(precision))
+                            : typical * std::max(floor, std::fabs(values[i]));
+      }
     }
   });
   return sizes;
@@ -79,28 +86,52 @@ Tensor sizes_of_rows(const Rule& rule, const Tensor& exact, DType precision) {
 
 bool Noise::applies(const Rule& rule) { return rule.kind >= Rule::Kind::Ulps && rule.kind <= Rule::Kind::Whole; }
 
-Noise Noise::of_storing(const Tensor& exact) {
+Noise Noise::of_storing(DType type) {
   Noise noise;
-  noise.relative_ = unit_roundoff(exact.declared()) / 2;
-  noise.floor_ = smallest_normal(exact.declared());
+  noise.relative_ = unit_roundoff(type) / 2;
+  noise.floor_ = smallest_normal(type);
   noise.keeps_sign_ = true;
   return noise;
 }
 
-Noise::Noise(const Rule& rule, const Tensor& exact, double measured) : Noise(of_storing(exact)) {
+void Noise::add_to_sigmas(int64_t count, FunctionRef<double(int64_t)> sigma) {
+  sigmas_ = sigmas_ ? sigmas_.as<double>().clone() : Tensor::zeros(DType::Float64, {count});
+  auto* out = sigmas_.data<double>();
+  for (int64_t i = 0; i < count; ++i) out[i] += sigma(i) / unit_;
+}
+
+void Noise::add_approximations(const Rule& rule, int64_t count) {
+  // An amount is the worst case. A fitted polynomial stays on one side over whole ranges, and those errors add up.
+  constexpr double kShareOfAmount = 0.125;
+  for (const Rule::Approximation& approximation : rule.approximations) {
+    const auto size = [&](int64_t i) {
+      const double amount = approximation.amount(i);
+      return amount < kInfinity ? kShareOfAmount * amount : 0;
+    };
+    add_to_sigmas(count, size);
+    if (approximation.unbiased_over != 0) continue;
+    if (!bias_) bias_ = Tensor::zeros(DType::Float64, {count});
+    for (int64_t i = 0; i < count; ++i) bias_.data<double>()[i] += size(i);
+  }
+}
+
+Noise::Noise(const Rule& rule, const Tensor& exact, double measured, const Assumptions& assumptions)
+    : Noise(of_storing(assumptions.held_as(exact.declared()))) {
   // A float16 node accumulates in float32 and rounds once. One that does otherwise shows in `measured`.
   const DType precision = Arithmetic::for_type(exact.declared()).style.precision;
+  const DType held = assumptions.held_as(exact.declared());
   const Tensor wide = exact.as<double>();
-  unit_ = unit_roundoff(precision);
+  // A sum that is taken in order errs by about a third of u·Σ|term|. For float32 that only adds to the margin.
+  unit_ = assumptions.narrow_sums ? unit_roundoff(held) / 3 : unit_roundoff(precision);
   keeps_sign_ = rule.kind != Rule::Kind::Sum;  // A probability or a square must not turn negative.
-  spares_exact_results_ = rule.kind == Rule::Kind::Ulps && measured == 0;
+  spares_exact_results_ = rule.kind == Rule::Kind::Ulps && measured == 0 && held == exact.declared();
   if (rule.kind == Rule::Kind::Activation) floor_ = 1;
   if (rule.kind == Rule::Kind::Sum) sigmas_ = sizes_of_sums(rule, exact.size());
   if (rule.kind == Rule::Kind::Rows || rule.kind == Rule::Kind::Whole) sigmas_ = sizes_of_rows(rule, wide, precision);
-  if (rule.extra) {
-    sigmas_ = sigmas_ ? sigmas_.as<double>().clone() : Tensor::zeros(DType::Float64, exact.shape());
-    auto* out = sigmas_.data<double>();
-    for (int64_t i = 0; i < exact.size(); ++i) out[i] += rule.extra(i) / 8 / unit_;  // A bound is some 8 σ.
+  if (rule.extra) add_to_sigmas(exact.size(), [&](int64_t i) { return rule.extra(i) / 8; });  // A bound is some 8 σ.
+  if (assumptions.approximates && !rule.approximations.empty()) {
+    add_approximations(rule, exact.size());
+    spares_exact_results_ = false;
   }
 
   if (measured == 0) return;
@@ -133,6 +164,10 @@ Tensor Noise::added_to(Tensor exact, uint64_t run, uint64_t place) const {
   const DType type = noisy.declared();
   // Noise of half a float64 rounding would itself be rounded away.
   const double boost = type == DType::Float64 ? 2 : 1;
+  for (int64_t i = 0; bias_ && i < noisy.size(); ++i) {
+    const double moved = values[i] + (run % 2 == 0 ? 1 : -1) * bias_.data<double>()[i];
+    if (moved * values[i] > 0) values[i] = moved;
+  }
   const auto& table = normal_table();
   parallel_for(ceil_div(noisy.size(), kBlock), 16, [&](int64_t first, int64_t last) {
     for (int64_t block = first; block < last; ++block) {

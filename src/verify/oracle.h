@@ -6,6 +6,7 @@
 #include <optional>
 #include <set>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "verify/noise.h"
 #include "verify/runtime.h"
@@ -13,15 +14,30 @@
 
 namespace lockstep {
 
-// The root-mean-square error that a runtime was seen to make in each tensor, given its own inputs.
+// How far off a runtime was seen to be in each tensor, given its own inputs, in the elements that were cleared: the
+// root-mean-square error of floats, and the share of a quantiser's results that were a step off.
 using Measured = std::unordered_map<std::string, double>;
 
+// How a step that reads only shapes and constants is taken to decide.
+enum class Reading : uint8_t { OwnTypes, Exact, AsSeen };
+
+// What is known of the runtime from its nodes that were cleared.
+struct Cleared {
+  Measured measured;
+  Departures departures;
+  Feeds fixed_steps;  // Its results for the steps that read only shapes and constants.
+};
+
 struct OracleOptions {
-  const Measured* measured = nullptr;
+  const Cleared* cleared = nullptr;
   // Stands in for the outputs of nodes that cannot be computed.
   const Feeds* given = nullptr;
-  // Takes the inputs as rounded, for a runtime that may have used more of their digits than it showed.
-  bool noisy_inputs = false;
+  // Values that are to be judged, for the rules that allow several.
+  const Feeds* recorded = nullptr;
+  // These inputs are taken as rounded, for a runtime that may have used more of their digits than it showed.
+  std::set<std::string> rounded_inputs;
+  Assumptions assumptions;
+  Reading reading = Reading::OwnTypes;
   // Is shown each node of the clean run once it has run, those in bodies too.
   std::function<void(Visit&)> watch;
 };
@@ -30,9 +46,15 @@ class Oracle {
  public:
   enum class Pass : uint8_t {
     Clean,
-    Smooth,  // Noise on every node, with each step held to its clean decision.
-    Edges,   // The same, while looking for the steps that are at an edge.
-    Jumps,   // Noise, with those steps sent the other way.
+    Smooth,       // Noise on every node, with each step held to its clean decision. It finds the steps at an edge.
+    Jumps,        // Noise, with those steps sent the other way.
+    Exaggerated,  // The same, with labels decided on enlarged noise, to find all that are near a tie.
+    Shifted,      // Every quantiser's results moved by a step, to find what they reach.
+    Open,         // No noise, and other values where the specification leaves them open.
+  };
+  struct Why {
+    Reason kind;
+    std::string reason;
   };
   struct Refusal {
     std::string message;
@@ -47,15 +69,34 @@ class Oracle {
   const std::vector<Value>& outputs() const { return outputs_; }
   const std::map<size_t, Refusal>& refusals() const { return refusals_; }
   bool computed(const std::string& name) const { return !missing_.contains(name); }
-  // The nodes of the main graph that are, or hold, one whose result is random or overflows, each with the reason.
-  const std::map<size_t, std::string>& unrepeatable() const { return unrepeatable_; }
-  bool has_steps() const { return !decisions_.empty(); }
+  const OracleOptions& options() const { return options_; }
+  // The nodes of the main graph that are, or hold, one whose result is random or overflows.
+  const std::map<size_t, Why>& unrepeatable() const { return unrepeatable_; }
+  // Whether a step reads values that were computed, and so may jump.
+  bool has_steps() const { return has_steps_; }
+  bool computes_in(DType type) const { return types_.contains(type); }
+  bool has_quantizers() const { return !counts_steps_.empty(); }
+  // Whether it quantises, or decodes what was quantised.
+  bool has_grids() const { return has_quantizers() || dequantizes_; }
+  // Whether a tensor's integers count the steps of a grid, so that near values mean near numbers.
+  bool counts_steps(const std::string& name) const { return counts_steps_.contains(name); }
+  // Whether a step that reads only shapes and constants makes this tensor,
+  bool is_fixed_step(const std::string& name) const { return fixed_steps_.contains(name); }
+  // and whether any such step decides otherwise in another reading.
+  bool differs_in(Reading reading) const;
+  // The reasons of the approximations that the nodes' rules name, after a noisy run that assumes them.
+  const std::set<std::string>& approximations() const { return approximations_; }
 
   // Nothing if the noise makes a node fail.
   std::optional<std::vector<Value>> noisy_run(Pass pass, uint64_t run);
 
-  // The nodes of the main graph that are, or hold, a step at its edge, each with that step's description.
+  // After a smooth run: the nodes of the main graph that are, or hold, a step at its edge, with that step's
+  // description.
   const std::map<size_t, std::string>& edges() const { return edges_; }
+  bool may_jump() const { return !edges_.empty() || shifts_; }
+  bool has_labels() const { return has_labels_; }
+  // After an open run: the nodes of the main graph that are, or hold, one with open elements.
+  const std::map<size_t, Why>& open_nodes() const { return open_nodes_; }
   // Shows it what was computed for a node of the main graph, each in turn, in place of a smooth run.
   void compare(const Node& node, FunctionRef<const Value*(size_t)> output);
   // After either: the node of the main graph whose output is the most noisy against its inputs, and by how much.
@@ -63,6 +104,9 @@ class Oracle {
 
  private:
   class Run;
+  class CleanRun;
+  class NoisyRun;
+  class OpenRun;
   struct Sample {
     Shape shape;
     std::vector<double> values;
@@ -75,7 +119,12 @@ class Oracle {
   std::vector<Value> outputs_;
   std::map<size_t, Refusal> refusals_;
   std::set<std::string> missing_;
-  std::map<size_t, std::string> unrepeatable_;
+  std::map<size_t, Why> unrepeatable_, open_nodes_;
+  std::unordered_set<std::string> counts_steps_;
+  std::set<DType> types_;
+  Feeds fixed_steps_;
+  std::set<std::string> approximations_;
+  bool has_steps_ = false, has_labels_ = false, shifts_ = false, exact_differs_ = false, dequantizes_ = false;
   std::map<std::pair<size_t, int64_t>, Decision> decisions_;  // By node, and how often it had run before.
   std::unordered_map<std::string, Sample> samples_;
   std::unordered_map<std::string, Noise> noises_;

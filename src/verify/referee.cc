@@ -1,283 +1,273 @@
 #include "verify/referee.h"
 
-#include <bit>
-
-#include "core/threads.h"
-#include "verify/compare.h"
-#include "verify/requantising.h"
-
 namespace lockstep {
 namespace {
 
-// ONNX Runtime's real errors reach 2.5 times the largest spread in their tensor, and optimiser bugs start at 320.
-constexpr double kLargestHonestError = 2.5;
-constexpr double kTensorMargin = 10;
-// So that one large value cannot hide the rest. Real errors reach 10 times an element's own σ, estimated from 4 runs.
-constexpr double kElementMargin = 50;
-constexpr double kLastRounding = 4;  // In units of u times the element.
-constexpr int kEdgeRuns = 4;
+using Pass = Oracle::Pass;
 
-// Of the values that are positive and finite; zeros if there are none.
-std::pair<double, double> median_and_largest(std::span<const double> values) {
-  // Such numbers order as their bits do, less one, and all others come after them. Counting them by their leading bits
-  // leaves few to select among.
-  constexpr uint64_t kOther = std::bit_cast<uint64_t>(kInfinity) - 1;
-  const int shift = values.size() < 16384 ? 60 : 49;
-  const auto key_of = [](double x) { return std::bit_cast<uint64_t>(x) - 1; };
-  std::vector<int64_t> counts(1 + (UINT64_MAX >> shift));
-  int64_t count = 0;
-  uint64_t largest = 0;
-  for (const double x : values) {
-    const uint64_t key = key_of(x);
-    const uint64_t wanted = key < kOther ? 1 : 0;
-    counts[key >> shift] += static_cast<int64_t>(wanted);
-    count += static_cast<int64_t>(wanted);
-    largest = std::max(largest, (key + 1) * wanted);
-  }
-  if (count == 0) return {0, 0};
-  int64_t rank = count / 2;
-  uint64_t bin = 0;
-  while (rank >= counts[bin]) rank -= counts[bin++];
-  std::vector<double> near;
-  std::copy_if(values.begin(), values.end(), std::back_inserter(near),
-               [&](double x) { return key_of(x) >> shift == bin && key_of(x) < kOther; });
-  std::nth_element(near.begin(), near.begin() + rank, near.end());
-  return {near[rank], std::bit_cast<double>(largest)};
-}
+// One run clears most outputs. With 16, an element's σ is known to a fifth, and an edge is as good as never missed.
+constexpr int kFewRuns = 4;
+constexpr int kMostRuns = 16;
 
-// The bounds that a spread gives to one tensor.
-class NoiseBounds {
- public:
-  NoiseBounds(std::span<const double> squares, int runs, const Comparison& values)
-      : squares_(squares),
-        runs_(std::max(runs, 1)),
-        values_(values),
-        unit_(unit_roundoff(values.type())),
-        tiny_(smallest_normal(values.type())) {
-    const auto [median, most] = median_and_largest(squares);
-    typical_ = std::sqrt(median / runs_);
-    largest_ = std::sqrt(most / runs_);
-  }
-
-  double least() const { return std::min(largest(), kElementMargin * typical_); }
-  double largest() const { return kTensorMargin * largest_; }
-  double at(int64_t i, bool by_element) const {
-    const double own = squares_.empty() ? 0 : std::sqrt(squares_[i] / runs_);
-    if (own == kInfinity) return kInfinity;
-    const double noise = by_element ? std::min(largest(), kElementMargin * std::max(own, typical_)) : largest();
-    const double size = std::fabs(values_.right(i));
-    return noise + (unit_ > 0 && size < kInfinity ? kLastRounding * unit_ * (size + tiny_) : 0);
-  }
-
- private:
-  std::span<const double> squares_;
-  int runs_;
-  const Comparison& values_;
-  double unit_, tiny_;
-  double typical_ = 0, largest_ = 0;
-};
-
-// What a pass over a tensor's elements finds.
-struct Survey {
-  std::vector<int64_t> out;
-  double error = 0;  // The largest finite one.
-  double ratio = 0;  // Of an error to its bound.
-  bool drifts = false;
-};
-
-// No bound is below `least` plus the last rounding. With `any_will_do`, it lists only some of the elements that are out
-// of bounds, and the figures are then partial.
-template <class Bound>
-Survey survey(const Comparison& values, const Bound& bound, double least, bool any_will_do) {
-  constexpr int64_t kBlock = 4096;
-  const double relative = kLastRounding * unit_roundoff(values.type());
-  std::vector<Survey> parts(ceil_div(values.size(), kBlock));
-  parallel_for(std::ssize(parts), 1, [&](int64_t first, int64_t last) {
-    for (int64_t block = first; block < last; ++block) {
-      Survey part;
-      for (int64_t i = block * kBlock, end = std::min(values.size(), i + kBlock); i < end; ++i) {
-        const double error = values.error(i);
-        const double size = std::fabs(values.right(i));
-        const double drift = 1e-5 * (1 + size);
-        // Most errors are too small to change anything, which is quicker to see than their bounds are to compute.
-        const double harmless = std::min(std::min(part.ratio, 1.0) * (least + relative * size), part.error);
-        if ((error <= harmless && (part.drifts || error <= drift)) || error == 0) continue;
-        const double limit = bound(i);
-        if (!(error <= limit)) part.out.push_back(i);
-        if (any_will_do && !part.out.empty()) break;
-        if (error < kInfinity) part.error = std::max(part.error, error);
-        if (limit > 0 && limit < kInfinity) part.ratio = std::max(part.ratio, error / limit);
-        part.drifts |= !(error <= drift);
-      }
-      parts[block] = std::move(part);
+// The tensors in a value, as judge_tensors pairs them with those of `right`. Nothing if the two differ in kind or
+// length.
+std::optional<std::vector<Tensor>> tensors_like(const Value& value, const Value& right) {
+  if (value.is_tensor() && right.is_tensor()) return std::vector{value.tensor()};
+  std::vector<Tensor> tensors;
+  if (value.is_sequence() && right.is_sequence() && value.items().size() == right.items().size()) {
+    for (size_t i = 0; i < right.items().size(); ++i) {
+      const auto item = tensors_like(value.items()[i], right.items()[i]);
+      if (!item) return std::nullopt;
+      tensors.insert(tensors.end(), item->begin(), item->end());
     }
-  });
-  Survey all;
-  for (const Survey& part : parts) {
-    all.out.insert(all.out.end(), part.out.begin(), part.out.end());
-    all.error = std::max(all.error, part.error);
-    all.ratio = std::max(all.ratio, part.ratio);
-    all.drifts |= part.drifts;
+    return tensors;
   }
-  return all;
+  const auto keep = [&](const Tensor& tensor, const Tensor& /*right*/) {
+    tensors.push_back(tensor);
+    return Judgement{};
+  };
+  return judge_tensors(value, right, keep).verdict == Verdict::Ok ? std::optional(tensors) : std::nullopt;
 }
 
-// Gives the verdict on elements that are out of bounds, with what can be told of the cause from an output alone.
-void explain(bool quantized, const Comparison& values, const std::vector<int64_t>& out,
-             FunctionRef<double(int64_t)> bound, Judgement& judgement) {
-  const auto all = [&](const auto& test) { return std::all_of(out.begin(), out.end(), test); };
-  judgement.verdict = Verdict::Wrong;
-  if (quantized && is_integer(values.type()) &&
-      all([&](int64_t i) { return std::fabs(values.got(i) - values.right(i)) <= 1; })) {
-    judgement.verdict = Verdict::Imprecise;
-    judgement.reason = "a rewrite of quantised nodes, within one step";
-  }
-  // Kernels that work in float32 are in the noise already, so this is a constant that a rewrite has cut short.
-  const double coarser = unit_roundoff(DType::Float32) / unit_roundoff(DType::Float64);
-  if (values.type() == DType::Float64 && all([&](int64_t i) { return values.error(i) <= coarser * bound(i); })) {
-    judgement.reason = "this float64 result is only as accurate as float32";
-  }
+// More runs cannot widen a bound a hundredfold once there are many samples of the noise.
+bool is_gross(const Judgement& judgement, int runs) {
+  constexpr double kGross = 100;
+  constexpr int64_t kManyElements = 32;
+  const bool may_yet_be_nan = judgement.bits && judgement.worst->error == kInfinity;
+  return judgement.ratio > kGross && !may_yet_be_nan && (runs >= kFewRuns || judgement.out >= kManyElements);
 }
 
 }  // namespace
 
-Referee::Referee(const Case& given, OracleOptions options) : oracle_(given, std::move(options)) {
-  smooth_.spreads.resize(oracle_.outputs().size());
-  jumps_ = smooth_;
+bool Outcome::is_tight() const {
+  return !needed_jumps && std::all_of(outputs.begin(), outputs.end(), [](const OutputResult& output) {
+    return output.account.within == output.account.total() && !output.account.failed;
+  }) && gravest.verdict == Verdict::Ok;
 }
 
-const Slicer& Referee::slicer() const { return slicer_ ? *slicer_ : slicer_.emplace(oracle_.given().model); }
-
-void Referee::add_run(Runs& runs, const std::optional<std::vector<Value>>& outputs, double weight) const {
-  for (size_t k = 0; k < runs.spreads.size(); ++k) {
-    Spread& spread = runs.spreads[k];
-    size_t offset = 0;
-    const auto add = [&](const Tensor& moved, const Tensor& clean) {
-      const Comparison values(moved, clean);
-      spread.squares.resize(std::max<size_t>(spread.squares.size(), offset + values.size()));
-      double* squares = spread.squares.data() + offset;
-      parallel_for(values.size(), grain_for(1), [&](int64_t begin, int64_t end) {
-        for (int64_t i = begin; i < end; ++i) {
-          const double error = weight * values.error(i);
-          squares[i] += error * error;
-        }
-      });
-      offset += values.size();
-      return Judgement{};
-    };
-    spread.wild |= !outputs || judge_tensors((*outputs)[k], oracle_.outputs()[k], add).verdict != Verdict::Ok;
+void Outcome::set(size_t output, Judgement judgement) {
+  outputs[output].verdict = judgement.verdict;
+  outputs[output].account = judgement.account;
+  judgement.tensor = outputs[output].name;
+  judgements[output] = std::move(judgement);
+  gravest = {};
+  for (size_t k = 0; k < judgements.size(); ++k) {
+    if (outputs[k].judged) keep_graver(gravest, judgements[k]);
   }
-  ++runs.count;
 }
 
-void Referee::run_until(Oracle::Pass pass, Runs& runs, int count) {
-  while (runs.count < count) add_run(runs, oracle_.noisy_run(pass, runs.count), 1);
+void Outcome::excuse_by_nodes(size_t output, const Judgement* imprecise) {
+  Judgement judgement = judgements[output];
+  Account account = judgement.account;
+  if (imprecise != nullptr) {
+    account.explained += std::exchange(account.wrong, 0);
+    std::tie(judgement.kind, judgement.reason) = std::pair(imprecise->kind, imprecise->reason);
+  } else {
+    account = {.unjudged = account.total()};
+    judgement.kind = Reason::BeyondNoise;
+    judgement.reason = "it is further off than rounding explains, though each node is right on its own inputs";
+  }
+  outputs[output].resolution = 1;
+  set(output, std::move(judgement.settle(account)));
 }
 
-Outcome Referee::judge_beside(const std::vector<Value>& got, const std::vector<Value>& cleared) {
-  Runs honest{.spreads = std::vector<Spread>(cleared.size())};
-  add_run(honest, cleared, 1 / kLargestHonestError);
-  std::swap(smooth_, honest);
-  Outcome outcome = judge_with(got, {}, false);
-  std::swap(smooth_, honest);
-  return outcome;
+Referee::Referee(const Case& given, OracleOptions options)
+    : oracle_(given, std::move(options)), spreads_(no_spreads()), lost_(spreads_.size()) {}
+
+Referee::Spreads Referee::no_spreads() const {
+  Spreads spreads(oracle_.outputs().size());
+  for (size_t k = 0; k < spreads.size(); ++k) {
+    const bool counts_steps = oracle_.counts_steps(oracle_.given().model.graph.outputs[k].name);
+    for_each_tensor(oracle_.outputs()[k], [&](const Tensor& tensor) {
+      spreads[k].emplace_back(tensor, counts_steps || is_float(tensor.declared()));
+    });
+  }
+  return spreads;
 }
 
-void Referee::estimate_noise(int runs) { run_until(Oracle::Pass::Smooth, smooth_, runs); }
+// Returns whether the run's value is of the right one's kind.
+bool Referee::add_output(std::vector<Spread>& spreads, const Value& run, const Value& right, Add add) {
+  const auto tensors = tensors_like(run, right);
+  for (size_t i = 0; tensors && i < spreads.size(); ++i) add(spreads[i], (*tensors)[i]);
+  return tensors.has_value();
+}
 
-Judgement Referee::judge_output(size_t output, const Value& got, bool jumps, OutputResult& result) const {
-  const Value& right = oracle_.outputs()[output];
-  // Shapes that noise changes are a matter of edges, so they count only with the jumps.
-  if (jumps && (smooth_.spreads[output].wild || jumps_.spreads[output].wild)) return {};
-  const bool loose = jumps && after_edge_[output];
-  size_t offset = 0;
-  Judgement judgement = judge_tensors(got, right, [&](const Tensor& given, const Tensor& exact) {
-    const Comparison values(given, exact);
-    const auto bounds_from = [&](const Runs& runs, int count) {
-      const std::span<const double> all = runs.spreads[output].squares;
-      return NoiseBounds(all.size() >= offset + values.size() ? all.subspan(offset, values.size()) : all.first(0),
-                         count, values);
-    };
-    const NoiseBounds smooth = bounds_from(smooth_, smooth_.count);
-    const NoiseBounds jumping = bounds_from(jumps_, kEdgeRuns);  // Runs not yet made count as adding nothing.
-    offset += values.size();
-    const auto bound = [&](int64_t i) {
-      return jumps ? std::max(smooth.at(i, true), jumping.at(i, false)) : smooth.at(i, true);
-    };
-    // After a jump, further steps may decide in more ways than a few runs show.
-    if (loose && !is_float(values.type())) return Judgement{};
+void Referee::add_smooth_runs(int count) {
+  for (; smooth_runs_ < count; ++smooth_runs_) {
+    const auto run = oracle_.noisy_run(Pass::Smooth, smooth_runs_);
+    for (size_t k = 0; run && k < spreads_.size(); ++k)
+      add_output(spreads_[k], (*run)[k], oracle_.outputs()[k], [](Spread& s, const Tensor& t) { s.add_smooth(t); });
+  }
+}
 
-    // Before the first noisy run only an ok is final.
-    const auto [out, error, ratio, drifts] = survey(values, bound, smooth.least(), smooth_.count == 0);
-    result.error = std::max(result.error, error);
-    result.drifts |= drifts;
-    if (is_float(values.type())) {
-      const double own = kLastRounding * unit_roundoff(values.type()) * largest_magnitude(exact);
-      result.tolerance = std::max({result.tolerance, smooth.largest() + own, jumps ? jumping.largest() : 0});
+// A run that a jump makes fail shows nothing: the runtime's did not fail.
+void Referee::add_jump_run(Pass pass, int number) {
+  const auto run = oracle_.noisy_run(pass, number);
+  const auto add = [&](Spread& spread, const Tensor& tensor) {
+    pass == Pass::Shifted ? spread.add_reach(tensor) : spread.add_jumps(tensor, pass == Pass::Jumps);
+  };
+  for (size_t k = 0; run && k < spreads_.size(); ++k) {
+    if (!add_output(spreads_[k], (*run)[k], oracle_.outputs()[k], add))
+      lost_[k] = {Reason::Edge, "a step at its edge changes how many values it holds"};
+  }
+}
+
+void Referee::add_jump_runs(int count) {
+  if (!oracle_.may_jump()) return;
+  if (jump_runs_ == 0 && oracle_.options().assumptions.requantises) add_jump_run(Pass::Shifted, 0);
+  for (; jump_runs_ < count; ++jump_runs_) add_jump_run(Pass::Jumps, jump_runs_);
+  for (; oracle_.has_labels() && count >= kFewRuns && exaggerated_runs_ < count; ++exaggerated_runs_)
+    add_jump_run(Pass::Exaggerated, exaggerated_runs_);
+}
+
+void Referee::add_open_runs() {
+  if (std::exchange(opened_, true)) return;
+  for (int variant = 0; variant < kOpenVariants; ++variant) {
+    const auto run = oracle_.noisy_run(Pass::Open, variant);
+    // Only a narrowing Cast that overflows has no other value in the first variant.
+    if (oracle_.open_nodes().empty() && variant > 0) return;
+    if (oracle_.open_nodes().empty()) continue;
+    // Each output is told of the first open node that leads to it.
+    std::vector<const Oracle::Why*> whys(spreads_.size());
+    const Slicer slicer(oracle_.given().model);
+    for (const auto& [index, why] : oracle_.open_nodes()) {
+      const std::vector<bool> after = slicer.outputs_after({index});
+      for (size_t k = 0; k < whys.size(); ++k) whys[k] = whys[k] == nullptr && after[k] ? &why : whys[k];
+      if (std::find(whys.begin(), whys.end(), nullptr) == whys.end()) break;
     }
-    if (out.empty()) return Judgement{.shape = exact.shape(), .ratio = ratio};
-    Judgement evidence = values.evidence(out, bound);
-    explain(!quantizers_behind(slicer(), result.name).empty(), values, out, bound, evidence);
-    return evidence;
-  });
-  judgement.tensor = result.name;
-  return judgement;
+    for (size_t k = 0; k < spreads_.size(); ++k) {
+      if (whys[k] == nullptr) continue;
+      const auto add = [&](Spread& spread, const Tensor& tensor) { spread.add_open(tensor, *whys[k]); };
+      // A far value may be no valid index. If even the likeliest fails, nothing is known of what follows.
+      if (run ? !add_output(spreads_[k], (*run)[k], oracle_.outputs()[k], add) : variant == 0) lost_[k] = *whys[k];
+    }
+  }
 }
 
-Outcome Referee::judge_with(const std::vector<Value>& got, const std::vector<bool>& skipped, bool jumps) const {
+void Referee::estimate_noise(int runs) {
+  add_smooth_runs(runs);
+  add_jump_runs(runs);
+}
+
+void Referee::add_reading(const std::vector<Value>& outputs) {
+  for (size_t k = 0; k < spreads_.size(); ++k)
+    add_output(spreads_[k], outputs[k], oracle_.outputs()[k], [](Spread& s, const Tensor& t) { s.add_reading(t); });
+}
+
+void Referee::add_own_rounding(size_t output, const Value& result, const Value& precise) {
+  const auto results = tensors_like(result, oracle_.outputs()[output]);
+  const auto precise_ones = tensors_like(precise, oracle_.outputs()[output]);
+  for (size_t i = 0; results && precise_ones && i < results->size(); ++i)
+    spreads_[output][i].add_own_rounding((*results)[i], (*precise_ones)[i]);
+}
+
+bool Referee::errs_throughout(size_t output, const Value& got) const {
+  // Of normal errors 9 in 10 are over a thirtieth of the largest. A loss that only large values suffer leaves fewer.
+  constexpr double kOfTheLargest = 1.0 / 30;
+  constexpr size_t kOneIn = 50;
+  constexpr size_t kTooFewToTell = 16;
+  const auto tensors = tensors_like(got, oracle_.outputs()[output]);
+  std::vector<double> scores;
+  for (size_t i = 0; tensors && i < tensors->size(); ++i) {
+    const std::vector<double> more = spreads_[output][i].scores((*tensors)[i]);
+    scores.insert(scores.end(), more.begin(), more.end());
+  }
+  if (scores.size() < kTooFewToTell) return true;
+  const double least = kOfTheLargest * *std::max_element(scores.begin(), scores.end());
+  const size_t count = std::count_if(scores.begin(), scores.end(), [&](double score) { return score >= least; });
+  return count > std::max<size_t>(1, scores.size() / kOneIn);
+}
+
+Outcome Referee::judge_by(const Spreads& spreads, const std::vector<Value>& got,
+                          const std::vector<bool>& skipped) const {
   Outcome outcome;
   const std::vector<ValueInfo>& outputs = oracle_.given().model.graph.outputs;
   for (size_t k = 0; k < outputs.size(); ++k) {
+    const Value& right = oracle_.outputs()[k];
     OutputResult result{.name = outputs[k].name, .type = describe(got[k])};
     result.judged = oracle_.computed(result.name) && !(k < skipped.size() && skipped[k]);
-    if (result.judged) keep_graver(outcome.gravest, judge_output(k, got[k], jumps, result));
+    Judgement judgement = Judgement::of_all(&Account::unjudged, count_elements(got[k]));
+    const auto tensors = result.judged ? tensors_like(got[k], right) : std::nullopt;
+    if (tensors) {
+      judgement = {};
+      result.resolution = 0;
+      Account all;
+      for (size_t i = 0; i < tensors->size(); ++i) {
+        Appraisal part = spreads[k][i].judge((*tensors)[i]);
+        all += part.judgement.account;
+        keep_graver(judgement, std::move(part.judgement));
+        result.error = std::max(result.error, part.error);
+        result.tolerance = std::max(result.tolerance, part.tolerance);
+        result.resolution = std::max(result.resolution, part.resolution);
+        result.drifts |= part.drifts;
+        outcome.needed_jumps |= part.jumped;
+      }
+      judgement.settle(all);
+    } else if (result.judged) {
+      judgement = judge_tensors(got[k], right, [](const Tensor&, const Tensor&) { return Judgement{}; });
+    }
+    if (judgement.verdict == Verdict::Wrong && lost_[k]) {
+      judgement = Judgement::of_all(&Account::unjudged, count_elements(got[k]), lost_[k]->kind, lost_[k]->reason);
+      result.resolution = 1;
+    }
+    judgement.tensor = result.name;
+    result.verdict = judgement.verdict;
+    result.account = judgement.account;
+    if (result.judged) keep_graver(outcome.gravest, judgement);
+    outcome.judgements.push_back(std::move(judgement));
     outcome.outputs.push_back(std::move(result));
   }
   return outcome;
 }
 
-// Returns whether any step is at its edge.
-bool Referee::prepare_jumps(int runs) {
-  if (!oracle_.has_steps() && oracle_.edges().empty()) return false;
-  if (edge_runs_ < runs) {
-    for (; edge_runs_ < runs; ++edge_runs_) oracle_.noisy_run(Oracle::Pass::Edges, edge_runs_);
-    jumps_ = {.spreads = std::vector<Spread>(oracle_.outputs().size())};
-    after_edge_.clear();
-    const Slicer& slicer = this->slicer();
-    NodeSet sources;
-    for (const auto& [index, step] : oracle_.edges()) sources.push_back(index);
-    const std::vector<bool> reached = slicer.downstream_of(sources);
-    for (const ValueInfo& output : slicer.model().graph.outputs) {
-      const auto producer = slicer.producer(output.name);
-      const auto edge = producer ? oracle_.edges().find(*producer) : oracle_.edges().end();
-      const bool holds_edge = edge != oracle_.edges().end() && edge->second != describe(slicer.node(*producer));
-      after_edge_.push_back(producer && (reached[*producer] || holds_edge));
-    }
+Outcome Referee::judge_beside(const std::vector<Value>& got, const std::vector<Value>& cleared) const {
+  constexpr double kLargestHonestError = 2.5;  // ONNX Runtime's, against the largest spread in their tensor.
+  Spreads honest = no_spreads();
+  for (size_t k = 0; k < honest.size(); ++k) {
+    add_output(honest[k], cleared[k], oracle_.outputs()[k],
+               [](Spread& spread, const Tensor& tensor) { spread.add_smooth(tensor, 1 / kLargestHonestError); });
   }
-  if (!oracle_.edges().empty()) run_until(Oracle::Pass::Jumps, jumps_, edge_runs_);
-  return !oracle_.edges().empty();
+  return judge_by(honest, got, {});
+}
+
+// Each kind of run only adds to what is allowed, so what passes with a few would pass with all.
+Outcome Referee::judge_this_reading(const std::vector<Value>& got, const std::vector<bool>& skipped) {
+  Outcome outcome = judge_by(spreads_, got, skipped);
+  const auto passes_after = [&](const auto& add_runs) {
+    const auto before = std::tuple(smooth_runs_, jump_runs_, exaggerated_runs_, opened_);
+    add_runs();
+    if (before != std::tuple(smooth_runs_, jump_runs_, exaggerated_runs_, opened_))
+      outcome = judge_by(spreads_, got, skipped);
+    return outcome.gravest.verdict != Verdict::Wrong;
+  };
+  if (outcome.gravest.verdict != Verdict::Wrong) return outcome;
+  for (const int runs : {1, kFewRuns, kMostRuns}) {
+    if (passes_after([&] { add_smooth_runs(runs); })) break;
+    const bool gross = is_gross(outcome.gravest, runs);
+    if (runs < kFewRuns && !gross) continue;  // Wider bounds must not take what a few more runs would clear.
+    if (passes_after([&] { add_jump_runs(runs); })) break;
+    if (runs < kFewRuns && oracle_.may_jump()) continue;
+    if (passes_after([&] { add_open_runs(); })) break;
+    // A later run may yet find the edge that an earlier one missed.
+    if (is_gross(outcome.gravest, runs) && !oracle_.may_jump() && (!oracle_.has_steps() || runs == kMostRuns)) break;
+  }
+  return outcome;
 }
 
 Outcome Referee::judge(const std::vector<Value>& got, const std::vector<bool>& skipped) {
-  Outcome outcome;
-  for (const int runs : {0, 1, 4, 16}) {
-    if (runs < smooth_.count) continue;
-    estimate_noise(runs);
-    outcome = judge_with(got, skipped, false);
-    if (outcome.gravest.verdict == Verdict::Ok) break;
-    // More runs cannot widen a bound by much once there are many samples of the noise.
-    const auto settled = [runs](const Judgement& gravest) {
-      const bool may_yet_be_nan = gravest.bits && gravest.worst->error == kInfinity;
-      return gravest.ratio > 100 && !may_yet_be_nan && (runs >= 4 || (runs == 1 && gravest.out >= 32));
-    };
-    // More runs only add edges and spread, so what passes with one would pass with all.
-    const bool ripe = runs >= 4 || settled(outcome.gravest);
-    for (const int edge_runs : {1, kEdgeRuns}) {
-      if (!ripe || outcome.needed_jumps || !prepare_jumps(edge_runs)) continue;
-      outcome = judge_with(got, skipped, true);
-      outcome.needed_jumps = outcome.gravest.verdict == Verdict::Ok;
+  Outcome outcome = judge_this_reading(got, skipped);
+  for (const Reading reading : {Reading::Exact, Reading::AsSeen}) {
+    if (outcome.gravest.verdict != Verdict::Wrong || !oracle_.differs_in(reading)) continue;
+    std::unique_ptr<Referee>& other = other_readings_[reading];
+    if (!other) {
+      OracleOptions options = oracle_.options();
+      options.reading = reading;
+      options.watch = nullptr;
+      other = std::make_unique<Referee>(oracle_.given(), std::move(options));
+      other->estimate_noise(1);
     }
-    if (outcome.needed_jumps || settled(outcome.gravest)) break;
+    Outcome second = other->judge_this_reading(got, skipped);
+    if (second.gravest.verdict != Verdict::Wrong) outcome = std::move(second);
   }
   return outcome;
 }

@@ -1,18 +1,31 @@
 #include "verify/report.h"
 
+#include <algorithm>
+
 #include "model/schema.h"
 
 namespace lockstep {
 
-std::string_view name(Verdict verdict) {
-  constexpr std::string_view kNames[] = {"ok", "unspecified", "imprecise", "unchecked", "failed", "wrong"};
-  return kNames[static_cast<size_t>(verdict)];
+void Report::add(Unjudged entry) {
+  const auto known = std::find_if(unjudged.begin(), unjudged.end(), [&](const Unjudged& other) {
+    return other.reason == entry.reason && other.tensor == entry.tensor;
+  });
+  if (known == unjudged.end()) return unjudged.push_back(std::move(entry));
+  known->elements += entry.elements;
+  std::unordered_set<std::string> listed(known->nodes.begin(), known->nodes.end());
+  for (std::string& node : entry.nodes) {
+    if (listed.insert(node).second) known->nodes.push_back(std::move(node));
+  }
 }
 
-void keep_graver(Judgement& kept, Judgement other) {
-  kept.jumped = other.jumped = kept.jumped || other.jumped;
-  if (other.verdict > kept.verdict || (other.verdict == kept.verdict && other.ratio > kept.ratio))
-    kept = std::move(other);
+void Report::note(std::string text) {
+  if (std::find(notes.begin(), notes.end(), text) == notes.end()) notes.push_back(std::move(text));
+}
+
+const Judgement* Report::first(Verdict verdict) const {
+  const auto found = std::find_if(findings.begin(), findings.end(),
+                                  [&](const Finding& finding) { return finding.judgement.verdict == verdict; });
+  return found != findings.end() ? &found->judgement : nullptr;
 }
 
 NodeInfo node_info(const Slicer& slicer, size_t index, const std::string& path, const Feeds& values) {

@@ -6,47 +6,10 @@
 #include <string_view>
 #include <vector>
 
+#include "verify/account.h"
 #include "verify/runtime.h"
 
 namespace lockstep {
-
-// In rising order of gravity.
-enum class Verdict : uint8_t { Ok, Unspecified, Imprecise, Unchecked, Failed, Wrong };
-std::string_view name(Verdict verdict);
-
-// The element that is furthest out of its bound.
-struct Worst {
-  Dims position;
-  std::string got;
-  std::string right;
-  double error = 0;
-  double bound = 0;
-};
-
-// Where in a tensor the wrong values lie. The last axis runs across, the others down, and each cell gives the share of
-// its elements that are out of bounds.
-struct ErrorMap {
-  int64_t rows = 0;
-  int64_t columns = 0;
-  std::vector<float> cells;
-};
-
-// The judgement of one value.
-struct Judgement {
-  Verdict verdict = Verdict::Ok;
-  std::string reason;  // A named cause, what the specification leaves open, or a wrong shape.
-  std::string tensor;  // Its name.
-  Shape shape;
-  int64_t out = 0;  // Elements out of bounds.
-  std::optional<Worst> worst;
-  double ratio = 0;            // The largest error, as a share of its bound.
-  std::optional<double> bits;  // How many the worst element keeps, against the tensor's largest value.
-  ErrorMap map;
-  bool jumped = false;  // It may be ok and yet differ by more than rounding: it is random, or a tie went the other way.
-};
-
-// Keeps the graver of the two in `kept`.
-void keep_graver(Judgement& kept, Judgement other);
 
 enum class Blame : uint8_t { Unknown, Kernel, Optimizer };
 
@@ -104,17 +67,39 @@ struct NodeResult {
 struct OutputResult {
   std::string name;
   std::string type;
-  bool judged = true;    // Not so downstream of a node that is wrong, random or unchecked.
-  double error = 0;      // The largest.
-  double tolerance = 0;  // The absolute error that rounding may cause.
-  bool drifts = false;   // It would fail the customary allclose at 1e-5.
+  bool judged = true;  // Not so downstream of a node that is wrong or unchecked.
+  Verdict verdict = Verdict::Ok;
+  Account account;
+  double error = 0;       // The largest.
+  double tolerance = 0;   // The absolute error that rounding may cause.
+  double resolution = 1;  // The smallest relative fault that would have shown; 1 if none would.
+  bool drifts = false;    // It would fail the customary allclose at 1e-5.
+};
+
+// Something that was skipped, refused, sampled or left open.
+struct Unjudged {
+  Reason kind = Reason::None;
+  std::string reason;
+  std::vector<std::string> nodes;
+  std::string tensor;
+  int64_t elements = 0;
 };
 
 struct Report {
+  // Entries with one reason and tensor are joined.
+  void add(Unjudged entry);
+  // Each is told once.
+  void note(std::string text);
+  // That of the first finding with this verdict, or null.
+  const Judgement* first(Verdict verdict) const;
+
   std::vector<Finding> findings;
   std::vector<NodeResult> nodes;
   std::vector<OutputResult> outputs;
+  std::vector<Unjudged> unjudged;
   std::vector<std::string> notes;
+  std::vector<std::string> edges;      // The steps that decide on values within rounding of an edge.
+  int64_t screened = 0;                // How many nodes were screened for bad fusions.
   std::vector<std::string> unreached;  // Branches and bodies, by path.
   std::string amplifier;               // The node that amplifies rounding the most,
   double amplification = 0;            // and by what factor.

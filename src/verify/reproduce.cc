@@ -5,8 +5,9 @@
 #include "core/limits.h"
 #include "model/anonymize.h"
 #include "verify/bodies.h"
-#include "verify/optimizer.h"
+#include "verify/one_node.h"
 #include "verify/reduce.h"
+#include "verify/trial.h"
 
 namespace lockstep {
 namespace {
@@ -16,10 +17,11 @@ Judgement retry(const Case& candidate, const Finding& finding, const Context& co
   const Model& model = candidate.model;
   const SessionOptions options{.optimize = finding.needs_optimizer};
   if (finding.needs_optimizer || model.graph.nodes.size() != 1 || has_bodies(model, model.graph.nodes[0])) {
-    const Context unmeasured{.runtime = context.runtime};  // What was measured holds for the original values alone.
-    Trial trial(candidate, unmeasured);
+    // What was measured holds for the original values alone.
+    Trial trial(candidate, *context.runtime, nullptr, finding.judgement.kind == Reason::SecondRun);
     Judgement judgement = trial.run(options).gravest;
-    const bool blames_optimizer = finding.blame == Blame::Optimizer && context.runtime->can_disable_optimization();
+    const bool blames_optimizer =
+        finding.needs_optimizer && finding.blame == Blame::Optimizer && context.runtime->can_disable_optimization();
     if (judgement.verdict != Verdict::Ok && blames_optimizer &&
         trial.run({.optimize = false}).gravest.verdict >= judgement.verdict)
       return {};
@@ -45,11 +47,16 @@ Case anonymized(Case given, std::vector<std::string>& names) {
   return given;
 }
 
-Reproducer make_reproducer(const Finding& finding, const Context& context, bool anonymize) {
+Reproducer make_reproducer(const Finding& finding, Context& context, bool anonymize) {
+  const Budget::Use use(context.budget);
   const Judgement& original = finding.judgement;
   // The small case must show the fault about as plainly as the large one, or a maintainer will take it for rounding.
   const auto fails = [&](const Case& candidate) {
     if (finding.failure == "hung") return false;  // Each try would cost the whole timeout.
+    if (context.budget.spent()) {
+      context.report.add({Reason::Budget, "the budget ran out before a reproducer was as small as it can be"});
+      return false;
+    }
     const Judgement judgement = retry(candidate, finding, context);
     // A NaN that the original did not have is another fault.
     if (judgement.worst && original.worst &&

@@ -1,6 +1,5 @@
-#include "verify/requantising.h"
-
-#include "verify/compare.h"
+// Rewrites of quantised nodes that lose accuracy by design.
+#include "verify/cause_tests.h"
 
 namespace lockstep {
 namespace {
@@ -8,69 +7,88 @@ namespace {
 constexpr double kLevels = 127;  // On either side of zero, in eight bits.
 // The rounding errors of a product's terms are independent, so their sum stays within this many σ.
 constexpr double kSigmas = 6;
-
-bool is_one_of(const Node& node, std::initializer_list<std::string_view> ops) {
-  return std::find(ops.begin(), ops.end(), node.op_type) != ops.end();
-}
-
-bool picks_elements(const Node& node) {
-  return is_one_of(node, {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Split"}) ||
-         is_one_of(node, {"Concat", "Gather", "Pad", "Tile", "Expand", "DepthToSpace", "SpaceToDepth"}) ||
-         is_one_of(node, {"MaxPool", "GlobalMaxPool", "ReduceMax", "ReduceMin"});
-}
-
-// These move no result further than their inputs have moved in sum.
-bool passes_errors_on(const Node& node) {
-  return is_one_of(node, {"DequantizeLinear", "Add", "Sub", "Neg", "Abs", "Relu", "Clip", "Max", "Min", "Where"}) ||
-         is_one_of(node, {"AveragePool", "GlobalAveragePool", "Dropout", "Cast"}) || picks_elements(node);
-}
+// A grid that is merged or dropped moves a value by half of the steps in play. To go much further it must cross a
+// further edge, which few do. A truncation sends half of them across, and a wrong zero point all.
+constexpr double kNearTheBound = 0.75;
+constexpr int64_t kRareOneIn = 4;
 
 // How far requantising may move each tensor. For a quantised one that is in the units of the numbers that it stands
 // for.
 class Slack {
  public:
-  explicit Slack(const Case& given) : given_(given), slicer_(given.model), values_(trace(given)) {
-    for (const size_t index : slicer_.all()) {
-      const Node& node = slicer_.node(index);
-      const double slack = after(node);
-      for (const std::string& name : node.outputs) slack_[name] = slack;
+  explicit Slack(const Case& given) : given_(given), slicer_(given.model), values_(given.feeds) {
+    const auto keep = [&](Visit& visit) {
+      for (size_t i = 0; visit.parent() == nullptr && i < visit.outputs().size(); ++i) {
+        if (visit.outputs()[i] == nullptr) continue;
+        values_[visit.node().outputs[i]] = visit.outputs()[i]->narrowed();
+        roles_[visit.node().outputs[i]] = visit.has_bodies() ? Role::Computes : visit.kernel().role(i);
+      }
+    };
+    Oracle oracle(given, {.assumptions = {.requantises = true}, .watch = keep});
+    shifted_ = oracle.noisy_run(Oracle::Pass::Shifted, 0);
+    for (const Node& node : given.model.graph.nodes) {
+      if (node.has_output(0)) slack_[node.outputs[0]] = after(node);
     }
     for (size_t index = slicer_.size(); index-- > 0;) {
       const Node& node = slicer_.node(index);
-      if (!node.has_input(0) || !node.has_output(0) || node.op_type == "DequantizeLinear") continue;
-      const double step = node.op_type == "QuantizeLinear" && node.has_input(1) ? largest(node.inputs[1])
-                          : passes_errors_on(node)                              ? step_ahead_[node.outputs[0]]
-                                                                                : 0;
+      if (!node.has_input(0) || !node.has_output(0) || role(node) == Role::Dequantizes) continue;
+      const double step = sets_grid(node)          ? largest(node.inputs[1])
+                          : passes_errors_on(node) ? step_ahead_[node.outputs[0]]
+                                                   : 0;
       step_ahead_[node.inputs[0]] = std::max(step_ahead_[node.inputs[0]], step);
     }
   }
 
-  bool covers(const std::string& name, const Value& got, const Value& right) const {
-    const bool computed = producer(name) != nullptr && step_ahead_.contains(name);
-    double bound = of(name) + (computed ? step_ahead_.at(name) : 0);
-    if (!(bound > 0) || !right.is_tensor() || mismatch_in_form(got, right)) return false;
+  bool covers(size_t output, const Value& got, const Value& right) const {
+    const std::string& name = given_.model.graph.outputs[output].name;
+    const Amount slack = of(name);
+    const double ahead = producer(name) != nullptr && step_ahead_.contains(name) ? step_ahead_.at(name) : 0;
+    if (!(slack.size + ahead > 0) || !right.is_tensor() || mismatch_in_form(got, right)) return false;
     const Comparison values(got.tensor(), right.tensor());
-    if (is_integer(values.type())) {
-      double step = 0;
-      for (const Node* source : quantizers_behind(slicer_, name)) {
-        if (source->op_type != "QuantizeLinear") return false;
-        step = std::max(step, largest(source->inputs[1]));
-      }
-      if (step == 0) return false;
-      bound /= step;
-    }
+    if (is_integer(values.type()) && slack.step == 0) return false;
+    const double bound = (slack.size + ahead) / (is_integer(values.type()) ? slack.step : 1);
+    // What no quantiser reaches, such as a padded cell, has no slack.
+    std::optional<Comparison> reach;
+    if (slack.step > 0 && ahead == 0 && shifted_ && !mismatch_in_form((*shifted_)[output], right))
+      reach.emplace((*shifted_)[output].tensor(), right.tensor());
+    int64_t far = 0;
+    std::set<std::pair<double, double>> moves;  // Equal values move alike, and so count once.
     for (int64_t i = 0; i < values.size(); ++i) {
+      if (values.error(i) == 0) continue;
       // Two neighbours on a grid are each rounded to their type, and so may be a little more than a step apart.
       const double rounding = 4 * unit_roundoff(values.type()) * (std::fabs(values.right(i)) + bound);
-      if (!(std::fabs(values.got(i) - values.right(i)) <= bound + rounding)) return false;
+      const double error = std::fabs(values.got(i) - values.right(i));
+      const bool reached = !reach || std::fabs(reach->got(i) - reach->right(i)) > rounding;
+      if (!(error <= (reached ? bound : 0) + rounding)) return false;
+      far += error > kNearTheBound * bound ? 1 : 0;
+      if (error > bound / 4) moves.emplace(values.right(i), values.got(i));
     }
-    return true;
+    const auto up =
+        std::count_if(moves.begin(), moves.end(), [](const auto& move) { return move.second > move.first; });
+    const auto count = static_cast<double>(moves.size());
+    const bool one_way = std::fabs(2 * static_cast<double>(up) - count) > count / 2 + 2 * std::sqrt(count);
+    return far <= 1 + values.size() / kRareOneIn && !(one_way && std::ssize(moves) > values.size() / kRareOneIn / 4);
   }
 
   bool has_quantised_an_operand() const { return operand_; }
 
  private:
-  double of(const std::string& name) const { return slack_.contains(name) ? slack_.at(name) : 0; }
+  struct Amount {
+    double size = 0;
+    double step = 0;  // Of the quantiser whose results these are, if they have only been moved or decoded since.
+  };
+  Amount of(const std::string& name) const { return slack_.contains(name) ? slack_.at(name) : Amount{}; }
+  Role role(const Node& node) const {
+    return roles_.contains(node.outputs[0]) ? roles_.at(node.outputs[0]) : Role::Computes;
+  }
+  bool passes_errors_on(const Node& node) const {
+    const Role own = role(node);
+    return own == Role::Moves || own == Role::PassesErrors || own == Role::Converts || own == Role::Dequantizes;
+  }
+  // A quantiser of floats, whose scale is its second input.
+  bool sets_grid(const Node& node) const {
+    return role(node) == Role::Quantizes && node.has_input(1) && is_float(tensor(node.inputs[0]).declared());
+  }
 
   const Node* producer(const std::string& name) const {
     const auto index = slicer_.producer(name);
@@ -86,13 +104,14 @@ class Slack {
 
   double largest(const std::string& name) const { return largest_magnitude(tensor(name)); }
 
-  double after(const Node& node) {
-    double before = 0;
-    for (const std::string& name : node.inputs) before += of(name);
-    if (node.op_type == "QuantizeLinear" && node.has_input(1)) return before + largest(node.inputs[1]);
-    if (passes_errors_on(node)) return before;
-    if (!is_one_of(node, {"MatMul", "Gemm", "Conv", "ConvTranspose"}) || !node.has_input(1)) return 0;
-    if (!decoder(node, 0) && !decoder(node, 1)) return 0;
+  Amount after(const Node& node) {
+    Amount before;
+    for (const std::string& name : node.inputs)
+      before = {before.size + of(name).size, std::max(before.step, of(name).step)};
+    if (sets_grid(node)) return {before.size + largest(node.inputs[1]), largest(node.inputs[1])};
+    if (role(node) == Role::Moves || role(node) == Role::Dequantizes) return before;
+    if (passes_errors_on(node)) return {before.size};
+    if (role(node) != Role::Multiplies || !node.has_input(1) || (!decoder(node, 0) && !decoder(node, 1))) return {};
     double slack = 0;
     double bias_step = 1;
     for (const size_t i : {0, 1}) {
@@ -105,14 +124,14 @@ class Slack {
       slack += kSigmas * byte_step / std::sqrt(12.0) * largest_gain(node, i);
     }
     // A float bias is put on the grid of the integer sums.
-    const double beta = node.op_type == "Gemm" ? std::fabs(node.attr<float>("beta", 1)) : 1;
-    return slack + (node.has_input(2) && !decoder(node, 2) ? beta * bias_step : 0);
+    const double beta = std::fabs(node.attr<float>("beta", 1));
+    return {slack + (node.has_input(2) && !decoder(node, 2) ? beta * bias_step : 0)};
   }
 
   // The DequantizeLinear that gives an input of the node, if there is one.
   const Node* decoder(const Node& node, size_t input) const {
     const Node* source = producer(node.inputs[input]);
-    return source != nullptr && source->op_type == "DequantizeLinear" && source->has_input(1) ? source : nullptr;
+    return source != nullptr && role(*source) == Role::Dequantizes && source->has_input(1) ? source : nullptr;
   }
 
   // The most by which the product enlarges independent errors in one operand: the root of a sum of the other's squares.
@@ -121,7 +140,7 @@ class Slack {
     for (double& x : ones.span<double>()) x = 1;
     Tensor squares = tensor(product.inputs[1 - operand]).cast(DType::Float64).clone();
     for (double& x : squares.span<double>()) x *= x;
-    const double alpha = product.op_type == "Gemm" ? std::fabs(product.attr<float>("alpha", 1)) : 1;
+    const double alpha = std::fabs(product.attr<float>("alpha", 1));
     product.inputs = {"ones", "squares"};
     if (operand == 1) std::swap(product.inputs[0], product.inputs[1]);
     product.outputs = {"sums"};
@@ -136,51 +155,26 @@ class Slack {
   const Case& given_;
   Slicer slicer_;
   Feeds values_;
-  std::map<std::string, double> slack_;
+  std::map<std::string, Role> roles_;
+  std::optional<std::vector<Value>> shifted_;
+  std::map<std::string, Amount> slack_;
   std::map<std::string, double> step_ahead_;  // Of a quantiser that reads the tensor, and may be moved before it.
   bool operand_ = false;
 };
 
 }  // namespace
 
-std::vector<const Node*> quantizers_behind(const Slicer& slicer, const std::string& name) {
-  std::vector<const Node*> found;
-  std::set<size_t> seen;
-  for (std::vector<std::string> open{name}; !open.empty();) {
-    const std::string value = std::move(open.back());
-    open.pop_back();
-    const auto index = slicer.producer(value);
-    if (!index) return {};
-    const Node& node = slicer.node(*index);
-    if (node.op_type == "MaxPool" && value != node.outputs[0]) return {};  // Its indices.
-    if (!seen.insert(*index).second) continue;
-    if (is_quantizer(node)) {
-      found.push_back(&node);
-    } else if (picks_elements(node) && node.has_input(0)) {
-      open.insert(open.end(), node.inputs.begin(),
-                  node.op_type == "Concat" ? node.inputs.end() : node.inputs.begin() + 1);
-    } else {
-      return {};
-    }
+Explanations in_stretch::changed_grids(const SuspectStretch& s) {
+  const Oracle& oracle = s.referee.oracle();
+  if (!oracle.has_grids()) return {};
+  const Slack slack(oracle.given());
+  Explanations found;
+  for (size_t k = 0; k < s.got.size(); ++k) {
+    if (!s.is_wrong(k) || !slack.covers(k, s.got[k], oracle.outputs()[k])) continue;
+    found.push_back({k, slack.has_quantised_an_operand() ? "a rewrite that quantises a product's other operand to bytes"
+                                                         : "a rewrite of quantised nodes, within one step"});
   }
   return found;
-}
-
-std::optional<std::string> explained_by_requantising(Referee& referee, const std::vector<Value>& got) {
-  const Case& given = referee.oracle().given();
-  const std::vector<Node>& nodes = given.model.graph.nodes;
-  const auto is_quantising = [](const Node& node) { return is_one_of(node, {"QuantizeLinear", "DequantizeLinear"}); };
-  if (std::none_of(nodes.begin(), nodes.end(), is_quantising)) return std::nullopt;
-  const Slack slack(given);
-  std::vector<bool> covered;
-  for (size_t k = 0; k < got.size(); ++k)
-    covered.push_back(slack.covers(given.model.graph.outputs[k].name, got[k], referee.oracle().outputs()[k]));
-  if (std::count(covered.begin(), covered.end(), true) == 0 ||
-      referee.judge(got, covered).gravest.verdict > Verdict::Imprecise) {
-    return std::nullopt;
-  }
-  return slack.has_quantised_an_operand() ? "a rewrite that quantises a product's other operand to bytes"
-                                          : "a rewrite of quantised nodes, within one step";
 }
 
 }  // namespace lockstep

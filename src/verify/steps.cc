@@ -2,7 +2,6 @@
 
 #include <cstring>
 
-#include "core/convert.h"
 #include "core/threads.h"
 #include "ops/math/elementwise.h"
 #include "verify/compare.h"
@@ -10,13 +9,16 @@
 namespace lockstep {
 namespace {
 
-// A runtime's error is at most a few σ. With the noise this much larger, each of four runs reaches an edge that is so
-// near with a chance of 9 in 10.
+// A float32 library function may be 6 σ off. With the noise this much larger, each run reaches an edge that is so near
+// with a chance of 5 in 6.
 constexpr double kEnlargement = 32;
+// A 16-bit result is rounded once, and is at most 2 σ off. More would put every element of a quantiser at an edge.
+constexpr double kCoarseEnlargement = 8;
 
-bool may_be_noisy(const Value& value) { return value.is_tensor() && value.tensor().dtype() == DType::Float64; }
+bool is_floats(const Value& value) { return value.is_tensor() && is_float(value.tensor().declared()); }
 
-// A float output may also pass noise through, as ThresholdedRelu does. What moves further than that has jumped.
+// A float output may also pass noise through, as ThresholdedRelu does. What moves further than that has jumped: by a
+// quarter, as whole numbers do, or by more than enlarged noise can in a tensor of this size.
 double smallest_jump(const Tensor& clean) {
   if (!is_float(clean.declared())) return 0;
   return std::min(0.25, std::min(0x1p-6, 0x1p14 * unit_roundoff(clean.declared())) * largest_magnitude(clean));
@@ -40,13 +42,54 @@ void for_each_difference(const Tensor& a, const Tensor& b, FunctionRef<void(int6
   }
 }
 
-// `base`, with the elements of `other` that have jumped from `clean` and that `chosen` picks.
-Tensor merged(const Tensor& base, const Tensor& other, const Tensor& clean, FunctionRef<bool()> chosen) {
+// `clean`, moved by `factor` times as much as `noisy` is.
+Tensor enlarged(const Tensor& clean, const double* noisy, double factor) {
+  const Tensor wide = clean.as<double>();
+  Tensor result = wide.like(wide.shape());
+  const auto* x = wide.data<double>();
+  auto* y = result.data<double>();
+  parallel_for(wide.size(), grain_for(1), [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      const double noise = noisy[i] - x[i];
+      y[i] = std::isfinite(noise) ? x[i] + factor * noise : noisy[i];
+    }
+  });
+  return result;
+}
+
+}  // namespace
+
+std::optional<Decision::Kind> Decision::kind_of(Visit& visit) {
+  const Role role = visit.kernel().role(0);
+  if (role == Role::ReadsShape) return std::nullopt;
+  if (role == Role::Quantizes) return Kind::Quantizer;
+  Call& call = visit.call();
+  bool reads_floats = false;
+  for (size_t i = 0; i < call.input_count(); ++i) reads_floats |= is_floats(call.value(i));
+  std::optional<Kind> kind;
+  for (size_t i = 0; reads_floats && i < call.output_count(); ++i) {
+    if (!call.wants(i) || !visit.outputs()[i]->is_tensor()) continue;
+    if (!is_float(call.result(i).declared())) return Kind::Label;
+    const Rule rule = visit.kernel().error_rule(call, i);
+    if (rule.steps || rule.has_domain) kind = rule.steps ? Kind::Number : Kind::Domain;
+  }
+  return kind;
+}
+
+Decision::Decision(Visit& visit, Kind kind) : kind_(kind), others_(visit.outputs().size()) {
+  for (size_t i = 0; kind != Kind::Fixed && i < visit.call().input_count(); ++i)
+    inputs_.push_back(visit.call().value(i));
+  for (const Value* output : visit.outputs()) outputs_.push_back(output != nullptr ? *output : Value());
+}
+
+// `base`, with the elements of `other` that have jumped from `clean` and that `chosen` picks; absent if there are none.
+Tensor Decision::merged(const Tensor& base, const Tensor& other, const Tensor& clean,
+                        FunctionRef<bool(int64_t)> chosen) const {
   const bool floats = is_float(clean.declared());
   const Tensor source = floats ? other.as<double>() : other;
   Tensor result;
   const auto take = [&](int64_t i) {
-    if (!chosen()) return;
+    if (!chosen(i)) return;
     if (!result) result = (floats ? base.as<double>() : base).clone();
     copy_elements(source, i, result, i, 1);
   };
@@ -57,49 +100,11 @@ Tensor merged(const Tensor& base, const Tensor& other, const Tensor& clean, Func
   const Comparison values(source, clean);
   const double threshold = smallest_jump(clean);
   for (int64_t i = 0; i < values.size(); ++i) {
-    if (!(values.error(i) <= threshold)) take(i);
+    const bool jumped = kind_ == Kind::Domain ? std::isfinite(values.got(i)) != std::isfinite(values.right(i))
+                                              : !(values.error(i) <= threshold);
+    if (jumped) take(i);
   }
   return result;
-}
-
-// `clean`, moved by `factor` times as much as `noisy` is.
-Tensor enlarged(const Tensor& clean, const double* noisy, double factor) {
-  Tensor result = clean.like(clean.shape());
-  const auto* x = clean.data<double>();
-  auto* y = result.data<double>();
-  parallel_for(clean.size(), grain_for(1), [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) {
-      const double noise = noisy[i] - x[i];
-      y[i] = std::isfinite(noise) ? x[i] + factor * noise : x[i];
-    }
-  });
-  return result;
-}
-
-}  // namespace
-
-bool is_quantizer(const Node& node) {
-  const std::string& op = node.op_type;
-  return op.ends_with("QuantizeLinear") || op.starts_with("QLinear") || op == "QGemm";
-}
-
-bool Decision::is_step(Visit& visit) {
-  const std::string& op = visit.node().op_type;
-  if (op == "Shape" || op == "Size") return false;
-  Call& call = visit.call();
-  bool noisy = false;
-  for (size_t i = 0; i < call.input_count(); ++i) noisy |= may_be_noisy(call.value(i));
-  if (!noisy) return is_quantizer(visit.node());
-  for (size_t i = 0; i < call.output_count(); ++i) {
-    if (!call.wants(i) || !visit.outputs()[i]->is_tensor()) continue;
-    if (!is_float(call.result(i).declared()) || visit.kernel().error_rule(call, i).steps) return true;
-  }
-  return false;
-}
-
-Decision::Decision(Visit& visit) : others_(visit.outputs().size()) {
-  for (size_t i = 0; i < visit.call().input_count(); ++i) inputs_.push_back(visit.call().value(i));
-  for (const Value* output : visit.outputs()) outputs_.push_back(output != nullptr ? *output : Value());
 }
 
 void Decision::hold(Visit& visit) const {
@@ -107,9 +112,9 @@ void Decision::hold(Visit& visit) const {
     if (!outputs_[i].is_tensor()) continue;
     Value& output = *visit.outputs()[i];
     const Tensor& clean = outputs_[i].tensor();
-    if (!is_float(clean.declared()) || mismatch_in_form(output, clean)) {
+    if (kind_ == Kind::Fixed || !is_float(clean.declared()) || mismatch_in_form(output, clean)) {
       output = clean;
-    } else if (Tensor held = merged(output.tensor(), clean, output.tensor(), [] { return true; })) {
+    } else if (Tensor held = merged(output.tensor(), clean, output.tensor(), [](int64_t) { return true; })) {
       output = std::move(held);
     }
   }
@@ -121,26 +126,23 @@ void Decision::note(size_t output, const Tensor& other) {
   if (known && known.shape() != clean.shape()) return;
   if (other.shape() != clean.shape()) {
     known = other;
-  } else if (Tensor more = merged(known ? known : clean, other, clean, [] { return true; })) {
+  } else if (Tensor more = merged(known ? known : clean, other, clean, [](int64_t) { return true; })) {
     known = std::move(more);
   }
   at_edge_ |= static_cast<bool>(known);
 }
 
-void Decision::note_own_rounding(Visit& visit, size_t output) {
-  const Tensor& result = visit.call().result(output);
-  if (!is_integer(result.declared()) || result.shape() != outputs_[output].tensor().shape()) return;
-  const Rule rule = visit.kernel().error_rule(visit.call(), output);
+void Decision::find_own_edges(Visit& visit) {
+  if (kind_ != Kind::Quantizer || !outputs_[0].is_tensor()) return;
+  const Tensor& result = visit.call().result(0);
+  if (!is_integer(result.declared()) || result.shape() != outputs_[0].tensor().shape()) return;
+  const Rule rule = visit.kernel().error_rule(visit.call(), 0);
   if (rule.excuses.empty()) return;
   Tensor other = result.clone();
   const auto try_neighbours = [&](int64_t i) {
     const double value = element_at(result, i);
     for (const double neighbour : {value - 1, value + 1}) {
-      const auto allows = [&](const Rule::Excuse& excuse) { return excuse(i, neighbour).kind == Ruling::Kind::Ok; };
-      if (std::none_of(rule.excuses.begin(), rule.excuses.end(), allows)) continue;
-      convert(DType::Float64, &neighbour, other.dtype(), static_cast<char*>(other.raw()) + i * size_of(other.dtype()),
-              1);
-      return;
+      if (ask_excuses(rule, i, neighbour).kind == Ruling::Kind::Ok) return set_element(other, i, neighbour);
     }
   };
   if (rule.edges) {
@@ -148,42 +150,98 @@ void Decision::note_own_rounding(Visit& visit, size_t output) {
   } else {
     for (int64_t i = 0; i < result.size(); ++i) try_neighbours(i);
   }
-  note(output, other.narrowed());
+  note(0, other.narrowed());
 }
 
-void Decision::find_edges(Visit& visit, bool first_time) {
-  Call& call = visit.call();
-  for (const double factor : {kEnlargement, -kEnlargement}) {
-    std::vector<Value> inputs = inputs_;
-    bool moved = false;
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      if (!may_be_noisy(inputs[i]) || mismatch_in_form(call.value(i), inputs[i])) continue;
-      inputs[i] = enlarged(inputs[i].tensor(), call.data<double>(i), factor);
-      moved = true;
-    }
-    if (!moved) break;
-    const std::vector<Value> outputs = call.rerun(std::move(inputs), true);
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      if (outputs_[i].is_tensor()) note(i, outputs[i].tensor());
-    }
+void Decision::note_edges(size_t output, const Departure& seen) {
+  if (seen.at_edge.empty() || !outputs_[output].is_tensor() || mismatch_in_form(seen.value, outputs_[output])) return;
+  Tensor other = outputs_[output].tensor().clone();
+  const Tensor source = seen.value.tensor().stored_as(other.dtype());
+  for (const int64_t i : seen.at_edge) copy_elements(source, i, other, i, 1);
+  note(output, other);
+}
+
+// Empty if the node's inputs are the clean ones, or if it refuses those so moved.
+std::vector<Value> Decision::outputs_for(Call& call, double factor) const try {
+  std::vector<Value> inputs;
+  bool moved = false;
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    const Value& now = call.value(i);
+    const bool noisy = is_floats(now) && !mismatch_in_form(now, inputs_[i]) && !identical(now, inputs_[i]);
+    inputs.push_back(noisy ? enlarged(inputs_[i].tensor(), call.data<double>(i), factor) : now);
+    moved |= noisy;
   }
-  if (first_time && is_quantizer(visit.node()) && outputs_[0].is_tensor()) note_own_rounding(visit, 0);
+  return moved ? call.rerun(std::move(inputs), true) : std::vector<Value>();
+} catch (const Error&) {
+  return {};
+}
+
+void Decision::find_edges(Visit& visit, bool coarse) {
+  if (kind_ == Kind::Fixed) return;
+  const auto note_all = [&](size_t count, const auto& output) {
+    for (size_t i = 0; i < count; ++i) {
+      if (outputs_[i].is_tensor()) note(i, output(i));
+    }
+  };
+  for (const double sign : {1, -1}) {
+    const std::vector<Value> outputs = outputs_for(visit.call(), sign * (coarse ? kCoarseEnlargement : kEnlargement));
+    note_all(outputs.size(), [&](size_t i) { return outputs[i].tensor(); });
+  }
+  // The noise may also be in the node's attributes. And where it crosses an edge as it is, it does so by the least.
+  note_all(outputs_.size(), [&](size_t i) { return visit.call().result(i); });
+}
+
+void Decision::exaggerate(Visit& visit, double factor) const {
+  std::vector<Value> outputs = outputs_for(visit.call(), factor);
+  for (size_t i = 0; i < outputs.size(); ++i) visit.call().set(i, std::move(outputs[i]));
 }
 
 void Decision::jump(Visit& visit, uint64_t run) const {
+  if (kind_ == Kind::Fixed) return hold(visit);
   Random random(run, visit.id());
   for (size_t i = 0; i < others_.size(); ++i) {
-    if (!others_[i]) continue;
+    if (!outputs_[i].is_tensor()) continue;
     Value& output = *visit.outputs()[i];
     const Tensor& clean = outputs_[i].tensor();
-    if (mismatch_in_form(output, clean)) continue;  // An earlier jump has changed the shapes.
-    if (others_[i].shape() != clean.shape()) {
-      if (run % 2 == 0) output = others_[i];
-    } else if (Tensor moved =
-                   merged(output.tensor(), others_[i], clean, [&] { return run == 0 || random.bits() % 2 == 0; })) {
-      output = std::move(moved);
+    if (mismatch_in_form(output, clean)) continue;  // A jump has changed the shapes already.
+    // A NaN spreads, and would hide how far the other jumps go. So every other run keeps to the finite side.
+    const bool stays_finite = kind_ == Kind::Domain && run % 2 == 1;
+    if (stays_finite) hold(visit);
+    const Tensor& other = others_[i];
+    if (!other) continue;
+    if (other.shape() != clean.shape()) {
+      if (run % 2 == 0) output = other;
+      continue;
+    }
+    const bool numbers = clean.dtype() != DType::String && !is_complex(clean.dtype());
+    const auto chosen = [&](int64_t k) {
+      if (stays_finite) return std::isfinite(element_at(other, k));
+      // An earlier jump may have moved the element further than its own edge would.
+      if (numbers && !is_float(clean.declared()) && element_at(output.tensor(), k) != element_at(clean, k))
+        return false;
+      if (numbers && (run == 2 || run == 3)) return (element_at(other, k) > element_at(clean, k)) == (run == 2);
+      return run == 0 || random.bits() % 2 == 0;
+    };
+    if (Tensor moved = merged(output.tensor(), other, clean, chosen)) output = std::move(moved);
+  }
+}
+
+void shift_steps(Visit& visit, double share, uint64_t run) {
+  Value* output = visit.outputs()[0];
+  if (output == nullptr || !is_integer(output->tensor().declared())) return;
+  Tensor steps = output->tensor().clone();
+  const double low = lowest(steps.declared());
+  const double high = highest(steps.declared());
+  Random random(run, ~visit.id());
+  for (int64_t i = 0; i < steps.size(); ++i) {
+    const double step = element_at(steps, i);
+    if (share >= 1) {
+      set_element(steps, i, step < high ? step + 1 : step - 1);
+    } else if (step > low && step < high && random.uniform() < share) {  // Most at either end are far past it.
+      set_element(steps, i, step + (random.bits() % 2 == 0 ? 1 : -1));
     }
   }
+  *output = std::move(steps);
 }
 
 }  // namespace lockstep

@@ -1,0 +1,33 @@
+// One node of a graph, judged on a runtime's own inputs to it, and the blame if it is wrong.
+#pragma once
+
+#include "verify/context.h"
+#include "verify/judge.h"
+
+namespace lockstep {
+
+// Some nodes that ran together without optimisation, with all that they read and wrote.
+struct Window {
+  const Slicer& slicer;
+  NodeSet nodes;
+  Feeds values;
+  std::set<size_t> uncleared;  // Those that have been found wrong, or that the oracle cannot follow.
+};
+
+struct NodeJudged {
+  Finding finding;
+  NodeSet neighbours;                 // With which it is wrong, if it is right alone. They include the node.
+  std::vector<Value> right;           // For each output; empty if the oracle has none.
+  std::vector<Departure> departures;  // Likewise.
+};
+
+// For a node without bodies. Throws Error if the oracle cannot run it.
+NodeJudged judge_in_window(Context& context, const Window& window, size_t index);
+
+// The judgement of a one-node case by that node's rule, given the outputs of the case.
+Judgement judge_alone(const Case& alone, const std::vector<Value>& got);
+
+// The outputs of a one-node model, with None put in for those that the node omits.
+std::vector<Value> by_position(const Node& node, const std::vector<Value>& outputs);
+
+}  // namespace lockstep

@@ -1,0 +1,347 @@
+#include "verify/screen.h"
+
+#include <algorithm>
+
+#include "model/nesting.h"
+
+namespace lockstep {
+namespace {
+
+// It holds about this much of tensors and weights, but at least twice a group's depth, as each span repeats the end
+// of the one before.
+constexpr size_t kSpanBytes = size_t{256} << 20;
+constexpr size_t kMostSpanNodes = 2000;  // Some runtimes take more than linear time to load a graph.
+// The oracle judges a group of this size in a few milliseconds, jumps included.
+constexpr size_t kCheapBytes = size_t{2} << 20;
+// In a larger one that holds a quantiser, a few results are a step off in every honest run. That moves what follows by
+// a thousandth in root mean square, and a truncation or a wrong zero point by a hundredth.
+constexpr double kQuantizedShare = 0x1p-8;
+
+using Names = std::unordered_map<std::string, std::string>;
+
+void rename(Node& node, const Names& names) {
+  for (auto* list : {&node.inputs, &node.outputs}) {
+    for (std::string& name : *list) {
+      if (const auto found = names.find(name); found != names.end()) name = found->second;
+    }
+  }
+  edit_subgraphs(node, [&](Graph& graph) {
+    for (Node& inner : graph.nodes) rename(inner, names);
+    for (ValueInfo& output : graph.outputs) {
+      if (const auto found = names.find(output.name); found != names.end()) output.name = found->second;
+    }
+  });
+}
+
+// The cases side by side in one, with their outputs in order. What one reads or repeats of another gets a new name.
+Case joined(std::vector<Case> parts, const Model& whole) {
+  std::unordered_map<std::string, size_t> makers;
+  for (size_t k = 0; k < parts.size(); ++k) {
+    for (const Node& node : parts[k].model.graph.nodes) {
+      for (const std::string& name : node.outputs) makers.emplace(name, k);
+    }
+  }
+  makers.erase("");
+  Case all{{.graph = {.name = whole.graph.name}, .opsets = whole.opsets, .ir_version = whole.ir_version}};
+  Graph& graph = all.model.graph;
+  std::set<std::string> inputs;
+  std::set<std::string> weights;
+  for (size_t k = 0; k < parts.size(); ++k) {
+    Graph& part = parts[k].model.graph;
+    Names names;
+    const auto own = [&](const std::string& name) {
+      const auto maker = makers.find(name);
+      if (maker == makers.end() || maker->second == k) return name;
+      return names[name] = fmt::format("{}/group_{}", name, k);
+    };
+    for (const ValueInfo& input : part.inputs) {
+      if (inputs.insert(own(input.name)).second) graph.inputs.push_back({own(input.name), input.type});
+    }
+    for (const Initializer& weight : part.initializers) {
+      if (weights.insert(own(weight.name)).second) graph.initializers.push_back({own(weight.name), weight.tensor});
+    }
+    for (const auto& [name, value] : parts[k].feeds) all.feeds[own(name)] = value;
+    for (const ValueInfo& info : part.value_infos) graph.value_infos.push_back({own(info.name), info.type});
+    for (const ValueInfo& info : part.outputs) graph.outputs.push_back({own(info.name), info.type});
+    for (Node& node : part.nodes) {
+      if (node.has_output(0) && own(node.outputs[0]) != node.outputs[0] && !node.name.empty())
+        node.name += fmt::format("/group_{}", k);
+      rename(node, names);
+      graph.nodes.push_back(std::move(node));
+    }
+    for (Function& function : parts[k].model.functions) {
+      const Node call{.op_type = function.name, .domain = function.domain, .overload = function.overload};
+      if (all.model.find_function(call) == nullptr) all.model.functions.push_back(std::move(function));
+    }
+  }
+  return all;
+}
+
+// A typical magnitude, which neither a mask's huge values nor a Relu's zeros move.
+double typical_size(const Comparison& values) {
+  constexpr int64_t kSamples = 128;
+  std::vector<double> sizes;
+  for (const int64_t i : evenly_spaced(values.size(), kSamples)) {
+    if (std::isfinite(values.right(i)) && values.right(i) != 0) sizes.push_back(std::fabs(values.right(i)));
+  }
+  if (sizes.empty()) return 0;
+  // The lower quartile, since a causal mask fills half of a tensor.
+  const auto place = sizes.begin() + std::ssize(sizes) / 4;
+  std::nth_element(sizes.begin(), place, sizes.end());
+  return *place;
+}
+
+}  // namespace
+
+Screen::Screen(Context& context, Search& search, Feeds feeds)
+    : context_(context),
+      search_(search),
+      slicer_(search.slicer()),
+      depth_(context.thorough ? 2 * kLongestFusion : kLongestFusion),
+      levels_(slicer_.size()),
+      usable_(slicer_.size()),
+      values_(std::move(feeds)) {
+  for (size_t i = slicer_.size(); i-- > 0;) {
+    for (const std::string& name : slicer_.reads(i)) {
+      if (const auto from = slicer_.producer(name)) levels_[*from] = std::max(levels_[*from], levels_[i] + 1);
+    }
+  }
+}
+
+size_t Screen::bytes_of(size_t node) const {
+  size_t bytes = 0;
+  for (const std::string& name : slicer_.node(node).outputs) {
+    if (const auto found = values_.find(name); found != values_.end()) bytes += found->second.bytes();
+  }
+  for (const std::string& name : slicer_.reads(node)) {
+    if (const Tensor* weight = slicer_.initializer(name)) bytes += weight->bytes();
+  }
+  return bytes;
+}
+
+void Screen::add(size_t node, const Feeds& outputs, bool cleared) {
+  added_ = node + 1;
+  values_.insert(outputs.begin(), outputs.end());
+  const auto known = [&](const std::string& name) {
+    return values_.contains(name) || slicer_.initializer(name) != nullptr;
+  };
+  usable_[node] = cleared && std::all_of(slicer_.reads(node).begin(), slicer_.reads(node).end(), known);
+  if (usable_[node]) pending_.push_back(node);
+  pending_bytes_ += bytes_of(node);
+  if ((pending_bytes_ >= kSpanBytes && pending_.size() >= 2 * depth_) || pending_.size() >= kMostSpanNodes) finish();
+}
+
+// A node whose readers are all in a fusion is at most as many levels from the fusion's end as that has nodes.
+Screen::Group Screen::group_ending_in(const NodeSet& ends) const {
+  const size_t level = levels_[ends[0]];
+  const auto in_reach = [&](size_t node, const std::string& /*through*/) {
+    // A product that is cut off from a dequantiser invites a lossy rewrite, which it does not get in the model.
+    return usable_[node] && !search_.has_blamed(node) &&
+           (levels_[node] < level + depth_ || search_.role(node) == Role::Dequantizes);
+  };
+  Group group{slicer_.leading_to(ends, in_reach)};
+  size_t bytes = 0;
+  for (const size_t node : group.nodes) bytes += search_.role(node) == Role::Moves ? 0 : bytes_of(node);
+  if (bytes <= kCheapBytes || context_.thorough) return group;
+
+  // Each quantiser spreads the jumps of the one before, so a large group stops at the second from its end.
+  std::unordered_map<size_t, int> crossed;
+  const auto quantizes = [&](size_t node) {
+    return search_.role(node) == Role::Quantizes && !slicer_.is_constant(slicer_.node(node).outputs[0]);
+  };
+  for (auto node = group.nodes.rbegin(); node != group.nodes.rend(); ++node) {
+    const int after = crossed[*node] + (quantizes(*node) && levels_[*node] != level ? 1 : 0);
+    crossed[*node] = after;
+    for (const std::string& name : slicer_.reads(*node)) {
+      if (const auto from = slicer_.producer(name)) crossed[*from] = std::max(crossed[*from], after);
+    }
+  }
+  group.nodes = slicer_.leading_to(ends, [&](size_t node, const std::string& through) {
+    return in_reach(node, through) && (crossed[node] < 2 || search_.role(node) == Role::Dequantizes);
+  });
+  if (std::any_of(group.nodes.begin(), group.nodes.end(), quantizes)) group.share = kQuantizedShare;
+  return group;
+}
+
+void Screen::finish() {
+  const Budget::Use use(context_.budget);
+  std::map<size_t, NodeSet, std::greater<>> ends;
+  for (const size_t node : pending_) ends[levels_[node]].push_back(node);
+  context_.report.screened += std::ssize(pending_);
+  for (size_t phase = 0; phase < depth_; ++phase) {
+    std::vector<Group> groups;
+    for (auto [level, nodes] : ends) {
+      if (level % depth_ != phase) continue;
+      // A weight that is decoded is as large as it is dull, and its reader's group holds it.
+      std::erase_if(nodes, [&](size_t node) {
+        const bool reads_weights =
+            std::all_of(slicer_.reads(node).begin(), slicer_.reads(node).end(),
+                        [&](const std::string& name) { return slicer_.initializer(name) != nullptr; });
+        return search_.has_blamed(node) || (reads_weights && level > 0);
+      });
+      if (nodes.empty()) continue;
+      Group group = group_ending_in(nodes);
+      if (group.nodes.size() > 1 || context_.runtime->can_disable_optimization()) groups.push_back(std::move(group));
+    }
+    context_.tell("screen", added_, slicer_.size());
+    if (!groups.empty()) run(groups);
+  }
+  pending_.clear();
+  pending_bytes_ = 0;
+  release();
+}
+
+// Keeps what the groups that are yet to come may read.
+void Screen::release() {
+  constexpr size_t kNone = std::numeric_limits<size_t>::max();
+  std::vector<size_t> steps_away(added_, kNone);  // The fewest levels to a node that is yet to come.
+  std::unordered_set<std::string_view> needed;
+  for (size_t i = slicer_.size(); i-- > 0;) {
+    const bool to_come = i >= added_;
+    if (!to_come) {
+      usable_[i] =
+          usable_[i] && (steps_away[i] < depth_ || (steps_away[i] != kNone && search_.role(i) == Role::Dequantizes));
+      if (!usable_[i]) continue;
+      needed.insert(slicer_.node(i).outputs.begin(), slicer_.node(i).outputs.end());
+    }
+    for (const std::string& name : slicer_.reads(i)) {
+      needed.insert(name);
+      const auto from = slicer_.producer(name);
+      if (from && *from < added_)
+        steps_away[*from] = std::min(steps_away[*from], (to_come ? 0 : steps_away[i]) + levels_[*from] - levels_[i]);
+    }
+  }
+  std::erase_if(values_, [&](const auto& entry) { return !needed.contains(entry.first); });
+}
+
+void Screen::give_up(std::span<const Group> groups, Reason kind, std::string reason) {
+  Unjudged entry{kind, std::move(reason)};
+  for (const Group& group : groups) {
+    for (const size_t node : group.nodes) {
+      if (levels_[node] != levels_[group.nodes.back()]) continue;
+      entry.nodes.push_back(slicer_.node(node).label());
+      if (kind != Reason::Sampled) --context_.report.screened;
+    }
+  }
+  context_.report.add(std::move(entry));
+}
+
+void Screen::run(std::span<const Group> groups) {
+  if (context_.budget.spent()) {
+    context_.cut_short = true;
+    return give_up(groups, Reason::Budget, "the budget ran out before the screen for bad fusions reached them");
+  }
+  std::vector<Case> parts;
+  for (const Group& group : groups) parts.push_back(search_.cut(group.nodes, values_));
+  std::vector<Value> got;
+  try {
+    got = joined(parts, slicer_.model()).run(*context_.runtime, {});
+  } catch (const RuntimeFailure& failure) {
+    const bool refused = failure.kind() == "refused";
+    if (groups.size() > 1 && (refused || !context_.budget.spent())) {
+      const size_t known = context_.report.findings.size();
+      run(groups.first(groups.size() / 2));
+      run(groups.subspan(groups.size() / 2));
+      if (!refused && context_.report.findings.size() == known)
+        give_up(groups, Reason::Sampled,
+                fmt::format("the runtime {} once in the screen for bad fusions: {}", failure.kind(), failure.what()));
+    } else if (refused) {
+      // The model itself loads, so refusing a part of it is no fault that its user meets.
+      context_.unscreened = true;
+      give_up(groups, Reason::Refused,
+              fmt::format("the runtime refused their screen for bad fusions: {}", failure.what()));
+    } else if (groups.size() > 1) {
+      context_.report.findings.push_back(finding_of(failure));
+    } else {
+      search_.narrow(groups[0].nodes, values_, finding_of(failure));
+    }
+    return;
+  }
+  auto next = got.begin();
+  for (size_t k = 0; k < groups.size(); ++k) {
+    const auto count = std::ssize(parts[k].model.graph.outputs);
+    judge(groups[k], parts[k], {std::make_move_iterator(next), std::make_move_iterator(next + count)});
+    next += count;
+  }
+}
+
+// Whether a result is so far from the plain run's that it takes the oracle to say whether that is rounding.
+bool Screen::parts(const Group& group, const std::string& name, const Value& got) const {
+  const Value& plain = values_.at(name);
+  if (identical(got, plain)) return false;
+  if (!plain.is_tensor() || mismatch_in_form(got, plain)) return true;
+  const DType type = plain.tensor().declared();
+  if (!is_float(type) && !(is_integer(type) && group.share > 0)) return true;
+  const Comparison values(got.tensor(), plain.tensor());
+  if (!is_float(type)) {
+    // A step is a thirtieth or so of a quantised tensor's spread, so this many come to the same share.
+    int64_t moved = 0;
+    for (int64_t i = 0; i < values.size(); ++i) {
+      if (std::fabs(values.got(i) - values.right(i)) > 2) return true;
+      moved += values.got(i) != values.right(i) ? 1 : 0;
+    }
+    return static_cast<double>(moved) > std::pow(32 * group.share, 2) * static_cast<double>(values.size());
+  }
+  // Two orders of a long float32 sum are up to 200 u of a typical value apart. In 16 bits, 2^-6 is 32 u or less.
+  const double share = group.share > 0 ? 32 * group.share : std::min(1024 * unit_roundoff(type), 0x1p-6);
+  const double typical = typical_size(values);
+  double errors = 0;
+  double squares = 0;
+  for (int64_t i = 0; i < values.size(); ++i) {
+    const double error = values.error(i);
+    const double size = std::isfinite(values.right(i)) ? std::fabs(values.right(i)) + 3 * typical : 0;
+    if (!(error <= share * size)) return true;
+    if (error > 0) errors += (error / size) * (error / size);
+    squares += 1;
+  }
+  return std::sqrt(errors / squares) > (group.share > 0 ? group.share : share / 8);
+}
+
+void Screen::judge(const Group& group, const Case& alone, const std::vector<Value>& got) {
+  const std::vector<ValueInfo>& outputs = alone.model.graph.outputs;
+  bool parted = false;
+  bool same = true;
+  for (size_t k = 0; k < got.size() && !parted; ++k) {
+    parted = parts(group, outputs[k].name, got[k]);
+    same &= identical(got[k], values_.at(outputs[k].name));
+  }
+  if (!parted && !same && group.share > 0) {
+    give_up({&group, 1}, Reason::Sampled,
+            fmt::format("fusions across their quantisers were screened only to {:.1f}%", 100 * group.share));
+  }
+  const auto is_blamed = [&](size_t node) { return search_.has_blamed(node); };
+  if (!parted || std::any_of(group.nodes.begin(), group.nodes.end(), is_blamed)) return;
+  if (context_.budget.spent()) {
+    context_.cut_short = true;
+    return give_up({&group, 1}, Reason::Budget, "the budget ran out before the screen for bad fusions reached them");
+  }
+
+  NodeSet nodes = group.nodes;
+  Referee referee(alone, {.cleared = &context_.cleared});
+  Outcome outcome = referee.judge(got);
+  NodeSet loose = loose_nodes(referee.oracle(), nodes);
+  std::string failure;
+  // A step at its edge, or an open element, blinds what follows it. So the group is tried again without each in turn.
+  while (!outcome.fails() && !outcome.is_tight() && !loose.empty() && !context_.budget.spent()) {
+    const NodeSet before = slicer_.leading_to({loose[0]}, [&](size_t node, const std::string&) {
+      return std::binary_search(nodes.begin(), nodes.end(), node) &&
+             !slicer_.is_constant(slicer_.node(node).outputs[0]);
+    });
+    std::erase_if(nodes, [&](size_t node) { return std::binary_search(before.begin(), before.end(), node); });
+    const size_t level = levels_[group.nodes.back()];
+    NodeSet ends;
+    std::copy_if(nodes.begin(), nodes.end(), std::back_inserter(ends),
+                 [&](size_t node) { return levels_[node] == level; });
+    nodes = slicer_.leading_to(
+        ends, [&](size_t node, const std::string&) { return std::binary_search(nodes.begin(), nodes.end(), node); });
+    if (nodes.size() < 2) return;
+    Trial trial(search_.cut(nodes, values_), *context_.runtime, &context_.cleared);
+    outcome = trial.run({});
+    failure = trial.failure();
+    if (failure == "refused") return;  // The whole group has been judged, if more loosely.
+    loose = loose_nodes(trial.referee().oracle(), nodes);
+  }
+  if (outcome.fails()) search_.narrow(nodes, values_, {.judgement = std::move(outcome.gravest), .failure = failure});
+}
+
+}  // namespace lockstep

@@ -1,0 +1,48 @@
+// A screen for bad fusions, whose effect the outputs may hide: behind a step, a saturating function, a mask or a norm.
+#pragma once
+
+#include "verify/search.h"
+
+namespace lockstep {
+
+// Exposing a tensor stops its fusion, and hiding it lets later nodes hide the fault. So each node ends one group, with
+// the nodes up to kLongestFusion before it, that runs with optimisation on and only its end exposed. Groups that do not
+// overlap share a session, each on the values that the runtime itself gave without optimisation. One whose result
+// parts from those is judged by the oracle, and searched if it fails.
+class Screen {
+ public:
+  static constexpr size_t kLongestFusion = 12;  // A LayerNormalization that is spelt out has 9 nodes, and a GELU 8.
+
+  Screen(Context& context, Search& search, Feeds feeds);
+
+  // Takes each node in turn, with the runtime's values for its outputs or, where those were wrong, the right ones. It
+  // screens whenever it holds enough. A node that was not `cleared` is in no group.
+  void add(size_t node, const Feeds& outputs, bool cleared);
+  void finish();
+
+ private:
+  struct Group {
+    NodeSet nodes;
+    double share = 0;  // If not 0, it is too large to judge in full, and may part by this much from the plain run.
+  };
+  size_t bytes_of(size_t node) const;
+  Group group_ending_in(const NodeSet& ends) const;
+  void run(std::span<const Group> groups);
+  void give_up(std::span<const Group> groups, Reason kind, std::string reason);
+  bool parts(const Group& group, const std::string& name, const Value& got) const;
+  void judge(const Group& group, const Case& alone, const std::vector<Value>& got);
+  void release();
+
+  Context& context_;
+  Search& search_;
+  const Slicer& slicer_;
+  size_t depth_;
+  std::vector<size_t> levels_;  // The longest way from each node to an end of the graph.
+  std::vector<bool> usable_;
+  Feeds values_;
+  NodeSet pending_;
+  size_t pending_bytes_ = 0;
+  size_t added_ = 0;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,361 @@
+#include "verify/search.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "model/schema.h"
+#include "verify/bodies.h"
+#include "verify/causes.h"
+#include "verify/minimize.h"
+
+namespace lockstep {
+namespace {
+
+// A race that shows in one run of four is missed by so many once in a thousand times.
+constexpr int kRepeats = 24;
+
+NodeSet without(const NodeSet& nodes, const NodeSet& dropped) {
+  NodeSet rest;
+  std::set_difference(nodes.begin(), nodes.end(), dropped.begin(), dropped.end(), std::back_inserter(rest));
+  return rest;
+}
+
+bool contains(const NodeSet& nodes, size_t node) { return std::binary_search(nodes.begin(), nodes.end(), node); }
+
+}  // namespace
+
+Search::Search(Context& context, const Slicer& slicer, std::string path)
+    : context_(context), slicer_(slicer), path_(std::move(path)) {}
+
+Role Search::role(size_t index) const {
+  const auto [known, fresh] = roles_.emplace(index, Role::Computes);
+  if (!fresh || has_bodies(slicer_.model(), slicer_.node(index))) return known->second;
+  try {
+    Node node = slicer_.node(index);
+    resolve(node, slicer_.model().opsets);
+    if (const auto kernel = Registry::builtin().make(node)) known->second = kernel->role(0);
+  } catch (const Error&) {
+    return Role::Computes;  // The node is reported where it is judged.
+  }
+  return known->second;
+}
+
+Case Search::cut(const NodeSet& nodes, const Feeds& values) const {
+  Case result = cut_case(slicer_, nodes, Slicer::Expose::Boundary, values);
+  // A runtime gives each reader of a dequantiser a copy of its own, and so fuses one that has readers elsewhere too.
+  std::erase_if(result.model.graph.outputs, [&](const ValueInfo& output) {
+    const NodeSet& readers = slicer_.readers(output.name);
+    return !slicer_.is_output(output.name) &&
+           std::any_of(readers.begin(), readers.end(), [&](size_t reader) { return contains(nodes, reader); }) &&
+           role(*slicer_.producer(output.name)) == Role::Dequantizes;
+  });
+  return result;
+}
+
+void Search::expect_runs_to_differ() {
+  repeats_ = kRepeats;
+  passed_.clear();
+}
+
+NodeSet Search::unblamed(NodeSet nodes) const {
+  std::erase_if(nodes, [&](size_t node) { return blamed_.contains(node); });
+  return nodes;
+}
+
+// Nothing also once the budget is spent, which the context then tells.
+std::optional<Finding> Search::failure_of(const NodeSet& nodes, const Feeds& values, const SessionOptions& options) {
+  if (nodes.empty() || (options.optimize && passed_.contains(nodes))) return std::nullopt;
+  std::optional<Trial> trial;
+  for (int repeat = 0; repeat < repeats_; ++repeat) {
+    if (context_.budget.spent()) {
+      context_.cut_short = true;
+      return std::nullopt;
+    }
+    context_.tell("optimizer", ++trials_);
+    if (!trial) trial.emplace(cut(nodes, values), *context_.runtime, &context_.cleared, twice_);
+    Outcome outcome = trial->run(options);
+    if (outcome.fails()) return Finding{.judgement = std::move(outcome.gravest), .failure = trial->failure()};
+  }
+  if (options.optimize) passed_.insert(nodes);
+  return std::nullopt;
+}
+
+void Search::examine(const NodeSet& given, const Feeds& values, bool twice) {
+  const Budget::Use use(context_.budget);
+  const NodeSet nodes = unblamed(given);
+  if (nodes.empty()) return;
+  context_.cut_short |= context_.budget.spent();
+  if (context_.cut_short) return;
+  if (std::exchange(twice_, twice) != twice) passed_.clear();
+  if (repeats_ > 1) return search(nodes, values);
+
+  std::optional<Finding> failure;
+  NodeSet steps;
+  {
+    Trial whole(cut(nodes, values), *context_.runtime, &context_.cleared, twice_);
+    Outcome outcome = whole.run({});
+    if (outcome.is_tight()) return;
+    if (outcome.fails()) failure = {.judgement = std::move(outcome.gravest), .failure = whole.failure()};
+    steps = loose_nodes(whole.referee().oracle(), nodes);
+  }
+  const size_t known = context_.report.findings.size();
+  examine_between(nodes, steps, values, 1);
+  if (!failure) return;
+  context_.report.findings.size() == known ? narrow(nodes, values, std::move(*failure)) : search(nodes, values);
+}
+
+// Past a step at its edge only gross faults show.
+void Search::examine_between(const NodeSet& nodes, const NodeSet& loose, const Feeds& values, size_t shortest) {
+  const Budget::Use use(context_.budget);
+  NodeSet steps;
+  std::copy_if(nodes.begin(), nodes.end(), std::back_inserter(steps),
+               [&](size_t node) { return contains(loose, node) || role(node) == Role::Quantizes; });
+  if (steps.empty()) return;
+  for (const NodeSet& stretch : stretches(nodes, steps)) {
+    const size_t last = stretch.back();
+    const bool ends_in_step = contains(steps, last);
+    // The step hides small errors in what it decides on, so that is judged too.
+    if (ends_in_step && stretch.size() > shortest) search(without(stretch, {last}), values);
+    if (stretch.size() >= shortest) search(stretch, values);
+    if (ends_in_step && !blamed_.contains(last) && has_bodies(slicer_.model(), slicer_.node(last)))
+      search_bodies(last, values);
+  }
+}
+
+// Each step, and then the rest, with the nodes that lead up to it from the steps before.
+std::vector<NodeSet> Search::stretches(const NodeSet& nodes, const NodeSet& steps) const {
+  // A node that only decodes a step's result or a weight belongs to each of its readers.
+  const auto shared = [&](size_t node) {
+    return std::all_of(slicer_.reads(node).begin(), slicer_.reads(node).end(), [&](const std::string& name) {
+      const auto producer = slicer_.producer(name);
+      return slicer_.is_constant(name) || (producer && contains(steps, *producer) && role(node) == Role::Dequantizes);
+    });
+  };
+  std::vector<bool> covered(slicer_.size());
+  std::vector<NodeSet> all;
+  const auto add_leading_to = [&](NodeSet ends) {
+    all.push_back(slicer_.leading_to(std::move(ends), [&](size_t from, const std::string&) {
+      return contains(nodes, from) && !contains(steps, from) && (!covered[from] || shared(from));
+    }));
+    for (const size_t node : all.back()) covered[node] = true;
+  };
+  for (const size_t step : steps) add_leading_to({step});
+  NodeSet rest;
+  std::copy_if(nodes.begin(), nodes.end(), std::back_inserter(rest), [&](size_t node) { return !covered[node]; });
+  if (!rest.empty()) add_leading_to(rest);
+  return all;
+}
+
+void Search::search(const NodeSet& given, const Feeds& values) {
+  const NodeSet nodes = unblamed(given);
+  if (auto failure = failure_of(nodes, values)) narrow(nodes, values, std::move(*failure));
+}
+
+void Search::narrow(NodeSet nodes, const Feeds& values, Finding seen) {
+  const Budget::Use use(context_.budget);
+  for (std::optional<Finding> next = std::move(seen); next; next = failure_of(nodes, values)) {
+    Failure failure{nodes, std::move(*next)};
+    const bool is_smallest = shrink(failure, values);
+    const NodeSet smallest = failure.nodes;
+    if (!is_smallest) {
+      // Its evidence stands. What a cause explains in a few nodes may look wrong in many, so those are not blamed.
+      Trial trial(cut(smallest, values), *context_.runtime, &context_.cleared, twice_);
+      if (failure.finding.judgement.verdict == Verdict::Wrong && trial.referee().oracle().has_grids()) return;
+    }
+    // Nodes whose loss has a cause stay in the search, with that loss as their noise.
+    if (!report(std::move(failure), values)) nodes = without(nodes, smallest);
+    nodes = unblamed(std::move(nodes));
+  }
+}
+
+// Returns false if the budget ran out first.
+bool Search::shrink(Failure& failure, const Feeds& values) {
+  const Verdict verdict = failure.finding.judgement.verdict;
+  const auto fails_alike = [&](const NodeSet& candidate) {
+    std::optional<Finding> found = failure_of(candidate, values);
+    if (!found || found->judgement.verdict != verdict) return false;
+    failure.finding = std::move(*found);
+    return true;
+  };
+  failure.nodes = minimize(failure.nodes, fails_alike, [&] { return context_.cut_short; });
+  return !context_.cut_short;
+}
+
+// Returns whether it found a fault in them.
+bool Search::search_bodies(size_t node, const Feeds& values) {
+  constexpr int64_t kLeadingIterations = 2;  // The first has no state yet. Later ones follow at each power of two.
+  const size_t known = context_.report.findings.size();
+  for (const BodyRun& run : body_runs(cut_case(slicer_, {node}, Slicer::Expose::All, values), kLeadingIterations)) {
+    const Slicer slicer(run.body.model);
+    Search(context_, slicer, path_ + run.path()).examine(slicer.all(), trace(run.body), twice_);
+    const auto& findings = context_.report.findings;
+    const auto is_fault = [](const Finding& finding) { return finding.judgement.verdict >= Verdict::Failed; };
+    if (std::any_of(findings.begin() + static_cast<int64_t>(known), findings.end(), is_fault)) blamed_.insert(node);
+    if (findings.size() > known) return true;
+  }
+  return false;
+}
+
+void Search::add(Finding finding, const NodeSet& nodes, const Feeds& values) {
+  for (const size_t node : nodes) finding.nodes.push_back(node_info(slicer_, node, path_, values));
+  finding.isolated = cut(nodes, values);
+  std::vector<Finding>& findings = context_.report.findings;
+  if (finding.judgement.verdict >= Verdict::Failed) {
+    blamed_.insert(nodes.begin(), nodes.end());
+    // Cutting an operand off from its dequantiser invites a lossy rewrite, which the fault's own nodes do not get.
+    std::erase_if(findings, [&](const Finding& lesser) {
+      const auto inside = [&](const NodeInfo& node) {
+        return std::any_of(finding.nodes.begin(), finding.nodes.end(),
+                           [&](const NodeInfo& own) { return own.name == node.name && own.path == node.path; });
+      };
+      return lesser.needs_optimizer && lesser.judgement.verdict == Verdict::Imprecise &&
+             std::all_of(lesser.nodes.begin(), lesser.nodes.end(), inside);
+    });
+  }
+  findings.push_back(std::move(finding));
+}
+
+// Blames in order: runs that differ, a kernel, the optimiser. Returns whether the nodes are to stay in the search.
+bool Search::report(Failure failure, const Feeds& values) {
+  const NodeSet& nodes = failure.nodes;
+  for (const size_t node : nodes) {
+    if (has_bodies(slicer_.model(), slicer_.node(node)) && search_bodies(node, values)) return false;
+  }
+  Finding& finding = failure.finding;
+  finding.needs_optimizer = true;
+  const Verdict verdict = finding.judgement.verdict;
+  if (finding.failure == "hung" && context_.budget.spent()) {
+    add(std::move(finding), nodes, values);
+    return false;
+  }
+  Trial trial(cut(nodes, values), *context_.runtime, &context_.cleared, twice_);
+  Outcome outcome = trial.run({});
+  bool repeats = outcome.gravest.verdict == verdict;
+  if (repeats && verdict == Verdict::Wrong) {
+    const std::vector<Value> first = trial.got();
+    outcome = trial.run({});
+    repeats = outcome.gravest.verdict == verdict && !runs_differ(first, trial.got(), outcome.gravest);
+  }
+  if (!repeats) {
+    report_differing_runs(std::move(failure), values);
+    return false;
+  }
+
+  if (verdict == Verdict::Wrong && !twice_) name_causes(trial.referee(), trial.got(), outcome);
+  finding.judgement = outcome.gravest;
+  if (outcome.gravest.verdict == Verdict::Unchecked) {
+    add(std::move(finding), nodes, values);
+    return false;
+  }
+  const bool explained = outcome.gravest.verdict == Verdict::Imprecise;
+  if (explained && !explained_.insert(nodes).second) return false;
+  const std::vector<Value> optimized = trial.got();
+  if (trial.run({.optimize = false}).gravest.verdict < verdict) {
+    finding.blame = Blame::Optimizer;
+    name_rewrites(trial, finding);
+  } else if (verdict == Verdict::Wrong && !twice_ && same_as_when_exposed(trial, nodes, values)) {
+    Unjudged entry{Reason::BeyondNoise,
+                   "each node is right, but together they are further off than the noise foresees"};
+    for (const size_t node : nodes) entry.nodes.push_back(path_ + slicer_.node(node).label());
+    explained ? learn_loss(trial, optimized, nodes) : context_.report.add(std::move(entry));
+    return explained;
+  } else {
+    finding.blame = nodes.size() == 1 ? Blame::Kernel : Blame::Optimizer;
+  }
+  if (twice_ && finding.judgement.reason.empty()) {
+    finding.judgement.kind = Reason::SecondRun;
+    finding.judgement.reason = "the session's second run differs from its first";
+  }
+  if (explained) learn_loss(trial, optimized, nodes);
+  add(std::move(finding), nodes, values);
+  return explained;
+}
+
+// What failed once and then did not, or did so otherwise, is a finding all the same.
+void Search::report_differing_runs(Failure failure, const Feeds& values) {
+  Finding& finding = failure.finding;
+  if (finding.failure != "hung") {
+    const int repeats = repeats_;
+    expect_runs_to_differ();
+    shrink(failure, values);
+    if (failure_of(failure.nodes, values, {.optimize = false})) {
+      failure.finding.blame = failure.nodes.size() == 1 ? Blame::Kernel : Blame::Unknown;
+    } else {
+      failure.finding.needs_optimizer = true;
+    }
+    repeats_ = repeats;
+  }
+  if (finding.failure.empty()) {
+    mark_runs_differ(finding.judgement);
+  } else {
+    finding.judgement.kind = Reason::RunsDiffer;
+    finding.judgement.reason += " It does not do so on every run.";
+  }
+  add(std::move(finding), failure.nodes, values);
+}
+
+// If exposing every tensor changes no bit of the last run, which was without optimisation, these are the very results
+// that were cleared one by one. Then the noise has fallen short of what rounding does here, and nobody is to blame.
+bool Search::same_as_when_exposed(const Trial& trial, const NodeSet& nodes, const Feeds& values) const try {
+  const Case exposed = cut_case(slicer_, nodes, Slicer::Expose::All, values);
+  const std::vector<Value> shown = exposed.run(*context_.runtime, {.optimize = false});
+  Feeds by_name;
+  for (size_t k = 0; k < shown.size(); ++k) by_name[exposed.model.graph.outputs[k].name] = shown[k];
+  for (size_t k = 0; k < trial.got().size(); ++k) {
+    if (!identical(trial.got()[k], by_name.at(trial.given().model.graph.outputs[k].name))) return false;
+  }
+  return !trial.got().empty();
+} catch (const RuntimeFailure&) {
+  return false;
+}
+
+void Search::learn_loss(Trial& trial, const std::vector<Value>& got, const NodeSet& nodes) {
+  const auto raise = [&](const std::string& name, double amount) {
+    double& known = context_.cleared.measured[name];
+    known = std::max(known, amount);
+  };
+  const Oracle& oracle = trial.referee().oracle();
+  for (size_t k = 0; k < got.size(); ++k) {
+    const std::string& name = trial.given().model.graph.outputs[k].name;
+    const double loss = measure(got[k], oracle.outputs()[k]);
+    if (!oracle.counts_steps(name)) raise(name, loss);
+    for (const size_t node : oracle.counts_steps(name) ? nodes : NodeSet()) {
+      if (role(node) == Role::Quantizes) raise(slicer_.node(node).outputs[0], loss);
+    }
+  }
+}
+
+void Search::name_rewrites(Trial& trial, Finding& finding) const {
+  const auto fails = [&](const SessionOptions& options) {
+    return context_.budget.spent() || trial.run(options).fails();
+  };
+  for (const std::string& level : context_.runtime->levels()) {
+    if (finding.level.empty() && !context_.budget.spent() && fails({.level = level})) finding.level = level;
+  }
+  finding.rewrites = fewest_rewrites(
+      *context_.runtime, [&](const std::vector<std::string>& disabled) { return !fails({.disabled = disabled}); });
+}
+
+NodeSet loose_nodes(const Oracle& oracle, const NodeSet& nodes) {
+  NodeSet loose;
+  for (size_t k = 0; k < nodes.size(); ++k) {
+    if (oracle.edges().contains(k) || oracle.open_nodes().contains(k)) loose.push_back(nodes[k]);
+  }
+  return loose;
+}
+
+std::vector<std::string> fewest_rewrites(const Runtime& runtime,
+                                         FunctionRef<bool(const std::vector<std::string>&)> cures) {
+  const std::vector<std::string> all = runtime.rewrites();
+  if (all.empty() || !cures(all)) return {};
+  const auto names = [&](const NodeSet& chosen) {
+    std::vector<std::string> picked;
+    for (const size_t i : chosen) picked.push_back(all[i]);
+    return picked;
+  };
+  NodeSet every(all.size());
+  std::iota(every.begin(), every.end(), 0);
+  return names(minimize(every, [&](const NodeSet& chosen) { return cures(names(chosen)); }));
+}
+
+}  // namespace lockstep

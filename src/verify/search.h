@@ -1,0 +1,64 @@
+// The search for the smallest subgraphs that fail, though each of their nodes is right on its own.
+#pragma once
+
+#include "verify/trial.h"
+
+namespace lockstep {
+
+// It serves one graph, and adds each fault to the report. `values` must hold all that the nodes read.
+class Search {
+ public:
+  Search(Context& context, const Slicer& slicer, std::string path);
+
+  const Slicer& slicer() const { return slicer_; }
+  bool has_blamed(size_t node) const { return blamed_.contains(node); }
+  Role role(size_t node) const;
+  // The nodes as a case, with no more tensors exposed than the rest of the graph needs.
+  Case cut(const NodeSet& nodes, const Feeds& values) const;
+
+  // Tries the nodes together, and narrows down what fails. With `twice` it judges a session's second run.
+  void examine(const NodeSet& nodes, const Feeds& values, bool twice = false);
+  // For nodes that pass only because of the `steps` among them: judges the stretches between those apart.
+  void examine_between(const NodeSet& nodes, const NodeSet& steps, const Feeds& values, size_t shortest);
+  // For nodes that were seen to fail so.
+  void narrow(NodeSet nodes, const Feeds& values, Finding seen);
+  // For a runtime whose runs differ: each trial is repeated until it fails.
+  void expect_runs_to_differ();
+
+ private:
+  struct Failure {
+    NodeSet nodes;
+    Finding finding;
+  };
+  NodeSet unblamed(NodeSet nodes) const;
+  std::optional<Finding> failure_of(const NodeSet& nodes, const Feeds& values, const SessionOptions& options = {});
+  std::vector<NodeSet> stretches(const NodeSet& nodes, const NodeSet& steps) const;
+  void search(const NodeSet& nodes, const Feeds& values);
+  bool shrink(Failure& failure, const Feeds& values);
+  bool search_bodies(size_t node, const Feeds& values);
+  bool report(Failure failure, const Feeds& values);
+  void report_differing_runs(Failure failure, const Feeds& values);
+  bool same_as_when_exposed(const Trial& trial, const NodeSet& nodes, const Feeds& values) const;
+  void learn_loss(Trial& trial, const std::vector<Value>& got, const NodeSet& nodes);
+  void name_rewrites(Trial& trial, Finding& finding) const;
+  void add(Finding finding, const NodeSet& nodes, const Feeds& values);
+
+  Context& context_;
+  const Slicer& slicer_;
+  std::string path_;
+  bool twice_ = false;
+  int repeats_ = 1;
+  size_t trials_ = 0;
+  std::set<size_t> blamed_;
+  std::set<NodeSet> passed_, explained_;
+  mutable std::unordered_map<size_t, Role> roles_;
+};
+
+// The nodes in `nodes` at which a referee for their cut found steps at an edge, or open elements.
+NodeSet loose_nodes(const Oracle& oracle, const NodeSet& nodes);
+
+// The fewest of the runtime's rewrites to switch off, since two can break one pattern. Empty if even all do not help.
+std::vector<std::string> fewest_rewrites(const Runtime& runtime,
+                                         FunctionRef<bool(const std::vector<std::string>&)> cures);
+
+}  // namespace lockstep

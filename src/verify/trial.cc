@@ -1,0 +1,60 @@
+#include "verify/trial.h"
+
+namespace lockstep {
+
+Trial::Trial(Case given, Runtime& runtime, const Cleared* cleared, bool twice)
+    : case_(std::move(given)), runtime_(runtime), twice_(twice), referee_(case_, {.cleared = cleared}) {}
+
+Outcome Trial::run(const SessionOptions& options) {
+  failure_.clear();
+  got_.clear();
+  try {
+    const std::unique_ptr<Session> session = runtime_.prepare(case_.model, options);
+    got_ = session->run(case_.feeds);
+    if (twice_) got_ = session->run(case_.feeds);
+  } catch (const RuntimeFailure& failure) {
+    failure_ = failure.kind();
+    return {finding_of(failure).judgement};
+  }
+  return referee_.judge(got_);
+}
+
+Finding finding_of(const RuntimeFailure& failure) {
+  return {.judgement = Judgement{.reason = failure.what()}.settle({.failed = true}), .failure = failure.kind()};
+}
+
+bool runs_differ(const std::vector<Value>& first, const std::vector<Value>& second, const Judgement& judgement) {
+  constexpr double kOfTheError = 1.0 / 8;  // A fault is past its bound, and rounding seldom comes to an eighth of that.
+  const double least = judgement.bits && judgement.worst->error < kInfinity ? kOfTheError * judgement.worst->error : 0;
+  const auto compare = [&](const Tensor& a, const Tensor& b) {
+    const Comparison values(a, b);
+    int64_t apart = 0;
+    for (int64_t i = 0; i < values.size(); ++i) apart += values.error(i) > least ? 1 : 0;
+    return Judgement{}.settle({.wrong = apart});
+  };
+  return judge_tensors(Value::sequence(first), Value::sequence(second), compare).verdict == Verdict::Wrong;
+}
+
+void mark_runs_differ(Judgement& judgement) {
+  judgement.kind = Reason::RunsDiffer;
+  judgement.reason = "runs on the same inputs differ from each other, as when threads race or memory is left unset";
+}
+
+double measure(const Value& got, const Value& right, const Departure& departure) {
+  if (!got.is_tensor() || departure.whole || mismatch_in_form(got, right) || identical(got, right)) return 0;
+  const Comparison values(got.tensor(), right.tensor());
+  std::unordered_set<int64_t> departed(departure.open.begin(), departure.open.end());
+  departed.insert(departure.at_edge.begin(), departure.at_edge.end());
+  // One step off in a thousand would be missed by a sample, and is all that a requantised result shows.
+  const bool floats = is_float(values.type());
+  const std::vector<int64_t> samples = evenly_spaced(values.size(), floats ? kMeasuredSamples : 64 * kMeasuredSamples);
+  double sum = 0;
+  for (const int64_t i : samples) {
+    const double error = values.error(i);
+    if (error != 0 && !departed.contains(i)) sum += !floats ? 1 : error < kInfinity ? error * error : 0;
+  }
+  const double mean = sum > 0 ? sum / static_cast<double>(samples.size()) : 0;
+  return floats ? std::sqrt(mean) : mean;
+}
+
+}  // namespace lockstep
