@@ -90,10 +90,12 @@ class Case:
         return lockstep.check(model, feeds, runtime, threads=1)
 
     def reason(self):
-        (finding,) = self.report(self.accepted).findings
-        if finding.verdict != "unspecified":
-            raise ValueError(f"{self} is {finding.verdict}")
-        return finding.reason
+        """Why the accepted result is nobody's fault."""
+        # The body of a loop that never runs is unchecked.
+        findings = [finding for finding in self.report(self.accepted).findings if finding.verdict != "unchecked"]
+        if [finding.verdict for finding in findings] != ["unspecified"]:
+            raise ValueError(f"{self} is not left open: {findings}")
+        return findings[0].reason
 
 
 def _encoded(mode, colour, file_format, **options):

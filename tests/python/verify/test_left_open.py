@@ -22,7 +22,7 @@ needs_our_onnx = pytest.mark.skipif(
 @needs_our_onnx
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.operator)
 def test_another_reading_is_granted_and_nothing_else(case):
-    assert [finding.verdict for finding in case.report(case.accepted).findings] == ["unspecified"]
+    assert f"| {case.name} | {case.reason()} |" in operator_docs.OPEN_PAGE.read_text()
     if case.wrong is not None:
         assert case.report(case.wrong).verdict == "wrong"
 
