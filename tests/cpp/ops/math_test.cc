@@ -130,9 +130,10 @@ TEST(Unary, Cases) {
   expect_cases("IsInf", 20,
                {{"one side", "detect_negative=0", {"float16[3] inf -inf nan"}, {"bool[3] true false false"}}});
 
-  EXPECT_EQ(verdict("Expm1", 29, "", {"float32[2] 1e-8 0.7"}, "float32[2] 0 1.0137527"), "wrong");
+  EXPECT_EQ(verdict("Expm1", 29, "", {"float32[2] 1e-8 0.7"}, "float32[2] 0 1.0137527"), "imprecise");
   EXPECT_EQ(verdict("Sin", 22, "", {"float32[] 3.14159274"}, "float32[] 0"), "ok");
-  EXPECT_EQ(verdict("Sin", 22, "", {"float32[2] 1e-8 0.7"}, "float32[2] 0 0.6442177"), "wrong");
+  EXPECT_EQ(verdict("Sin", 22, "", {"float32[2] 1e-8 0.7"}, "float32[2] 0 0.6442177"), "imprecise");
+  EXPECT_EQ(verdict("Sin", 22, "", {"float32[2] 2e-5 0.7"}, "float32[2] 0 0.6442177"), "wrong");
   EXPECT_EQ(verdict("Round", 22, "", {"float32[] 2.5"}, "float32[] 3"), "wrong");
 }
 
