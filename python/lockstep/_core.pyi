@@ -211,6 +211,7 @@ def check(
     *,
     source: str | bytes | None = None,
     thorough: bool = False,
+    budget: float = 0.0,
     reduce: bool = False,
     anonymize: bool = False,
     threads: int = 0,
@@ -219,6 +220,7 @@ def check(
 def check_recorded(
     model: Model, feeds: _Values, recorded: _Values, *, threads: int = 0, progress: _Progress | None = None
 ) -> dict[str, Any]: ...
+def decide(verdicts: Sequence[str]) -> Literal["ok", "imprecise", "incomplete", "failed", "wrong"]: ...
 def expose_all(model: Model) -> Model: ...
 def generate_inputs(
     model: Model, given: _Values, shapes: Mapping[str, Sequence[int]], seed: int

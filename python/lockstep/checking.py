@@ -82,7 +82,14 @@ def check(
             report = _check_recordings(loaded, data, outputs, threads, progress)
         else:
             judge = functools.partial(
-                _check_runtime, loaded, data, source=source, thorough=thorough, threads=threads, progress=progress
+                _check_runtime,
+                loaded,
+                data,
+                source=source,
+                thorough=thorough,
+                budget=float(budget or 0),
+                threads=threads,
+                progress=progress,
             )
             report = judge(adapter, reduce=reproducer is not None, anonymize=anonymize)
             if any(finding.kind == "runs-differ" for finding in report.findings):

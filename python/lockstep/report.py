@@ -248,14 +248,7 @@ class Report:
 
     @property
     def verdict(self) -> Verdict:
-        found = {finding.verdict for finding in self.findings}
-        if "wrong" in found:
-            return "wrong"
-        if "failed" in found:
-            return "failed"
-        if "unchecked" in found:
-            return "incomplete"
-        return "imprecise" if "imprecise" in found else "ok"
+        return _core.decide([finding.verdict for finding in self.findings])
 
     def exit_code(self, fail_on: str = "wrong") -> int:
         """0 for ok or imprecise, 1 for wrong or failed, and 3 for incomplete."""
@@ -296,7 +289,7 @@ def from_engine(raw: dict[str, Any], data_set: int = 0) -> Report:
     """The report for one data set, from the engine's dicts."""
 
     def counted(fields: dict[str, Any]) -> dict[str, Any]:
-        return {**fields, "elements": Account(**fields.get("elements", {}))}
+        return {**fields, "elements": Account(**fields["elements"])}
 
     def evidence(fields: dict[str, Any]) -> Evidence:
         return Evidence(**{**counted(fields), "worst": fields["worst"] and Worst(**fields["worst"])})
@@ -314,7 +307,7 @@ def from_engine(raw: dict[str, Any], data_set: int = 0) -> Report:
         "findings": [finding(fields) for fields in raw["findings"]],
         "nodes": [NodeResult(**fields) for fields in raw["nodes"]],
         "outputs": [OutputResult(**counted(fields)) for fields in raw["outputs"]],
-        "unjudged": [Unjudged(**fields) for fields in raw.get("unjudged", [])],
+        "unjudged": [Unjudged(**fields) for fields in raw["unjudged"]],
         "workaround": raw["workaround"] and Workaround(**raw["workaround"]),
     }
     return Report(**{**raw, **parts})

@@ -17,7 +17,7 @@ _LONGEST_REASON = 160
 def lines(report: Report) -> Iterator[str]:
     """The terminal's account. The JSON and the page have it in full."""
     if report.outputs:
-        yield f"Smallest relative fault that would have shown: {_resolutions(report.outputs)}"
+        yield f"Resolution (the smallest relative fault that would show): {_resolutions(report.outputs)}"
     if report.unjudged:
         yield f"Not judged: {_unjudged(report.unjudged)}"
     if sentences := facts(report):
@@ -41,11 +41,15 @@ def resolution(output: OutputResult) -> str:
 
 
 def _resolutions(outputs: list[OutputResult]) -> str:
-    coarsest = sorted(outputs, key=lambda output: -output.resolution)
-    shown = ", ".join(f"{resolution(output)} in '{output.name}'" for output in coarsest[:_MOST_OUTPUTS])
+    """The coarsest first, and last the outputs that say nothing."""
+    blind = [output for output in outputs if output.resolution >= 1]
+    coarsest = sorted((output for output in outputs if output.resolution < 1), key=lambda output: -output.resolution)
+    shown = [f"{resolution(output)} in '{output.name}'" for output in coarsest[:_MOST_OUTPUTS]]
     if rest := coarsest[_MOST_OUTPUTS:]:
-        shown += f", and at worst {resolution(rest[0])} in {counted(len(rest), 'more output')}"
-    return shown
+        shown.append(f"at worst {resolution(rest[0])} in {counted(len(rest), 'more output')}")
+    if blind:
+        shown.append("none would in " + (counted(len(blind), "output") if blind[1:] else f"'{blind[0].name}'"))
+    return ", ".join(shown)
 
 
 def _unjudged(entries: list[Unjudged]) -> str:

@@ -65,6 +65,8 @@ def _gist(report: Report) -> str:
         return _GISTS[first.kind].format(place=_place(first), reason=first.reason) + more
     if _is_stretch(first):
         return f"the fault lies in {_stretch(first)}{more}"
+    if not count and verdict == "wrong" and len(first.details) == 1:
+        return f"the fault lies in {_place(first)}{more}"
     if not count and first.failure:
         return f"the runtime {first.failure}"
     subject = f"{count:,} of {counted(len(report.nodes), 'node')}" if count else "an output"
@@ -190,7 +192,8 @@ def _summary(report: Report) -> Iterator[str]:
 
     drifting = [output for output in report.outputs if output.drifts and output.judged and output.tolerance]
     if drifting and report.verdict in ("ok", "imprecise"):
-        yield f"  The outputs drift past allclose at 1e-5, but {'no node is wrong' if report.nodes else 'no further'}:"
+        excuse = "no node is wrong" if report.nodes else "none is wrong"
+        yield f"  The outputs drift past allclose at 1e-5, but {excuse}:"
         for output in drifting[:_MOST_LISTED]:
             why = coverage.excess(output, report)
             need = (
@@ -199,7 +202,7 @@ def _summary(report: Report) -> Iterator[str]:
                 else f"it needs atol={output.tolerance:.1e}"
             )
             yield f"    '{output.name}' is off by up to {output.error:.1e}; {need}"
-        if report.amplifier and report.amplification >= 1:
+        if report.amplifier and report.amplification >= 1.5:
             yield f"    {report.amplifier} amplifies rounding the most, {report.amplification:,.0f} times"
 
 

@@ -2,8 +2,11 @@
 
 import dataclasses
 
+import numpy as np
 import pytest
 
+import lockstep
+from graphs import normal, parse
 from lockstep._text import printable
 from lockstep.report import (
     Account,
@@ -19,6 +22,8 @@ from lockstep.report import (
 )
 from lockstep.reports import coverage
 
+CHAIN = parse("(float[2,4] x) => (float[2,4] y) { a = Exp (x)  b = Sqrt (a)  y = Tanh (b) }")
+FEEDS = {"x": normal(2, 4)}
 NODES = [NodeResult(f"n{i}", f"n{i}", "Relu", "ok", 0.1) for i in range(40)]
 DETAILS = [NodeInfo(node.name, node.path, "Relu", "", 14, {}, [], []) for node in NODES]
 
@@ -30,7 +35,7 @@ def output(name="y", resolution=1e-6, **fields):
 
 def test_a_whole_check_takes_two_lines():
     assert list(coverage.lines(Report(nodes=NODES, outputs=[output(), output("label", 0)], screened=40))) == [
-        "Smallest relative fault that would have shown: 1.0e-06 in 'y', any in 'label'",
+        "Resolution (the smallest relative fault that would show): 1.0e-06 in 'y', any in 'label'",
         "Nothing went unjudged. 40 nodes were screened for bad fusions.",
     ]
 
@@ -46,8 +51,8 @@ def test_three_lines_tell_of_the_coarsest_outputs_and_of_every_kind_of_gap():
     ]
     placement = [ProviderShare("npu", 39), ProviderShare("cpu", 1)]
     assert list(coverage.lines(Report(nodes=NODES, outputs=outputs, unjudged=unjudged, placement=placement))) == [
-        "Smallest relative fault that would have shown: none in 'y0', 10% in 'y1', 1% in 'y2', 1.0e-03 in 'y3', "
-        "and at worst 1.0e-04 in 5 more outputs",
+        "Resolution (the smallest relative fault that would show): 10% in 'y1', 1% in 'y2', 1.0e-03 in 'y3', "
+        "1.0e-04 in 'y4', at worst 1.0e-05 in 4 more outputs, none would in 'y0'",
         "Not judged: 1,003 elements of 2 tensors (a NaN goes in, and 1 like reason); 35 nodes (the budget ran out); "
         "the node 'n2' (it is random); 2 nodes (refused)",
         "No node was screened for bad fusions. npu ran 39 nodes, cpu ran 1 node.",
@@ -61,6 +66,7 @@ def test_three_lines_tell_of_the_coarsest_outputs_and_of_every_kind_of_gap():
         (Finding("unchecked", kind="budget", details=DETAILS), "the budget ran out"),
         (Finding("wrong", "kernel", kind="runs-differ", details=DETAILS[:1]), "runs on the same inputs differ"),
         (Finding("wrong", details=DETAILS), "the fault lies in the 40 nodes from Relu 'n0' to Relu 'n39'"),
+        (Finding("wrong", details=DETAILS[:1]), "the fault lies in Relu 'n0'"),
     ],
 )
 def test_the_headline_says_what_kind_of_finding_decided(finding, gist):
@@ -85,6 +91,30 @@ def test_a_tolerance_that_would_not_do_is_not_advised(account, edges, why):
 
 def test_a_tolerance_that_would_do_is_advised():
     assert "it needs atol=1.0e-03" in str(Report(outputs=[output(error=1e-4, tolerance=1e-3, drifts=True)]))
+
+
+def test_a_real_check_says_what_it_was_worth():
+    whole = lockstep.check(CHAIN, FEEDS)
+    assert whole.verdict == "ok" and 0 < whole.outputs[0].resolution < 1e-4
+    assert "Nothing went unjudged. 3 nodes were screened" in str(whole)
+
+    hurried = lockstep.check(CHAIN, FEEDS, budget=1e-9)
+    assert str(hurried).startswith("INCOMPLETE") and "Not judged: 3 nodes (the budget ran out" in str(hurried)
+    assert {entry["kind"] for entry in hurried.to_dict()["unjudged"]} == {"budget"}
+
+
+def test_a_real_recording_of_some_tensors_says_what_it_lacks_and_where_its_fault_lies():
+    a = np.exp(FEEDS["x"])
+    some = lockstep.check(CHAIN, FEEDS, outputs={"a": a})
+    assert some.verdict == "ok" and "Not judged: 'y' (the recording does not hold it)" in str(some)
+    faulty = lockstep.check(CHAIN, FEEDS, outputs={"a": a, "y": np.tanh(np.sqrt(a)) * np.float32(1.2)})
+    assert str(faulty).splitlines()[0].endswith("the fault lies in the 2 nodes from Sqrt 'b' to Tanh 'y'")
+
+
+@pytest.mark.parametrize("budget", [0, -1, float("nan"), "5", True])
+def test_a_budget_is_a_positive_number(budget):
+    with pytest.raises(lockstep.LockstepError, match="the budget must be a positive number of seconds"):
+        lockstep.check(CHAIN, FEEDS, budget=budget)
 
 
 def test_a_workaround_without_code_names_its_option():

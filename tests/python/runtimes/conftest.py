@@ -9,6 +9,7 @@ moody = faulty_runtimes:Moody
 echo = faulty_runtimes:Echo
 wordy = faulty_runtimes:Wordy
 sharing = faulty_runtimes:Sharing
+racy = faulty_runtimes:Racy
 by-evaluator = faulty_runtimes:by_evaluator
 broken = faulty_runtimes:absent
 """

@@ -1,6 +1,7 @@
 """Plug-in runtimes with planted faults. The input `x` chooses the fault."""
 
 import ctypes
+import itertools
 import os
 import pathlib
 import subprocess
@@ -105,3 +106,26 @@ class Sharing(Runtime):
 
     def placement(self, model, feeds):
         return {"npu": int(self.on_npu), "host": 2 - int(self.on_npu)}
+
+
+class Racy(Runtime):
+    """Its Tanh is off by another amount at each run, but for one thread.
+
+    The variant `always` races on one thread too, `wrong` is then steadily wrong, and `fixed` takes no option.
+    """
+
+    def configure(self, variant, options):
+        if variant == "fixed":
+            super().configure("", options)
+        self.threads = options.get("threads", "0")
+        steady = self.threads == "1" and variant != "always"
+        self.errors = itertools.repeat(float(variant == "wrong")) if steady else itertools.count(1)
+
+    def prepare(self, model, *, optimize=True, level=None, disabled=()):
+        return resolve(self.compute).prepare(model)
+
+    def compute(self, model, feeds, optimize):
+        return [y + y.dtype.type(next(self.errors)) for y in by_evaluator(model, feeds, optimize)]
+
+    def workaround(self, level, disabled):
+        return f"load(model_path, threads={self.threads})"

@@ -28,6 +28,8 @@ _OTHER_BUILDS = (
     "optimization.enable_memory_probe_recompute_config",
     "optimization.memory_optimizer_config",
 )
+# These hand their options to a vendor's library, which lies elsewhere.
+_PASS_OPTIONS_ON = ("vitisai",)
 # One slip in ten letters. A name that the library might hold is refused only if it is so close to a known one.
 _A_SLIP = 0.9
 # A compiler for x86-64 may spell a short text out in the code, a register at a time. Others use smaller pieces.
@@ -53,9 +55,9 @@ def check_config_key(key: str, *, has_other_readers: bool) -> None:
 
 def check_provider_option(provider: str, key: str, listed: Callable[[], Collection[str]]) -> None:
     """`provider` is the short name, and `listed` gives the options that it tells of, which may be none."""
-    libraries = _libraries(f"*providers_{provider}*")
+    libraries = _libraries("*onnxruntime_providers_*")
     if not _is_in(libraries, key) and key not in (known := listed()):
-        _refuse_misspelt(f"{provider} provider option", key, known, libraries)
+        _refuse_misspelt(f"{provider} provider option", key, known, [] if provider in _PASS_OPTIONS_ON else libraries)
 
 
 def _refuse_misspelt(what: str, name: str, known: Collection[str], libraries: list[Path]) -> None:
