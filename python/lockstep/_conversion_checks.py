@@ -3,19 +3,29 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 
 from lockstep import _core, frameworks
+from lockstep._judging import decide, doubt_what_is_random, judge_rounding
 from lockstep._text import counted, printable
-from lockstep.checking import check
 from lockstep.errors import LimitError, LockstepError, UnsupportedError
-from lockstep.inputs import Feeds, InputSource, gather, read_values
-from lockstep.report import Report
+from lockstep.inputs import Feeds, InputSource, gather, gather_recordings, read_values
+from lockstep.report import Report, Verdict
+from lockstep.reports import coverage
 
+ConversionVerdict = Literal["ok", "wrong", "incomplete", "unchecked"]
+
+_VERDICTS: dict[Verdict, ConversionVerdict] = {
+    "ok": "ok",
+    "imprecise": "ok",
+    "incomplete": "incomplete",
+    "failed": "wrong",
+    "wrong": "wrong",
+}
 _FLOAT32 = 1
 
 
@@ -27,12 +37,18 @@ class Comparison:
     report: Report
 
     def __str__(self) -> str:
-        judged = [output for output in self.report.outputs if output.judged]
-        if self.report.verdict in ("ok", "imprecise") and len(judged) == len(self.report.outputs):
-            worst = max((output.error for output in judged), default=0.0)
-            how = f"within rounding (the largest difference is {worst:.2g})" if worst else "exactly"
-            return f"Compared with {self.what}: {counted(len(judged), 'output')}, the same {how}."
-        return f"Compared with {self.what}:\n" + "\n".join(f"  {line}" for line in str(self.report).splitlines())
+        report = self.report
+        if report.verdict != "ok":
+            return f"Compared with {self.what}:\n" + "\n".join(f"  {line}" for line in str(report).splitlines())
+        judged = [output for output in report.outputs if output.judged]
+        worst = max((output.error for output in judged), default=0.0)
+        how = "the same exactly"
+        if any(output.error > output.tolerance for output in judged):
+            how = f"none wrong, though they differ by up to {worst:.2g}"
+        elif worst:
+            how = f"the same within rounding (the largest difference is {worst:.2g})"
+        details = (f"  {printable(line)}" for line in (*report.notes, *coverage.lines(report)))
+        return "\n".join([f"Compared with {self.what}: {counted(len(judged), 'output')}, {how}.", *details])
 
 
 @dataclass
@@ -43,10 +59,11 @@ class Checks:
     notes: list[str] = field(default_factory=list)
 
     @property
-    def verdict(self) -> Literal["ok", "wrong", "unchecked"]:
-        """`unchecked` if there was nothing to compare with."""
-        verdicts = {comparison.report.verdict for comparison in self.comparisons}
-        return "wrong" if verdicts & {"wrong", "failed"} else "ok" if verdicts & {"ok", "imprecise"} else "unchecked"
+    def verdict(self) -> ConversionVerdict:
+        """That of the gravest comparison, or `unchecked` if there was nothing to compare with."""
+        if not self.comparisons:
+            return "unchecked"
+        return _VERDICTS[decide(finding.verdict for each in self.comparisons for finding in each.report.findings)]
 
     def lines(self) -> list[str]:
         return [*map(str, self.comparisons), *map(printable, self.notes)]
@@ -73,10 +90,12 @@ class Checker:
                 raise LockstepError(f"the model does not run on {self._on}: {error}") from None
             self.checks.notes.append(f"Not compared, since the ONNX model did not run on {self._on}: {error}")
 
-    def _compare(self, what: str, outputs: Any, only: Collection[str] | None = None) -> None:
-        report = check(self._model, self._feeds, outputs=outputs)
-        report.model, report.runtime = "the ONNX model", what
-        report.outputs = [output for output in report.outputs if only is None or output.name in only]
+    def _compare(self, what: str, outputs: Any) -> None:
+        assert self._feeds is not None
+        (recorded,), notes = gather_recordings(self._model, outputs)
+        report = judge_rounding(self._model, self._feeds, recorded)
+        doubt_what_is_random(report, self._model, self._feeds)
+        report.model, report.runtime, report.notes = "the ONNX model", what, notes + report.notes
         self.checks.comparisons.append(Comparison(f"{what}, on {self._on}", report))
 
     def with_expected(self, expected: Mapping[str, Any] | str | os.PathLike[str]) -> None:
@@ -93,10 +112,7 @@ class Checker:
         if not outputs:
             raise LockstepError(f"the expected values have none of the outputs' names: {', '.join(names)}")
         missing = [name for name in names if name not in outputs]
-        # The judge wants every output, so the oracle's own stand in for those that are not counted.
-        own = _core.Engine(self._model, exact=True).run(self._feeds, missing, narrow=True) if missing else []
-        what = "the expected outputs" if isinstance(expected, Mapping) else os.fspath(expected)
-        self._compare(what, outputs | dict(zip(missing, own, strict=True)), only=outputs)
+        self._compare("the expected outputs" if isinstance(expected, Mapping) else os.fspath(expected), outputs)
         if missing:
             self.checks.notes.append(f"Not compared, for lack of an expected value: {', '.join(missing)}.")
         if extra := [key for key in arrays if key not in outputs and key not in self._feeds]:

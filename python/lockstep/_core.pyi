@@ -180,8 +180,8 @@ def watch_exact(
 ) -> tuple[list[Any], list[tuple[int, str, bool]], list[tuple[int, str]]]:
     """Shows `watch` the name, the value and the declared type of each tensor of the main graph.
 
-    Returns the outputs, the nodes that were refused, with whether each is merely unsupported, and those that are
-    random or overflow float16.
+    Returns the outputs, the nodes that were refused, with whether each is merely unsupported, and those whose
+    result cannot be repeated, each with "random" or "overflow".
     """
 
 def watch_noise(
@@ -189,12 +189,12 @@ def watch_noise(
 ) -> None:
     """Shows `watch` these tensors in each noisy run."""
 
-def judge_outputs(
-    model: Model, feeds: _Values, names: Sequence[str], values: _Values
-) -> list[tuple[bool, float, bool]]:
-    """For each: whether it is within rounding, its tolerance, and whether a step had to go the other way."""
+def judge_within(
+    got: Any, right: Any, *, rtol: float = 0.0, atol: float = 0.0, share: float = 0.0, any_float_type: bool = False
+) -> dict[str, Any]:
+    """The fields of `lockstep._judging.Difference`, with those of its evidence among them."""
 
-class Narrowing:
+class NarrowSimulator:
     """Runs a float32 model as its copy in a narrower type would run."""
 
     def __init__(self, model: Model, type: str) -> None: ...
@@ -218,7 +218,15 @@ def check(
     progress: _Progress | None = None,
 ) -> dict[str, Any]: ...
 def check_recorded(
-    model: Model, feeds: _Values, recorded: _Values, *, threads: int = 0, progress: _Progress | None = None
+    model: Model,
+    feeds: _Values,
+    recorded: _Values,
+    *,
+    devices: bool = True,
+    rounded_constants: bool = False,
+    precise: _Values | None = None,
+    threads: int = 0,
+    progress: _Progress | None = None,
 ) -> dict[str, Any]: ...
 def decide(verdicts: Sequence[str]) -> Literal["ok", "imprecise", "incomplete", "failed", "wrong"]: ...
 def expose_all(model: Model) -> Model: ...

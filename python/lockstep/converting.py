@@ -6,10 +6,10 @@ import itertools
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from lockstep import _core, _paddle_models
-from lockstep._conversion_checks import Checker, Checks
+from lockstep._conversion_checks import Checker, Checks, ConversionVerdict
 from lockstep._foreign import stated_inputs
 from lockstep._loading import ModelSource, to_model, to_path, to_proto
 from lockstep._outputs import current_outputs
@@ -35,8 +35,8 @@ class Conversion:
     checks: Checks
 
     @property
-    def verdict(self) -> Literal["ok", "wrong", "unchecked"]:
-        """`unchecked` if there was nothing to compare with."""
+    def verdict(self) -> ConversionVerdict:
+        """That of the gravest comparison, or `unchecked` if there was nothing to compare with."""
         return self.checks.verdict
 
     def to_proto(self) -> onnx.ModelProto:

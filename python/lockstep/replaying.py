@@ -4,25 +4,20 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
-
-import numpy as np
+from typing import Any, Literal
 
 from lockstep import _core
+from lockstep._judging import EQUALITY, judge_within
+from lockstep._judging import Tolerance as Tolerance
 from lockstep._loading import to_model, to_path
-from lockstep.checking import check
 from lockstep.errors import LimitError, LockstepError
+from lockstep.report import Evidence, from_engine
 from lockstep.runtimes import Runtime, RuntimeFailure
 
 Outcome = Literal["passed", "unjudged", "unreadable", "failed", "wrong"]
 _Values = Mapping[str, Any]
-
-
-class Tolerance(NamedTuple):
-    rtol: float
-    atol: float
 
 
 # What onnx's test runner allows. Many stored outputs were written to meet no more than this.
@@ -91,84 +86,63 @@ def _stated_tolerance(path: str) -> Tolerance | None:
 
 def _judge(model: _core.Model, inputs: _Values, got: _Values, stored: _Values, fixed: Tolerance | None) -> Result:
     def beyond(tolerance: Tolerance) -> list[str]:
-        return [line for name in stored for line in _differences(f"'{name}'", got.get(name), stored[name], tolerance)]
+        differences = {name: judge_within(got.get(name), stored[name], tolerance) for name in stored}
+        return [_describe(name, each.evidence) for name, each in differences.items() if each.verdict == "wrong"]
 
     if not stored:
         return Result("unjudged", ["it stores no outputs"])
-    differences = beyond(fixed or Tolerance(0, 0))
+    differences = beyond(fixed or EQUALITY)
     if not differences:
         return Result("passed")
-    if fixed:
+    if fixed is not None:
         return Result("wrong", [*differences, f"the tolerance is rtol={fixed.rtol:g}, atol={fixed.atol:g}"])
 
-    ours, theirs = _oracle_on(model, inputs, got), _oracle_on(model, inputs, {**got, **stored})
+    results = {name: got.get(name) for name in stored}
+    ours, theirs = _oracle_on(model, inputs, results), _oracle_on(model, inputs, stored)
     if ours == theirs == "right":
         return Result("passed")
-    if ours == "wrong" and theirs != "wrong":
+    past_the_suite = beyond(_SUITE)
+    # A named cause, such as a library's approximation, excuses no more than the author of the case allowed.
+    if (
+        ours == "wrong"
+        and theirs != "wrong"
+        and (past_the_suite or _oracle_on(model, inputs, results, True) != "right")
+    ):
         return Result("wrong", [*differences, "rounding explains the stored outputs, but not the runtime's"])
     # The stored outputs are not exact, or the oracle cannot say. So hold the runtime to what their author relied on.
-    if not (differences := beyond(_SUITE)):
+    if not past_the_suite:
         return Result("passed")
     if {ours, theirs} <= {"right", "open"}:
-        return Result("unjudged", [*differences, "these outputs are random, or the specification leaves them open"])
-    doubt = ["the oracle sides with the runtime, so suspect the stored outputs"] if ours == "right" else []
-    return Result("wrong", differences + doubt)
+        doubt = "these outputs are random, left open by the specification, or lost in their own rounding"
+        return Result("unjudged", [*past_the_suite, doubt])
+    suspicion = ["the oracle sides with the runtime, so suspect the stored outputs"] if ours == "right" else []
+    return Result("wrong", past_the_suite + suspicion)
 
 
-def _oracle_on(model: _core.Model, inputs: _Values, outputs: _Values) -> Literal["right", "wrong", "open", "unknown"]:
+def _oracle_on(
+    model: _core.Model, inputs: _Values, outputs: _Values, devices: bool = False
+) -> Literal["right", "wrong", "open", "unknown"]:
     try:
-        report = check(model, inputs, outputs=outputs)
+        report = from_engine(_core.check_recorded(model, dict(inputs), dict(outputs), devices=devices))
     except LimitError:
         raise
     except LockstepError:
         return "unknown"
-    if report.verdict in ("wrong", "failed"):
+    if report.verdict == "wrong":
         return "wrong"
-    if report.verdict == "incomplete":
+    if report.verdict == "failed" or any(finding.kind == "no-operator" for finding in report.findings):
         return "unknown"
-    unspecified = any(finding.verdict == "unspecified" for finding in report.findings)
-    return "open" if unspecified or not all(output.judged for output in report.outputs) else "right"
+    # Where part of an output is open or unjudged, the two sides may differ there by any amount.
+    gaps = any(output.elements.open or output.elements.unjudged for output in report.outputs)
+    return "open" if gaps or report.verdict == "incomplete" else "right"
 
 
-def _describe(value: Any) -> str:
-    if isinstance(value, (list, dict)):
-        return f"a {'sequence' if isinstance(value, list) else 'map'} of {len(value)}"
-    if value is None:
-        return "nothing"
-    array = np.asarray(value)
-    return f"{'string' if array.dtype.kind in 'OU' else array.dtype.name}[{','.join(map(str, array.shape))}]"
-
-
-def _differences(where: str, got: Any, stored: Any, tolerance: Tolerance) -> Iterator[str]:
-    """The first difference between two values, if there is one."""
-    if isinstance(got, dict) and isinstance(stored, dict):
-        if got.keys() != stored.keys():
-            yield f"{where} has other keys than are stored"
-            return
-        got, stored = np.array([got[key] for key in stored]), np.array(list(stored.values()))
-    if _describe(got) != _describe(stored):
-        yield f"{where} is {_describe(got)}, but {_describe(stored)} is stored"
-    elif isinstance(stored, list):
-        items = (_differences(f"item {i} of {where}", got[i], stored[i], tolerance) for i in range(len(stored)))
-        yield from next(filter(None, map(list, items)), ())
-    elif stored is not None:
-        yield from _differing_elements(where, np.asarray(got), np.asarray(stored), tolerance)
-
-
-def _differing_elements(
-    where: str, got: np.ndarray[Any, Any], stored: np.ndarray[Any, Any], tolerance: Tolerance
-) -> Iterator[str]:
-    if "float" in stored.dtype.name or stored.dtype.kind == "c":
-        wide = np.complex128 if stored.dtype.kind == "c" else np.float64
-        with np.errstate(all="ignore"):
-            one, other = got.astype(wide), stored.astype(wide)
-            out = ~np.isclose(one, other, *tolerance, equal_nan=True)
-            errors = np.where(out, np.nan_to_num(np.abs(one - other), nan=np.inf), 0)
-    else:
-        errors = out = np.asarray(got != stored)
-    if out.any():
-        worst = np.unravel_index(np.argmax(errors), stored.shape)
-        yield (
-            f"{where} differs in {np.count_nonzero(out):,} of {stored.size:,} elements, "
-            f"worst at [{','.join(map(str, worst))}]: got {got[worst]!s}, stored {stored[worst]!s}"
-        )
+def _describe(name: str, evidence: Evidence) -> str:
+    if (worst := evidence.worst) is None:
+        if evidence.got_form == evidence.right_form:
+            return f"'{name}' has other keys than are stored"
+        return f"'{name}' is {evidence.got_form}, but {evidence.right_form} is stored"
+    return (
+        f"'{name}' differs in {evidence.out:,} of {evidence.total:,} elements, "
+        f"worst at [{','.join(map(str, worst.index))}]: got {worst.got}, stored {worst.right}"
+    )

@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
 def conclude(conversion: Conversion) -> int:
     """Prints what was compared, and returns the exit code."""
     _common.print_verdict(str(conversion))
-    return 1 if conversion.verdict == "wrong" else 0
+    return {"wrong": 1, "incomplete": 3}.get(conversion.verdict, 0)
 
 
 def _parse_type(flag: str) -> tuple[str, str]:

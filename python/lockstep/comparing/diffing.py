@@ -13,6 +13,7 @@ from lockstep._loading import ModelSource, to_message, to_model
 from lockstep.comparing.gaps import check_max_error
 from lockstep.comparing.interfaces import Interfaces
 from lockstep.comparing.outline import Outline
+from lockstep.comparing.outputs import clear_by_the_graphs
 from lockstep.comparing.reaching import Search
 from lockstep.comparing.results import DiffReport, Remark
 from lockstep.comparing.runs import Models, Run
@@ -97,11 +98,16 @@ def _compare(models: Models, data_sets: list[Feeds], seed: int, budget: float | 
         run = Run(models, feeds)
         reports.append(run.report(index))
         budget = budget or max(_LEAST_SECONDS, _MOST_COMPARISONS * (time.monotonic() - started))
+        if search is None and run.is_whole and (defaults := models.interfaces.defaults(feeds)):
+            run = Run(models, feeds | defaults)  # The search varies only what is fed.
+            reports.append(run.report(index))
         if run.is_whole:
             search = search or Search(models, run, index, seed)
             search.note_bodies(run)
     if search and budget and all(report.exit_code() != 1 for report in reports):
         reports += search.run(budget)
+        for report in reports if search.has_cleared_the_graphs else ():
+            clear_by_the_graphs(report, rewritten=any(each.rewrites for each in reports))
     return reports
 
 

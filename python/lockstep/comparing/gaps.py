@@ -11,6 +11,7 @@ import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
+from lockstep._judging import Difference, Tolerance, judge_within
 from lockstep._text import counted
 from lockstep.errors import LockstepError
 
@@ -85,45 +86,20 @@ class Gap:
         share = f" ({self.relative:.1e} of the largest value)" if size and self.relative < math.inf else ""
         return f"{extent}{size}{share}; at [{','.join(map(str, self.index))}] {self.original} became {self.copy}"
 
-
-def gap_between(original: Any, copy: Any, *, slight: float = 0.0) -> Gap:
-    """Float types may differ. Of the tensors in a sequence or a map, the one that is furthest off counts.
-
-    Errors up to `slight` times the largest value are left out of the count, unless there are no others.
-    """
-    left, right = list(leaves(original)), list(leaves(copy))
-    if len(left) != len(right):
-        return Gap(math.inf, math.inf, mismatch=f"{counted(len(left), 'tensor')} became {len(right)}")
-    gaps = [_tensor_gap(a, b, slight) for a, b in zip(left, right, strict=True)]
-    return max(gaps, key=lambda gap: gap.relative, default=Gap())
-
-
-def _describe(array: Array) -> str:
-    return f"{'string' if array.dtype == object else array.dtype.name}[{','.join(map(str, array.shape))}]"
+    @classmethod
+    def of(cls, difference: Difference) -> Gap:
+        """The count is of the elements beyond the tolerance or, if there are none, of those that differ."""
+        evidence = difference.evidence
+        if (worst := evidence.worst) is None:
+            forms = evidence.right_form, evidence.got_form
+            mismatch = "the keys differ" if forms[0] == forms[1] else " became ".join(map(str, forms))
+            total = evidence.elements.total
+            return cls(math.inf, math.inf, total=total, mismatch=mismatch) if difference.relative else cls(total=total)
+        return cls(
+            difference.relative, difference.error, evidence.out, evidence.total, worst.index, worst.right, worst.got
+        )
 
 
-def _tensor_gap(a: Array, b: Array, slight: float) -> Gap:
-    floats = is_float(a.dtype) and is_float(b.dtype)
-    if a.shape != b.shape or not (floats or a.dtype == b.dtype):
-        return Gap(math.inf, math.inf, total=a.size, mismatch=f"{_describe(a)} became {_describe(b)}")
-    if floats:
-        a, b = (x.astype(np.float32) if x.itemsize < 4 else x for x in (a, b))
-    shape, a, b = a.shape, a.ravel(), b.ravel()
-    differs = a != b
-    if floats:
-        differs &= ~(np.isnan(a) & np.isnan(b))
-    changed = int(np.count_nonzero(differs))
-    if not changed:
-        return Gap(total=a.size)
-    worst, error, relative = int(differs.argmax()), 0.0, changed / a.size
-    if floats:
-        with np.errstate(invalid="ignore", over="ignore"):
-            errors = np.abs(a - b)
-        errors[np.isnan(errors)] = np.inf
-        errors[~differs] = 0
-        worst = int(errors.argmax())
-        error, scale = float(errors[worst]), largest_magnitude(a)
-        relative = error / (scale or 1.0)
-        changed = int(np.count_nonzero(errors > slight * scale)) or changed
-    index = [int(i) for i in np.unravel_index(worst, shape)]
-    return Gap(relative, error, changed, a.size, index, str(a[worst]), str(b[worst]))
+def compare(original: Any, copy: Any, share: float = 0.0) -> Difference:
+    """Float types may differ, and an error may be this share of the original's largest value."""
+    return judge_within(copy, original, Tolerance(share=share), any_float_type=True)

@@ -51,6 +51,11 @@ class Interfaces:
         named = {self.inputs[name]: value for name, value in feeds.items() if name in self.inputs}
         return {name: converted(value, self.copy.input_types.get(name)) for name, value in named.items()}
 
+    def defaults(self, feeds: Feeds) -> Feeds:
+        """The values of the inputs that a caller may set and these feeds do not, as far as both models take them."""
+        names = [] if _lists_its_weights(self.original) else _defaulted(self.original)
+        return {name: self.original.weight(name) for name in names if name in self.inputs and name not in feeds}
+
     def losses(self, fed: set[str]) -> Iterator[Remark]:
         """What shows without a run. `fed` are the inputs that some data set gives."""
         yield from self._lost_inputs(fed)

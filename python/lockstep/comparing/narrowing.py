@@ -15,12 +15,13 @@ from lockstep._loading import ModelSource, to_model
 from lockstep._text import counted
 from lockstep.comparing import converter
 from lockstep.comparing.diffing import label
-from lockstep.comparing.gaps import Array, Gap, check_max_error, gap_between, largest_magnitude
+from lockstep.comparing.gaps import Array, Gap, check_max_error, compare, is_float, largest_magnitude, leaves
 from lockstep.comparing.outline import Node, Outline
 from lockstep.comparing.results import NodeLoss, OutputChange, PrecisionReport, Remark
 from lockstep.comparing.search import smallest_passing
 from lockstep.errors import LimitError, LockstepError, UnsupportedError
 from lockstep.inputs import Feeds, InputSource, gather
+from lockstep.report import Unjudged
 
 # Some 20 roundings of each type: what a sound network of ordinary depth stays within.
 DEFAULT_MAX_ERROR = {"float16": 0.01, "bfloat16": 0.08}
@@ -65,15 +66,24 @@ def precision(
         for index, message, unsupported in refusals:
             if not unsupported:
                 raise LockstepError(f"{report.model} cannot run on these inputs: {message}")
-            report.findings.append(Remark("unchecked", [outline.nodes[index].name], message))
-        for index, reason in unrepeatable:
-            if reason.endswith("random"):
-                report.findings.append(Remark("unchecked", [outline.nodes[index].name], reason))
+            report.findings.append(Remark("unchecked", [outline.nodes[index].name], message, kind="no-operator"))
+        for node in (outline.nodes[index] for index, kind in unrepeatable if kind == "random"):
+            report.findings.append(Remark("unchecked", [node.name], f"{node} is random", kind="random"))
+        for name, output in zip(outline.model.output_names, outputs, strict=True):
+            if _is_mostly_nan(output):
+                reason = f"the output '{name}' is mostly NaN in float32, which would hide any error"
+                report.findings.append(Remark("unchecked", [], reason, kind="low-resolution"))
         if report.findings:
+            report.unjudged = [Unjudged(finding.kind, finding.reason, finding.nodes) for finding in report.findings]
             return report
         rights.append(outputs)
     _Study(outline, data.feeds, rights, report).fill()
     return report
+
+
+def _is_mostly_nan(value: Any) -> bool:
+    floats = [part for part in leaves(value) if is_float(part.dtype)]
+    return 2 * sum(int(np.isnan(part).sum()) for part in floats) > sum(part.size for part in floats)
 
 
 class _Study:
@@ -81,18 +91,18 @@ class _Study:
 
     def __init__(self, outline: Outline, feeds: list[Feeds], rights: list[list[Any]], report: PrecisionReport) -> None:
         self._outline, self._feeds, self._rights, self._report = outline, feeds, rights, report
-        self._narrowing = _core.Narrowing(outline.model, report.to)
+        self._simulator = _core.NarrowSimulator(outline.model, report.to)
         self._forced: set[str] = set()
         self._range = ml_dtypes.finfo(report.to)
         self._losses: dict[Node, NodeLoss] = {}
         self._floats = {name for name, dtype in outline.input_types.items() if dtype == np.float32}
-        self._tried: dict[tuple[frozenset[str], bool], list[Gap]] = {}
+        self._tried: dict[tuple[frozenset[str], bool], list[OutputChange]] = {}
 
     def fill(self) -> None:
         report = self._report
         self._look_at_weights()
         for feeds in self._feeds:
-            self._narrowing.watch_each(feeds, self._note_loss)
+            self._simulator.watch_each(feeds, self._note_loss)
         if not self._floats:
             raise LockstepError(f"{report.model} has no float32 tensor, so there is nothing to make narrower")
         lossy = [loss for loss in self._losses.values() if loss.loss]
@@ -140,32 +150,32 @@ class _Study:
         return [node.name in listed or converter.always_kept(node) for node in self._outline.nodes]
 
     def _passes(self, names: Collection[str], *, casts: bool, limit: float) -> bool:
-        return all(gap.relative <= limit for gap in self._gaps(names, casts=casts))
+        return all(change.gap.relative <= limit for change in self._changes(names, casts=casts))
 
     def _changes(self, names: Collection[str], *, casts: bool) -> list[OutputChange]:
-        return [
-            OutputChange(name, "ok" if gap.relative <= self._report.max_error else "wrong", gap)
-            for name, gap in zip(self._outline.model.output_names, self._gaps(names, casts=casts), strict=True)
-        ]
-
-    def _gaps(self, names: Collection[str], *, casts: bool) -> list[Gap]:
         """For each output, at its worst. With `casts`, a tensor between two kept nodes is rounded all the same."""
         key = frozenset(names), casts
         if key not in self._tried:
             kept = self._kept(names)
             weights = converter.kept_weights(self._outline, kept)
             sets = [self._try(*case, kept, weights, casts) for case in zip(self._feeds, self._rights, strict=True)]
-            self._tried[key] = [max(gaps, key=lambda gap: gap.relative) for gaps in zip(*sets, strict=True)]
+            self._tried[key] = [max(each, key=lambda change: change.gap.relative) for each in zip(*sets, strict=True)]
         return self._tried[key]
 
-    def _try(self, feeds: Feeds, rights: list[Any], kept: list[bool], weights: set[str], casts: bool) -> list[Gap]:
+    def _try(
+        self, feeds: Feeds, rights: list[Any], kept: list[bool], weights: set[str], casts: bool
+    ) -> list[OutputChange]:
+        names = self._outline.model.output_names
         try:
-            outputs = self._narrowing.run(feeds, kept, weights, casts)
+            outputs = self._simulator.run(feeds, kept, weights, casts)
         except (UnsupportedError, LimitError):
             raise
         except LockstepError as error:  # Such as a size that was computed in floats.
-            return [Gap(math.inf, math.inf, mismatch=str(error))] * len(rights)
-        return [gap_between(right, output) for right, output in zip(rights, outputs, strict=True)]
+            return [OutputChange(name, "wrong", Gap(math.inf, math.inf, mismatch=str(error))) for name in names]
+        return [
+            OutputChange.of(name, compare(right, output, self._report.max_error))
+            for name, right, output in zip(names, rights, outputs, strict=True)
+        ]
 
     def _look_at_weights(self) -> None:
         for name in self._outline.weights:
@@ -192,15 +202,10 @@ class _Study:
         largest = largest_magnitude(wide) if wide.dtype == np.float32 else 0.0
         if narrow is None or narrow.shape != wide.shape:
             return NodeLoss(node.name, node.op_type, math.inf, largest, "fails")
-        if wide.dtype != np.float32:
-            return NodeLoss(node.name, node.op_type, gap_between(wide, narrow).relative, largest)
-        finite = np.isfinite(wide)
-        if not np.isfinite(narrow[finite]).all():
+        loss = compare(wide, narrow).relative_rms
+        if loss == math.inf:
             overflows = largest > float(self._range.max)
-            return NodeLoss(node.name, node.op_type, math.inf, largest, "overflow" if overflows else "nan")
-        right = wide[finite].astype(np.float64)
-        squares = float(np.square(right).sum())
-        loss = math.sqrt(float(np.square(narrow[finite] - right).sum()) / (squares or 1.0))
+            return NodeLoss(node.name, node.op_type, loss, largest, "overflow" if overflows else "nan")
         underflows = 0 < largest < float(self._range.smallest_normal) and loss > float(self._range.eps)
         return NodeLoss(node.name, node.op_type, loss, largest, "underflow" if underflows else None)
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from lockstep import _core
-from lockstep.comparing.gaps import Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +49,7 @@ class Outline:
                 self.readers[name].append(node)
         self._bodies: dict[Node, dict[str, Outline]] = {}
 
-    def weight(self, name: str) -> Array:
+    def weight(self, name: str) -> np.ndarray[Any, Any]:
         """A copy of an initializer, or of a Constant's value."""
         weight = self.graph.weight(name)
         return np.empty(0) if weight is None else weight

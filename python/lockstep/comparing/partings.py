@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lockstep.comparing.gaps import Gap, converted, gap_between
+from lockstep.comparing.gaps import Gap, compare, converted
 from lockstep.comparing.outline import Node, Outline
 from lockstep.comparing.pairing import Pair, PairedBy
 from lockstep.comparing.traces import Trace
@@ -88,7 +88,7 @@ def measure(partings: list[Parting], original: Trace, copy: Trace) -> None:
         for parting in chosen:
             # The digits past a tensor's own type would only clutter the report.
             a = _as_declared(original, parting.original_tensor, theirs)
-            parting.gap = gap_between(a, _as_declared(copy, parting.tensor, ours), slight=_SLIGHT)
+            parting.gap = Gap.of(compare(a, _as_declared(copy, parting.tensor, ours), _SLIGHT))
 
 
 def _as_declared(trace: Trace, name: str, values: Mapping[str, object]) -> object:

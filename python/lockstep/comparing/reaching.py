@@ -22,7 +22,7 @@ from lockstep.comparing.runs import Models, Run
 from lockstep.comparing.variations import Resizer, Variation, Varier
 from lockstep.errors import LockstepError
 from lockstep.inputs import Feeds
-from lockstep.report import Unjudged
+from lockstep.report import GRAVITY, Unjudged
 
 _LONGEST_AXIS = 4096  # Up to which a constant is tried as a size. Attention takes the square of it.
 
@@ -77,6 +77,11 @@ class Search:
         if not self._found:
             self._tell_what_is_left()
         return [self._summary, *self._found]
+
+    @property
+    def has_cleared_the_graphs(self) -> bool:
+        """After `run`: whether the graphs agree at every place."""
+        return not (self._lossy or self._found or self._summary.findings)
 
     def _in_time(self) -> bool:
         return time.monotonic() < self._deadline
@@ -222,7 +227,7 @@ class Search:
 
 def _agrees(run: Run) -> bool:
     outputs = run.comparison.outputs() if run.comparison and run.is_whole else None
-    return outputs is not None and all(output.verdict in ("ok", "imprecise") for output in outputs)
+    return outputs is not None and all(GRAVITY[output.verdict] <= GRAVITY["imprecise"] for output in outputs)
 
 
 def _is_finite(values: Feeds) -> bool:

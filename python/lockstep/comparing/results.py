@@ -6,10 +6,11 @@ import json
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from lockstep._judging import Difference, decide
 from lockstep.comparing.gaps import Gap
 from lockstep.comparing.partings import Parting
 from lockstep.comparing.weights import WeightChange
-from lockstep.report import FORMAT, Account, InputInfo, NodeVerdict, Unjudged, Verdict, _plain
+from lockstep.report import FORMAT, Account, Finding, InputInfo, NodeVerdict, Report, Unjudged, Verdict, _plain
 
 
 @dataclass
@@ -41,6 +42,14 @@ class OutputChange:
     """The smallest relative fault that would have shown, from 0 to 1. At 1, none would."""
     elements: Account = field(default_factory=Account)
 
+    @classmethod
+    def of(cls, name: str, difference: Difference) -> OutputChange:
+        """As a fixed tolerance judges it."""
+        gap = Gap.of(difference)
+        return cls(
+            name, difference.verdict, gap, resolution=difference.resolution, elements=difference.evidence.elements
+        )
+
 
 @dataclass
 class _Result:
@@ -52,14 +61,11 @@ class _Result:
 
     @property
     def verdict(self) -> Verdict:
-        found = {finding.verdict for finding in self.findings}
-        if "wrong" in found or "failed" in found:
-            return "wrong" if "wrong" in found else "failed"
-        return "incomplete" if "unchecked" in found else "imprecise" if "imprecise" in found else "ok"
+        return decide(finding.verdict for finding in self.findings)
 
     def exit_code(self, fail_on: str = "wrong") -> int:
         """0 for ok or imprecise, 1 for wrong or failed, and 3 for incomplete."""
-        return 1 if self.verdict in ("wrong", "failed", fail_on) else 3 if self.verdict == "incomplete" else 0
+        return Report(findings=[Finding(finding.verdict) for finding in self.findings]).exit_code(fail_on)
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON report. A number that is not finite becomes None."""

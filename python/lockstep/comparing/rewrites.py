@@ -13,15 +13,15 @@ from typing import Any
 import numpy as np
 
 from lockstep import _core
+from lockstep._judging import Tolerance, judge_rounding, judge_within
 from lockstep.comparing import branches
 from lockstep.comparing.branches import Body, Path
-from lockstep.comparing.gaps import Array, converted, gap_between, is_float, leaves, unit_roundoff
+from lockstep.comparing.gaps import Array, Gap, compare, converted, is_float, leaves, unit_roundoff
 from lockstep.comparing.interfaces import Interfaces
 from lockstep.comparing.numbering import Numbering
 from lockstep.comparing.outline import Node
 from lockstep.comparing.pairing import ALIKE, Pair, nearness
 from lockstep.comparing.regions import Contents, contents_of
-from lockstep.comparing.rounding import judge_rounding
 from lockstep.comparing.traces import Sketch, Trace
 from lockstep.comparing.variations import Variation, Varier
 from lockstep.comparing.weights import rounds_to
@@ -29,7 +29,7 @@ from lockstep.errors import LockstepError
 from lockstep.inputs import Feeds
 
 # Fusions take 1.41421 for the root of 2, and the like. This is as much as the referee allows a library's approximation.
-_SLIGHT = 2.0**-17
+SLIGHT = 2.0**-17
 _DRIFT = 8  # How much further than `nearness` a narrower model's tensors drift, some dozens of nodes on.
 _CHEAP = 1 << 14  # Elements of inputs and constants, up to which a run costs less than starting it.
 _MOST_NAMED = 8
@@ -179,8 +179,9 @@ class Rewrites:
         for partner in partners:
             for theirs, ours in self._cuts(partner, name):
                 place = _Place(theirs, ours, self._numbering, self._seed)
-                made = (self._pairs.get(output) for each in ours.nodes for output in each.outputs if output != name)
-                difference = place.difference(lossy=self._lossy, parted=any(pair and not pair.same for pair in made))
+                inner = [output for each in ours.nodes[:-1] for output in each.outputs if self.copy.varies(output)]
+                parted = any(output not in self._pairs or not self._pairs[output].same for output in inner)
+                difference = place.difference(lossy=self._lossy, parted=parted)
                 if difference is None:
                     self._note_bodies(theirs, ours)
                     return partner
@@ -241,18 +242,19 @@ class _Place:
         self._before, self._after = (contents_of(each.outline, each.nodes, numbering) for each in (theirs, ours))
         self.guards_against_nan = not {"IsNaN", "IsInf"}.isdisjoint(self._before.op_types | self._after.op_types)
         self._edit = _lone_edit(self._before, self._after)
+        self._doubts = 0  # How often the two differed, by no more than a noise that would hide any fault.
         self._floor: float | None = None
-        self._results: set[tuple[bytes, int]] = set()  # The sketches of what the original gave.
+        self._results: list[int] = []  # A hash of each on which the two agreed.
 
     def numbers(self) -> list[float]:
         """Where an edit lies, then the constants that only one model has, and then the others."""
         before, after = self._before.scalars(), self._after.scalars()
-        edited = (gap_between(self._edit[1], self._edit[2]).index or []) if self._edit else []
+        edited = (Gap.of(compare(self._edit[1], self._edit[2])).index or []) if self._edit else []
         ranked = sorted([*before, *after], key=lambda number: number in before and number in after)
         return list(dict.fromkeys([*map(float, edited[:1]), *ranked]))[:MOST_NUMBERS]
 
     def difference(self, *, lossy: bool, parted: bool) -> str | None:
-        """What differs, unless the two agree on every value that is tried. With `parted`, a tensor inside differs."""
+        """What differs, unless the two agree on every value that is tried. With `parted`, a tensor inside is new."""
         if not (self.theirs.nodes and self.ours.nodes):
             # An output that is a weight has been compared in full, but not one that is an input.
             fed = any(each.output in each.side.trace.feeds for each in (self.theirs, self.ours))
@@ -269,8 +271,10 @@ class _Place:
             return None if lossy else self._describe()
         if self._edit or not all(map(agree, self._variations(given))):
             return self._describe()
+        if self._doubts > len(self._results):
+            return self._describe()
         # A result that never moves, or is always NaN, would hide any fault.
-        return self._describe() if parted and not lossy and len(self._results) < 2 else None
+        return self._describe() if parted and not lossy and len(self._results) > len(set(self._results)) == 1 else None
 
     def _variations(self, given: Feeds) -> Iterator[Variation]:
         varier = Varier(given, self.numbers(), self._seed)
@@ -296,8 +300,6 @@ class _Place:
             got = self.ours.run(our_feeds)
         except LockstepError:
             return doubtful
-        sketch = Sketch.of(right)
-        self._results.add((sketch.sums.tobytes(), sketch.checksum))
         self.theirs.note_bodies(their_feeds)
         self.ours.note_bodies(our_feeds)
         judge, feeds = self.theirs, their_feeds
@@ -312,9 +314,14 @@ class _Place:
             other = np.where(counts, other, own)
         # What the rounding of the first, real result would swallow is no difference, though another result is smaller.
         self._floor = _typical(right) * unit_roundoff("float32") if self._floor is None else self._floor
-        if _is_slight(own, other, self._floor):
-            return True
-        return judge_rounding(judge.model(feeds), feeds, {judge.output: other}).outputs[0].verdict != "wrong"
+        verdict: str = judge_within(other, own, Tolerance(SLIGHT, max(self._floor, SLIGHT * _typical(own)))).verdict
+        if verdict != "ok":
+            verdict = judge_rounding(judge.model(feeds), feeds, {judge.output: other}).verdict
+        if verdict in ("ok", "imprecise"):
+            sketch = Sketch.of(right)
+            self._results.append(hash((sketch.sums.tobytes(), sketch.checksum)))
+        self._doubts += verdict == "incomplete"
+        return verdict != "wrong"
 
     def _describe(self) -> str:
         if self._edit:
@@ -335,13 +342,6 @@ def _typical(value: Any) -> float:
     """The median magnitude of the finite floats, which neither an outlier nor a mask moves."""
     sizes = [np.abs(part[np.isfinite(part)].astype(np.float64)) for part in leaves(value) if is_float(part.dtype)]
     return max((float(np.median(part[:: part.size // 1024 | 1])) for part in sizes if part.size), default=0.0)
-
-
-def _is_slight(own: Any, other: Any, floor: float) -> bool:
-    gap = gap_between(own, other)
-    if not gap.relative or gap.mismatch or not isinstance(own, np.ndarray) or not is_float(own.dtype):
-        return not gap.relative
-    return bool(np.allclose(other, own, _SLIGHT, max(floor, _SLIGHT * _typical(own)), True))
 
 
 def _lone_edit(before: Contents, after: Contents) -> tuple[str, Array, Array] | None:

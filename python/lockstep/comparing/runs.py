@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
-from lockstep import _core
-from lockstep.comparing.gaps import Gap, converted, gap_between, leaves
 from lockstep.comparing.interfaces import Interfaces
+from lockstep.comparing.outputs import Outputs
 from lockstep.comparing.pairing import Pair, judge_pairs, pair_tensors
 from lockstep.comparing.partings import Parting, find_partings, measure
 from lockstep.comparing.results import DiffReport, OutputChange, Remark, TensorCounts
-from lockstep.comparing.rounding import judge_rounding
 from lockstep.comparing.traces import Trace
 from lockstep.comparing.weights import Weights
 from lockstep.errors import LimitError, LockstepError
 from lockstep.inputs import Feeds
-from lockstep.report import GRAVITY, NodeVerdict, Report
+from lockstep.report import GRAVITY, NodeVerdict, Unjudged
 
 _MOST_BLAMED = 8
 
@@ -75,29 +71,18 @@ class Run:
         return report
 
 
-def _judge(judge: Trace, values: Mapping[str, Any]) -> Report:
-    """Holds values against the outputs of those names, and against what rounding can do to these."""
-    alike = {}
-    for name, value in values.items():
-        own = judge.outputs[name]
-        alike[name] = converted(value, next((part.dtype for part in leaves(own)), None))
-    return judge_rounding(judge.outline.model, judge.feeds, alike) if alike else Report()
-
-
 class _Comparison:
     """The outputs are judged at once, and the tensors before them only for a report."""
 
     def __init__(self, a: Trace, b: Trace, models: Models) -> None:
         self._a, self._b, self._models = a, b, models
         self.copy, self._weights, self._max_error = b, models.weights, models.max_error
-        self._fine, self._coarse = (a, b) if a.unit <= b.unit else (b, a)
         self._originals = models.interfaces.originals
         self._report = DiffReport()
-        self._outputs: dict[str, OutputChange] = {}  # By the copy's names.
+        self._judged = Outputs(a, b, self._originals, models.max_error)
+        self._outputs, self._fine, self._coarse = self._judged.changes, self._judged.fine, self._judged.coarse
+        self.lossy = self._judged.lossy
         self.pairs: dict[str, Pair] = {}
-        self.lossy = False
-        """Whether only the user's limit lets an output pass."""
-        self._judge_outputs()
 
     def outputs(self) -> list[OutputChange]:
         return list(self._outputs.values())
@@ -111,7 +96,7 @@ class _Comparison:
     def report(self) -> DiffReport:
         a, b, report = self._a, self._b, self._report
         verdicts = {name: output.verdict for name, output in self._outputs.items()}
-        overflowed = self._judge_overflow()
+        overflowed = self._judged.judge_overflow()
         grave = ("wrong",) if overflowed else ("wrong", "imprecise")
         differing = [name for name, verdict in verdicts.items() if verdict in grave]
         # Where the narrower type does not explain the outputs, the place to find is where it first does not.
@@ -122,13 +107,17 @@ class _Comparison:
         for name in pairs.keys() & self._outputs.keys():
             pairs[name].same = name not in differing
         report.partings = find_partings(a, b, pairs, self._weights, differing)
+        self._judged.find_resolutions()
         report.outputs = self.outputs()
         report.weights = list(self._weights.changes.values())
         report.same_weights = self._weights.same
         same = sum(pair.same for pair in pairs.values())
         by_name = sum(pair.by == "name" for pair in pairs.values())
         report.tensors = TensorCounts(same, len(pairs) - same, len(b.sketches) - len(pairs), by_name)
-        report.findings += [*overflowed, *self._changes(differing), *self._gaps_in_knowledge()]
+        unknown = list(self._gaps_in_knowledge())
+        report.findings += [*overflowed, *self._changes(differing), *unknown, *self._judged.doubts()]
+        report.unjudged = [Unjudged(each.kind, each.reason, each.nodes) for each in unknown] + self._judged.unjudged()
+        report.notes += self._judged.notes
         report.findings += self._models.interfaces.broken_declarations(a, b)
         if report.findings:
             measure(report.partings, a, b)
@@ -137,72 +126,6 @@ class _Comparison:
         if extra := [name for name in b.outputs if name not in self._originals]:
             report.notes.append(f"Only the copy has the output {', '.join(map(repr, extra))}.")
         return report
-
-    def _judge_outputs(self) -> None:
-        a, b = self._a, self._b
-        random_a, random_b = (trace.outline.after(node.index for node in trace.random) for trace in (a, b))
-        for name, known in self._originals.items():
-            if known in a.missing or name in b.missing:
-                self._outputs[name] = OutputChange(known, "unchecked", Gap(), reason="it could not be computed")
-                continue
-            gap = gap_between(a.outputs[known], b.outputs[name])
-            self._outputs[name] = OutputChange(known, "wrong" if gap.relative else "ok", gap)
-            if (known in random_a or name in random_b) and not gap.mismatch:
-                self._outputs[name].verdict, self._outputs[name].reason = "unchecked", "it is random"
-        self._excuse(self._fine, "ok", None)
-        if self._coarse.unit > self._fine.unit:
-            whose = "copy" if self._coarse is b else "original"
-            self._excuse(self._coarse, "imprecise", f"within the rounding of the {whose}'s narrower type")
-        for output in self._outputs.values():
-            if output.verdict == "wrong" and output.gap.relative <= (self._max_error or 0):
-                output.verdict, output.reason = "imprecise", f"within the {self._max_error:g} that is allowed"
-                self.lossy = True
-
-    def _excuse(self, judge: Trace, verdict: NodeVerdict, reason: str | None) -> None:
-        """Gives the verdict to the outputs that are within the rounding of one of the two models."""
-        doubtful = {
-            (output.name if judge is self._a else name): (output, name)
-            for name, output in self._outputs.items()
-            if output.verdict == "wrong" and not output.gap.mismatch
-        }
-        values = {
-            own: self._b.outputs[name] if judge is self._a else self._a.outputs[output.name]
-            for own, (output, name) in doubtful.items()
-        }
-        for result in _judge(judge, values).outputs:
-            output, within, tolerance, jumped = (
-                doubtful[result.name][0],
-                result.verdict == "ok",
-                result.tolerance,
-                False,
-            )
-            output.tolerance = tolerance if 0 < tolerance < math.inf else None
-            # The noise leaves out the rounding of narrowed weights, which can exceed one element's own bound.
-            if within or (verdict == "imprecise" and 0 < output.gap.error <= (output.tolerance or 0)):
-                output.verdict = verdict
-                output.reason = reason or ("a decision that is within rounding of its edge" if jumped else None)
-
-    def _judge_overflow(self) -> list[Remark]:
-        """The oracle has no float16 infinity, so what an overflow does shows only in the copy's own types."""
-        a, b = self._a, self._b
-        if not b.overflows or a.overflows or b.refusals:
-            return []
-        first = b.overflows[0]
-        try:
-            native = dict(zip(b.outputs, _core.Engine(b.outline.model, optimize=False).run(b.feeds), strict=True))
-        except LimitError:
-            raise
-        except LockstepError as error:
-            return [Remark("wrong", [first.name], f"{first} overflows float16, and then {error}")]
-        judged = _judge(b, {name: native[name] for name, out in self._outputs.items() if out.verdict != "unchecked"})
-        spoilt = [result.name for result in judged.outputs if result.verdict != "ok"]
-        for name in spoilt:
-            known = self._originals[name]
-            gap = gap_between(a.outputs[known], native[name])
-            self._outputs[name] = OutputChange(known, "wrong", gap, reason="as computed in float16")
-        if not spoilt:
-            self._report.notes.append(f"{first} overflows float16, which does these outputs no harm.")
-        return [Remark("wrong", [first.name], f"{first} overflows float16")] if spoilt else []
 
     def _changes(self, differing: list[str]) -> Iterator[Remark]:
         explained: set[str] = set()
@@ -249,6 +172,7 @@ class _Comparison:
                     f"in {whose}, {message}",
                     kind="no-operator" if unsupported else "invalid",
                 )
-            if any(output.reason == "it is random" for output in self._outputs.values()):
-                for node in trace.random:
+            outputs = set(trace.outline.model.output_names)
+            for node in trace.random:
+                if not outputs.isdisjoint(trace.outline.after([node.index])):
                     yield Remark("unchecked", [node.name], f"in {whose}, {node} is random", kind="random")

@@ -100,8 +100,8 @@ class Trace:
         self._kept: dict[str, Any] = {}
         outputs, self.refusals, unrepeatable = _core.watch_exact(outline.model, feeds, self._keep)
         self.outputs = dict(zip(outline.model.output_names, outputs, strict=True))
-        self.overflows = [outline.nodes[index] for index, reason in unrepeatable if reason.endswith("float16")]
-        self.random = [outline.nodes[index] for index, reason in unrepeatable if reason.endswith("random")]
+        self.overflows = [outline.nodes[index] for index, kind in unrepeatable if kind == "overflow"]
+        self.random = [outline.nodes[index] for index, kind in unrepeatable if kind == "random"]
         self.missing = outline.after(index for index, _, _ in self.refusals)
         self.coarsest_type = max({sketch.type for sketch in self.sketches.values()}, key=unit_roundoff, default="")
         self.unit = unit_roundoff(self.coarsest_type)

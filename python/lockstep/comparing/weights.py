@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import ml_dtypes
 import numpy as np
 
-from lockstep.comparing.gaps import Array, Gap, gap_between, is_float, unit_roundoff
+from lockstep._judging import Tolerance, judge_within
+from lockstep.comparing.gaps import Array, Gap, compare, is_float, unit_roundoff
 from lockstep.comparing.outline import Outline
 
 _SAMPLES = 64
@@ -62,7 +63,7 @@ def rounds_to(a: Array, b: Array) -> bool:
         x, y = a[start : start + _CHUNK], b[start : start + _CHUNK]
         if x.dtype != y.dtype or not np.array_equal(x, y):
             x, y = (np.clip(part.astype(np.float64), -limit, limit) for part in (x, y))
-            if not np.allclose(y, x, rtol=float(coarse.eps), atol=floor, equal_nan=True):
+            if judge_within(y, x, Tolerance(float(coarse.eps), floor)).verdict == "wrong":
                 return False
     return True
 
@@ -122,7 +123,7 @@ class Weights:
         if is_float(original.dtype) and is_float(weight.dtype) and weight.itemsize < original.itemsize:
             with np.errstate(over="ignore"):
                 original = original.astype(weight.dtype)
-        gap = gap_between(original, weight)
+        gap = Gap.of(compare(original, weight))
         edited = is_float(weight.dtype) and not moved and 0 < 2 * gap.changed < np.count_nonzero(original)
         readers = [node.name for node in self._copy.readers[name]]
         self.changes[name] = WeightChange(name, original_name, readers, gap, bool(edited))

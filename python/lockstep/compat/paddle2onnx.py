@@ -16,6 +16,7 @@ import numpy as np
 import paddle
 
 from lockstep import runtimes
+from lockstep._judging import Tolerance, judge_within
 from lockstep.errors import LockstepError
 from lockstep.export import Dim, DynamicAxes, Exported, Inputs, leaves, paddle_saving
 from lockstep.export.arguments import make_inputs
@@ -96,11 +97,13 @@ def compare(result: Any, expect: Any, delta: float = 1e-10, rtol: float = 1e-10)
             raise AssertionError(f"output {i} has the squeezed shape {list(got.shape)}, not {list(right.shape)}")
         if got.dtype != right.dtype:
             raise AssertionError(f"output {i} has the type {got.dtype}, not {right.dtype}")
-        if len(apart := np.argwhere(~np.isclose(got, right, rtol=rtol, atol=delta, equal_nan=True))):
-            first = tuple(apart[0])
+        # That harness holds integers to the tolerances too.
+        pair = [each.astype(np.float64) if each.dtype.kind in "biu" else each for each in (got, right)]
+        difference = judge_within(pair[0], pair[1], Tolerance(rtol, delta))
+        if difference.verdict == "wrong" and (worst := difference.evidence.worst):
             raise AssertionError(
-                f"output {i} is beyond delta={delta:g} and rtol={rtol:g} in {len(apart)} of {got.size} elements, "
-                f"first at {apart[0].tolist()}: {got[first]}, not {right[first]}"
+                f"output {i} is beyond delta={delta:g} and rtol={rtol:g} in {difference.evidence.out} of {got.size} "
+                f"elements, worst at {worst.index}: {worst.got}, not {worst.right}"
             )
 
 

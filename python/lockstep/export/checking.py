@@ -15,16 +15,16 @@ from typing import Any
 import numpy as np
 
 from lockstep import runtimes
+from lockstep._judging import Tolerance
 from lockstep.checking import check
 from lockstep.errors import LockstepError
 from lockstep.export import arguments, graphs, registry, variations
 from lockstep.export.framework import DynamicAxes, Framework
-from lockstep.export.judging import Tolerance
 from lockstep.export.localising import localise, name_of
 from lockstep.export.nesting import Inputs
 from lockstep.export.report import ExportFinding, ExportReport, OpsetResult
 from lockstep.export.subject import Attempt, Subject, Trial, describe, quietly, seed_all
-from lockstep.report import GRAVITY, Finding
+from lockstep.report import GRAVITY, Finding, OutputResult, Report, Unjudged, merge
 
 
 class TrainingModeWarning(UserWarning):
@@ -105,9 +105,23 @@ def check_export(
     findings = [finding for result in report.results for finding in result.findings]
     report.findings = sorted(findings, key=lambda finding: -GRAVITY[finding.verdict])
     report.notes += dict.fromkeys(note for result in report.results for note in result.notes)
+    _tell_what_it_is_worth(report)
     report.trials, report.data_sets = [trial.title for trial in trials if trial.title], len(trials)
     report.runtime_version = next((r.runtime_report.runtime_version for r in report.results if r.runtime_report), "")
     return report
+
+
+def _tell_what_it_is_worth(report: ExportReport) -> None:
+    """Each output at its coarsest over the exports, for the exporter or the runtime, and all that either left out."""
+    parts = [part for result in report.results for part in (result.exporter_report, result.runtime_report) if part]
+    outputs: dict[str, OutputResult] = {}
+    for output in (output for part in parts for output in part.outputs):
+        kept = outputs.setdefault(output.name, dataclasses.replace(output))
+        kept.resolution = max(kept.resolution, output.resolution)
+        kept.verdict = max(kept.verdict, output.verdict, key=GRAVITY.__getitem__)
+    report.outputs = list(outputs.values())
+    report.unjudged = list({repr(entry): entry for part in parts for entry in part.unjudged}.values())
+    report.edges = list(dict.fromkeys(edge for part in parts for edge in part.edges))
 
 
 def _opsets(opsets: Any) -> list[int | None]:
@@ -241,26 +255,22 @@ class _Plan:
     ) -> dict[int, Trial]:
         """Stops at the first fault. Returns, by data set, the trials on which the runtime can be judged."""
         assert attempt.model is not None
-        runnable = {}
+        runnable, reports = {}, []
         for index, trial in enumerate(self.trials):
             judgement = subject.judge(attempt, trial)
             with contextlib.suppress(LockstepError):
                 result.data_sets.append(subject.data_set(attempt.model, trial))
             if judgement.ran and trial.in_range:
                 runnable[index] = trial
-            if trial.in_range:
-                result.notes += judgement.notes
-            for finding in judgement.findings:
-                if finding.verdict == "wrong":
-                    blamed = finding.cause == "exporter"
-                    layer = localise(subject, attempt, opset, self._calls(trial)) if blamed else None
-                    _add(result, finding, trial=trial.title, data_set=index, layer=layer)
-                elif trial.in_range:
-                    _add(result, finding, trial=trial.title, data_set=index)
-                elif finding.verdict == "unchecked":
-                    result.notes.append(f"With {trial.title}, not every output could be judged.")
+            reports.append(judgement.report if trial.in_range or judgement.wrong else _skipped(trial, judgement.report))
+            result.notes += reports[-1].notes
+            for finding in reports[-1].findings:
+                blamed = finding.verdict == "wrong" and finding.cause == "exporter"
+                layer = localise(subject, attempt, opset, self._calls(trial)) if blamed else None
+                _add(result, finding, trial=trial.title, data_set=index, layer=layer)
             if judgement.wrong:
                 break
+        result.exporter_report = merge(reports)
         return runnable
 
     def _judge_runtime(self, result: OpsetResult, attempt: Attempt, trials: dict[int, Trial]) -> None:
@@ -278,8 +288,15 @@ class _Plan:
             _add(result, finding, trial=trials[index].title, data_set=index)
 
 
+def _skipped(trial: Trial, report: Report) -> Report:
+    """Values beyond the range of the given ones count only if they show a fault. What they leave open is told."""
+    gaps = [finding for finding in report.findings if finding.verdict == "unchecked"]
+    return Report(unjudged=[Unjudged(gap.kind, f"with {trial.title}, {gap.reason}", gap.nodes) for gap in gaps])
+
+
 def _add(result: OpsetResult, finding: Finding, **more: Any) -> None:
-    """A lesser finding counts once, though several trials show it."""
+    """A finding against the same nodes, or a lesser one, counts once though several trials show it."""
     kind = (finding.verdict, finding.cause, finding.nodes)
-    if finding.verdict in ("wrong", "failed") or all((f.verdict, f.cause, f.nodes) != kind for f in result.findings):
+    is_new = all((f.verdict, f.cause, f.nodes) != kind for f in result.findings)
+    if is_new or (finding.verdict in ("wrong", "failed") and not finding.nodes):
         result.findings.append(ExportFinding.of(finding, exporter=result.exporter, opset=result.opset, **more))

@@ -11,9 +11,6 @@ import onnx
 from lockstep.errors import LockstepError
 from lockstep.export.nesting import Inputs
 
-# A number whose last 8 bits are zero is taken to be exact, as 2, 0.5 and 255 are. One rounded number in 256 is too.
-_LAST_BITS = 0xFF
-
 
 def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
     """Those in bodies and functions too."""
@@ -68,30 +65,3 @@ def invalidity(model: onnx.ModelProto) -> str | None:
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         return " ".join(str(error).split())
     return None
-
-
-def nudged(model: onnx.ModelProto, seed: int, sign: int) -> onnx.ModelProto:
-    """A copy with each rounded float32 constant one ulp up or down. The other sign moves each the other way."""
-    rng = np.random.default_rng(seed)
-
-    def moved(values: Any) -> np.ndarray[Any, Any]:
-        array = np.array(values, np.float32)
-        bits = array.reshape(-1).view(np.int32)
-        rounded = (bits & _LAST_BITS != 0) & (np.abs(array.reshape(-1)) < np.finfo(np.float32).max)
-        bits += rounded * (sign * (2 * rng.integers(0, 2, bits.size, np.int32) - 1))
-        return array
-
-    copy = onnx.ModelProto()
-    copy.CopyFrom(model)
-    tensors = list(copy.graph.initializer)
-    for node in all_nodes(copy):
-        for attribute in node.attribute:
-            tensors += [attribute.t, *attribute.g.initializer]
-            if attribute.HasField("f"):
-                attribute.f = float(moved(attribute.f))
-            if attribute.floats:
-                attribute.floats[:] = moved(attribute.floats).tolist()
-    for tensor in tensors:
-        if tensor.data_type == onnx.TensorProto.FLOAT:
-            tensor.CopyFrom(onnx.numpy_helper.from_array(moved(onnx.numpy_helper.to_array(tensor)), tensor.name))
-    return copy

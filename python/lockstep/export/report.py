@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from lockstep._judging import decide
 from lockstep._text import counted, printable
 from lockstep.report import Finding, Report, Verdict
 
@@ -58,13 +59,14 @@ class OpsetResult:
     findings: list[ExportFinding] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     model: onnx.ModelProto | None = field(default=None, repr=False)
+    exporter_report: Report | None = field(default=None, repr=False)
     runtime_report: Report | None = field(default=None, repr=False)
     data_sets: list[tuple[dict[str, Any], list[Any]]] = field(default_factory=list, repr=False)
     """The graph's feeds and the framework's outputs, which a finding's `data_set` counts."""
 
     @property
     def verdict(self) -> Verdict:
-        return Report(findings=list(self.findings)).verdict
+        return decide(finding.verdict for finding in self.findings)
 
     @property
     def title(self) -> str:
@@ -132,10 +134,14 @@ class ExportReport(Report):
             yield [f"  {line}" for line in (*lines, *where)]
 
     def _footnotes(self) -> Iterator[str]:
+        from lockstep.reports import coverage
+
         yield from (f"Warning: {warning}" for warning in self.warnings)
         if self.trials:
             yield f"Also tried: {'; '.join(dict.fromkeys(self.trials))}."
         yield from self.notes
+        if self.verdict not in ("wrong", "failed"):
+            yield from coverage.lines(self)
 
 
 def _state(result: OpsetResult) -> str:
@@ -150,7 +156,7 @@ def finding_lines(finding: ExportFinding) -> Iterator[str]:
     from lockstep.reports import text
 
     # The user's own tolerance is in the reason, and it is no demand that the two be equal.
-    asked = (finding.reason or "").startswith("past rtol")
+    asked = finding.kind == "tolerance"
     lines = list(text.finding_lines(finding))
     yield from lines[:-1] if asked else lines
     yield from (f"  {line}" for line in context_lines(finding))

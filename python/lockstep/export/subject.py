@@ -14,13 +14,13 @@ from typing import Any
 import numpy as np
 import onnx
 
+from lockstep._judging import Tolerance
 from lockstep.cases import attach_functions
 from lockstep.errors import LimitError, LockstepError
 from lockstep.export import graphs
 from lockstep.export.framework import DynamicAxes, Framework
-from lockstep.export.judging import Judge, Judgement, Tolerance
+from lockstep.export.judging import Judgement, cannot_run, judge
 from lockstep.export.nesting import Inputs, leaves
-from lockstep.report import Finding
 
 _LONGEST_REASON = 400
 
@@ -111,7 +111,7 @@ class Subject:
         except LimitError:
             raise
         except LockstepError as error:
-            return Judgement([Finding("wrong", "exporter", f"the graph cannot run: {error}")], ran=False)
+            return cannot_run(error)
 
         def wide() -> list[Any] | None:
             self.reseed()
@@ -120,9 +120,9 @@ class Subject:
                 return None if precise is None else self._conformed(model, self._flat(precise))
             return None
 
-        judgement = Judge(model, attempt.message, feeds, outputs).judge(wide, self.tolerance)
-        for finding in judgement.findings:
-            if finding.verdict == "wrong" and not finding.reason and self._is_random(trial):
+        judgement = judge(model, attempt.message, feeds, outputs, wide, self.tolerance)
+        for finding in judgement.report.findings:
+            if finding.verdict == "wrong" and finding.evidence.worst and self._is_random(trial):
                 finding.reason = "the model draws random numbers here, and the graph does not"
         return judgement
 
