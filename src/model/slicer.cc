@@ -126,6 +126,11 @@ NodeSet Slicer::leading_to(NodeSet nodes, FunctionRef<bool(size_t, const std::st
 
 void Slicer::learn_type(const std::string& name, const Value& value) { learnt_[name] = Type::of(value); }
 
+const Type* Slicer::learnt_type(const std::string& name) const {
+  const auto found = learnt_.find(name);
+  return found != learnt_.end() ? &found->second : nullptr;
+}
+
 Type Slicer::type_of(const std::string& name, const Value* value) const {
   // A value does not show that it is an optional's, nor what an empty sequence would hold.
   const auto declared = declared_.find(name);

@@ -49,6 +49,8 @@ class Slicer {
 
   // The type that cuts give to an output.
   void learn_type(const std::string& name, const Value& value);
+  // Null if none was learnt.
+  const Type* learnt_type(const std::string& name) const;
 
   // The nodes as a model of their own, under their own names. Of what they read from other nodes, constants become
   // initializers, since most rewrites fire only then, and the rest inputs with the static shapes of their `values`.

@@ -29,6 +29,8 @@ Explanations changed_grids(const SuspectStretch& s);
 // A result must keep this many bits, against its tensor's largest value, for a bound to explain it. With fewer it is
 // as far off as a fault leaves it, and only a witness that gives that very result will do.
 inline constexpr double kFewestBits = 2;
+// The same in root mean square, for a loss that spares no element.
+bool keeps_bits(const Comparison& values);
 // A one-pass variance loses digits without limit. Below those of float16 it is a fault, since two passes are no secret.
 inline constexpr double kOnePassBits = 10;
 

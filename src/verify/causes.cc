@@ -46,6 +46,17 @@ void apply(const Explanation& explanation, Reason kind, Outcome& outcome) {
 
 }  // namespace
 
+bool keeps_bits(const Comparison& values) {
+  double errors = 0;
+  double squares = 0;
+  for (int64_t i = 0; i < values.size(); ++i) {
+    if (!std::isfinite(values.right(i)) || std::isnan(values.got(i))) continue;  // No bound lets a NaN pass.
+    errors += values.error(i) * values.error(i);
+    squares += values.right(i) * values.right(i);
+  }
+  return errors <= squares * std::exp2(-2 * kFewestBits);
+}
+
 std::optional<Oracle::Why> named_cause(const SuspectNode& suspect) {
   for (const Cause& cause : kCauses) {
     if (cause.in_node == nullptr) continue;

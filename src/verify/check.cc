@@ -290,7 +290,7 @@ class Checker {
       if (outcome.judgements[k].verdict != Verdict::Wrong || plain.judgements[k].verdict != Verdict::Wrong ||
           (!as_cleared && beside.judgements[k].verdict == Verdict::Wrong))
         continue;
-      outcome.excuse_by_nodes(k, as_cleared ? context_.report.first(Verdict::Imprecise) : nullptr);
+      outcome.excuse_by_nodes(k, as_cleared ? context_.report : Report());
     }
   }
 

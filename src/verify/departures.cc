@@ -20,14 +20,15 @@ class Variation {
   Departure run(const Departure* seen, bool edges_too, const Value* recorded) && {
     const Rule rule = visit_.kernel().error_rule(visit_.call(), output_);
     const bool typed = recorded != nullptr && recorded->is_tensor() && recorded->tensor().declared() == type();
-    if (seen != nullptr && seen->whole) {
-      replace_all(&seen->value, seen->kind, seen->reason);
-    } else if (rule.kind == Rule::Kind::Random) {
+    if (rule.kind == Rule::Kind::Random) {
       replace_all(nullptr, Reason::Random, "the result is random");
+    } else if (seen != nullptr && seen->whole) {
+      replace_all(&seen->value, seen->kind, seen->reason);
     } else if (rule.kind == Rule::Kind::Unspecified) {
       replace_all(typed ? recorded : nullptr, Reason::Unspecified, rule.reason);
-    } else if (typed && rule.check && (rule.kind == Rule::Kind::Custom || mismatch_in_form(*recorded, exact_))) {
-      take_if_allowed(rule, recorded->tensor());
+    } else if (rule.check && (rule.kind == Rule::Kind::Custom || (typed && mismatch_in_form(*recorded, exact_)))) {
+      if (typed) take_if_allowed(rule, recorded->tensor());
+      for (const Tensor& other : without_nan()) take_if_allowed(rule, other);
     } else if (holds_numbers(exact_)) {
       probe_excuses(rule, typed && !mismatch_in_form(*recorded, exact_) ? &recorded->tensor() : nullptr);
       cross_range();
@@ -65,8 +66,34 @@ class Variation {
       set(i, far_from(element_at(exact_, i)), kind, reason);
   }
 
+  // The node's results where a NaN in its inputs counts as the least number, and as the greatest: what drops one does
+  // either. There are none if it reads no NaN.
+  std::vector<Tensor> without_nan() const try {
+    const Call& call = visit_.call();
+    std::vector<Tensor> results;
+    for (const double sign : {variant_ == 1 ? 1 : -1, variant_ == 1 ? -1 : 1}) {
+      std::vector<Value> inputs;
+      bool any = false;
+      for (size_t k = 0; k < call.input_count(); ++k) {
+        inputs.push_back(call.value(k));
+        if (!inputs[k].is_tensor() || !is_float(inputs[k].tensor().declared()) || all_finite(inputs[k].tensor()))
+          continue;
+        Tensor values = inputs[k].tensor().as<double>().clone();
+        for (double& x : values.span<double>()) {
+          any |= std::isnan(x);
+          x = std::isnan(x) ? sign * kInfinity : x;
+        }
+        inputs[k] = std::move(values);
+      }
+      if (any) results.push_back(call.rerun(std::move(inputs), true)[output_].tensor().narrowed());
+    }
+    return results;
+  } catch (const Error&) {
+    return {};
+  }
+
   void take_if_allowed(const Rule& rule, const Tensor& recorded) {
-    if (identical(recorded, exact_.narrowed())) return;
+    if (varied_ || identical(recorded, exact_.narrowed())) return;
     const Ruling ruling = rule.check(recorded);
     if (ruling.kind > Ruling::Kind::Unspecified) return;
     varied_ = recorded;
@@ -77,22 +104,22 @@ class Variation {
   // An excuse only answers for a given value, so it is asked about those that a runtime might give.
   void probe_excuses(const Rule& rule, const Tensor* recorded) {
     if (rule.excuses.empty()) return;
-    const Call& call = visit_.call();
+    std::vector<Tensor> dropped = without_nan();
+    std::erase_if(dropped, [&](const Tensor& other) { return other.shape() != exact_.shape(); });
     std::vector<double> probes;
     for (int64_t i = 0; i < exact_.size(); ++i) {
       const double exact = element_at(exact_, i);
       probes.clear();
       if (recorded != nullptr && variant_ == 0) probes.push_back(element_at(*recorded, i));
-      probes.push_back(far_from(exact));
-      probes.push_back(is_float(type()) && std::isfinite(exact) ? std::numeric_limits<double>::quiet_NaN() : 0);
-      // What drops a NaN gives another operand instead.
-      for (size_t k = 0; std::isnan(exact) && k < call.input_count(); ++k) {
-        const Value& operand = call.value(k);
-        if (operand.is_tensor() && operand.tensor().declared() == type() && operand.tensor().size() > 0)
-          probes.push_back(element_at(operand.tensor(), i % operand.tensor().size()));
+      if (variant_ > 0) probes.push_back(far_from(exact));
+      for (const Tensor& other : dropped) {
+        // An infinity is only what stood in for the NaN, where nothing else was there.
+        if (!std::isinf(element_at(other, i)) || variant_ > 0) probes.push_back(element_at(other, i));
       }
+      if (variant_ == 0) probes.push_back(far_from(exact));
+      probes.push_back(is_float(type()) && std::isfinite(exact) ? std::numeric_limits<double>::quiet_NaN() : 0);
       for (const double probe : probes) {
-        if (distance(probe, exact, kInfinity) == 0) continue;
+        if (distance(probe, is_float(type()) ? round_to(type(), exact) : exact, kInfinity) == 0) continue;
         const Ruling ruling = ask_excuses(rule, i, probe);
         if (ruling.kind != Ruling::Kind::Unspecified) continue;
         set(i, probe, Reason::Unspecified, ruling.reason);

@@ -20,6 +20,7 @@ bool all_of(const std::vector<int64_t>& elements, FunctionRef<bool(int64_t)> tes
 
 // Whether each element that is out of other bounds passes `test`, or is one that the rule excuses.
 bool all_out(const Bounds& bounds, const Rule& rule, const Comparison& values, FunctionRef<bool(int64_t)> test) {
+  if (!all_of(bounds.ill_conditioned(), [&](int64_t i) { return !bounds.is_blind(i); })) return false;
   return all_of(bounds.out(),
                 [&](int64_t i) { return test(i) || ask_excuses(rule, i, values.got(i)).kind != Ruling::Kind::Wrong; });
 }
@@ -166,13 +167,13 @@ bool is_narrowed_so(const SuspectNode& s, const Narrowing& format, bool outputs_
   if (follows_narrowed_operands(s, format.apply)) return true;
   if (format.type == DType::Undefined) return false;
   // A device may narrow its weights alone, which stand after the data or before it.
-  if (count > 1 && (right_for_inputs(s, ~1U, format.apply, slack) || right_for_inputs(s, 1, format.apply, slack)))
-    return true;
+  if (count > 1 && right_for_inputs(s, ~1U, format.apply, slack)) return true;
+  if (count > 1 && is_float(s.values.type()) && right_for_inputs(s, 1, format.apply, slack)) return true;
   if (count > 2 && right_for_inputs(s, 0b10, format.apply, slack)) return true;
   return outputs_fit && on_inputs(s, kEveryInput, format.apply, [&](const Rule& rule, const Tensor& right) {
            const Comparison values(s.got, right.as<double>().declared_as(format.type));
-           return all_out(Bounds(rule, values, Arithmetic::for_type(format.type)), rule, values,
-                          [](int64_t) { return false; });
+           return keeps_bits(values) && all_out(Bounds(rule, values, Arithmetic::for_type(format.type)), rule, values,
+                                                [](int64_t) { return false; });
          });
 }
 
@@ -210,15 +211,8 @@ bool is_summed_in(DType type, const Rule& rule, const Comparison& values) {
   // This witness is far off itself, so the usual margin would excuse gross faults. It is the worst of some 150 samples,
   // about 3 σ, and twice and a half that is still past what a million elements reach.
   const Bounds bounds(rule, values, {.result = type, .style = {.precision = type}, .margin = 2.5});
-  if (!all_out(bounds, rule, values, [](int64_t) { return false; })) return false;
-  double errors = 0;
-  double squares = 0;
-  for (int64_t i = 0; i < values.size(); ++i) {
-    if (!std::isfinite(values.right(i))) continue;
-    errors += values.error(i) * values.error(i);
-    squares += values.right(i) * values.right(i);
-  }
-  return errors <= squares * std::exp2(-2 * kFewestBits) || witness_gives(rule, values, type);
+  return all_out(bounds, rule, values, [](int64_t) { return false; }) &&
+         (keeps_bits(values) || witness_gives(rule, values, type));
 }
 
 Cause single_inside_double(const SuspectNode& s) {

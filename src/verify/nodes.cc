@@ -248,7 +248,7 @@ class NodeChecker {
     if (inside.random) checked.random.push_back(index);
     std::vector<Value> got;
     for (const ValueInfo& output : alone.model.graph.outputs) got.push_back(window.values.at(output.name));
-    Referee referee(alone, {.cleared = &context_.cleared});
+    Referee referee(alone, {.cleared = &context_.cleared, .recorded = &window.values});
     const Oracle& oracle = referee.oracle();
     if (!oracle.refusals().empty()) {
       if (inside.gravest == Verdict::Unchecked) return {};  // The node inside is named already.
@@ -263,12 +263,6 @@ class NodeChecker {
     Outcome outcome = referee.judge(got);
     name_causes(referee, got, outcome);
     for (size_t k = 0; k < got.size(); ++k) {
-      const auto is_empty = [](const Value& value) { return value.is_tensor() && value.tensor().size() == 0; };
-      if (outcome.judgements[k].kind == Reason::Form && is_empty(got[k]) && is_empty(oracle.outputs()[k]) &&
-          got[k].tensor().declared() == oracle.outputs()[k].tensor().declared()) {
-        outcome.set(k, Judgement::of_all(&Account::open, 0, Reason::Unspecified,
-                                         "the shape of a loop's output is left open when the body never runs"));
-      }
       const Judgement judgement = outcome.judgements[k];
       if (judgement.verdict == Verdict::Wrong ||
           (judgement.account.open + judgement.account.unjudged == 0 && !outcome.needed_jumps))

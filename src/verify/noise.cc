@@ -125,7 +125,9 @@ Noise::Noise(const Rule& rule, const Tensor& exact, double measured, const Assum
   unit_ = assumptions.narrow_sums ? unit_roundoff(held) / 3 : unit_roundoff(precision);
   keeps_sign_ = rule.kind != Rule::Kind::Sum;  // A probability or a square must not turn negative.
   spares_exact_results_ = rule.kind == Rule::Kind::Ulps && measured == 0 && held == exact.declared();
-  if (rule.kind == Rule::Kind::Activation) floor_ = 1;
+  // An activation's absolute error is that of the arithmetic inside it, and not of the type that holds its result.
+  if (rule.kind == Rule::Kind::Activation)
+    floor_ = assumptions.narrow_sums ? 1 : unit_roundoff(precision) / unit_roundoff(held);
   if (rule.kind == Rule::Kind::Sum) sigmas_ = sizes_of_sums(rule, exact.size());
   if (rule.kind == Rule::Kind::Rows || rule.kind == Rule::Kind::Whole) sigmas_ = sizes_of_rows(rule, wide, precision);
   if (rule.extra) add_to_sigmas(exact.size(), [&](int64_t i) { return rule.extra(i) / 8; });  // A bound is some 8 σ.
@@ -135,13 +137,18 @@ Noise::Noise(const Rule& rule, const Tensor& exact, double measured, const Assum
   }
 
   if (measured == 0) return;
-  double squares = 0;
   const std::vector<int64_t> samples = evenly_spaced(exact.size(), kMeasuredSamples);
-  for (const int64_t i : samples) {
-    const double size = sigma(i, wide.data<double>()[i]);
-    if (std::isfinite(size)) squares += size * size;
-  }
-  const double gain = measured / std::sqrt(squares / static_cast<double>(samples.size()));
+  const auto needed_gain = [&] {
+    double squares = 0;
+    for (const int64_t i : samples) {
+      const double size = sigma(i, wide.data<double>()[i]);
+      if (std::isfinite(size)) squares += size * size;
+    }
+    return measured / std::sqrt(squares / static_cast<double>(samples.size()));
+  };
+  // One rounding errs by 0.9 of this noise. Half as much again shows arithmetic in the result's own type.
+  if (rule.kind == Rule::Kind::Activation && needed_gain() > 1.5) floor_ = 1;
+  const double gain = needed_gain();
   if (gain > 1 && gain < kInfinity) {
     relative_ *= gain;
     unit_ *= gain;

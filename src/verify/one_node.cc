@@ -146,6 +146,7 @@ class Inquiry {
   // A runtime may pass a tensor on with more digits than it shows, or compute it afresh inside a fused kernel. So the
   // node is judged again on inputs that are known only to their last digit, and then with the nodes before it.
   bool is_right_after_neighbours() {
+    std::optional<Judgement> best;
     for (const size_t depth : {size_t{0}, size_t{3}, size_t{12}}) {  // As far back as a fusion goes.
       NodeSet nodes{index_};
       for (size_t level = 0; level < depth; ++level) {
@@ -158,13 +159,15 @@ class Inquiry {
       }
       if (depth > 0 && nodes.size() == 1) break;
       std::optional<Judgement> judgement = judge_with(nodes);
-      if (!judgement || (depth > 0 && judgement->verdict == Verdict::Unchecked)) continue;
-      result_.finding = {.judgement = std::move(*judgement), .blame = Blame::Kernel};
-      // What it gave is not the rounding of this node, and so is no measure of it.
-      for (size_t i = 0; i < got_.size(); ++i) result_.right[i] = got_[i];
-      return true;
+      // More nodes bring more noise, so that they leave it undecided clears nothing.
+      if (judgement && (depth == 0 || judgement->verdict != Verdict::Unchecked)) best = std::move(judgement);
+      if (best && best->verdict != Verdict::Unchecked) break;
     }
-    return false;
+    if (!best) return false;
+    result_.finding = {.judgement = std::move(*best), .blame = Blame::Kernel};
+    // What it gave is not the rounding of this node, and so is no measure of it.
+    result_.right = got_;
+    return true;
   }
 
   // Nothing if the node is wrong then too.

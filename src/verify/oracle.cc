@@ -59,14 +59,16 @@ class Oracle::Run : public Observer {
     if (!top) visit.run();
     if (!visit.has_bodies() && !visit.outputs().empty() && !round_shape_arithmetic(visit))
       settle(visit, {visit.id(), counts_[visit.id()]++});
+    if (visit.has_bodies()) settle_bodies(visit);
     if (clean_ && oracle_.options_.watch) oracle_.options_.watch(visit);
     if (top) finish(visit);
   }
 
  protected:
   using Key = std::pair<size_t, int64_t>;
-  // For each node without bodies, and then for each node of the main graph.
+  // For each node without bodies, for each with, and then for each node of the main graph.
   virtual void settle(Visit& visit, Key key) = 0;
+  virtual void settle_bodies(Visit& /*visit*/) {}
   virtual void finish(Visit& /*visit*/) {}
 
   bool is_constant(const Visit& visit) const {
@@ -360,14 +362,19 @@ class Oracle::OpenRun final : public Run {
   void settle(Visit& visit, Key key) override {
     const Decision* step = decision(key);
     if (step != nullptr && step->kind() == Decision::Kind::Fixed) return step->hold(visit);
+    // The edges of a step are left to the jumps, which show how far they go.
+    vary(visit, step == nullptr);
+  }
+  void settle_bodies(Visit& visit) override { vary(visit, false); }
+
+  void vary(Visit& visit, bool edges_too) {
     // The rules look at the outputs as they were computed, so none is changed until all have been asked.
     std::vector<std::pair<size_t, Tensor>> varied;
     for (size_t i = 0; i < visit.outputs().size(); ++i) {
       if (visit.outputs()[i] == nullptr || !visit.outputs()[i]->is_tensor()) continue;
       const Value* recorded =
           visit.parent() == nullptr ? find_in(oracle_.options_.recorded, visit.node().outputs[i]) : nullptr;
-      // The edges of a step are left to the jumps, which show how far they go.
-      Departure other = vary_open_elements(visit, i, variant_, departure(visit, i), step == nullptr, recorded);
+      Departure other = vary_open_elements(visit, i, variant_, departure(visit, i), edges_too, recorded);
       if (other.value.is_none()) continue;
       oracle_.open_nodes_.emplace(outermost(visit).index(), Why{other.kind, std::move(other.reason)});
       varied.emplace_back(i, other.value.tensor());

@@ -47,7 +47,7 @@ class Recording {
     for (size_t k = 0; k < got_.size(); ++k) {
       if (outcome.judgements[k].verdict != Verdict::Wrong || !subject_.slicer.producer(outcome.outputs[k].name))
         continue;
-      outcome.excuse_by_nodes(k, report.first(Verdict::Imprecise));
+      outcome.excuse_by_nodes(k, report);
     }
     subject_.tell(outcome, report);
     if (outcome.gravest.verdict == Verdict::Wrong || outcome.gravest.kind == Reason::BeyondNoise)
@@ -189,7 +189,7 @@ class Recording {
           return judgement.verdict == Verdict::Wrong || found == subject_.referee.oracle().open_nodes().end() ||
                  found->second.kind != judgement.kind;
         });
-      for (const size_t i : nodes) finding.nodes.push_back(node_info(slicer, i, "", recorded_));
+      for (const size_t i : nodes) finding.nodes.push_back(node_info(slicer, i, "", subject_.given.feeds));
       context_.report.findings.push_back(std::move(finding));
     }
   }

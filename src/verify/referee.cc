@@ -56,12 +56,13 @@ void Outcome::set(size_t output, Judgement judgement) {
   }
 }
 
-void Outcome::excuse_by_nodes(size_t output, const Judgement* imprecise) {
+void Outcome::excuse_by_nodes(size_t output, const Report& report) {
   Judgement judgement = judgements[output];
   Account account = judgement.account;
-  if (imprecise != nullptr) {
-    account.explained += std::exchange(account.wrong, 0);
-    std::tie(judgement.kind, judgement.reason) = std::pair(imprecise->kind, imprecise->reason);
+  const Judgement* imprecise = report.first(Verdict::Imprecise);
+  if (const Judgement* node = imprecise != nullptr ? imprecise : report.first(Verdict::Unspecified)) {
+    (node == imprecise ? account.explained : account.open) += std::exchange(account.wrong, 0);
+    std::tie(judgement.kind, judgement.reason) = std::pair(node->kind, node->reason);
   } else {
     account = {.unjudged = account.total()};
     judgement.kind = Reason::BeyondNoise;

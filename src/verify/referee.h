@@ -20,9 +20,9 @@ struct Outcome {
   // Whether it passes by smooth noise alone, in every element.
   bool is_tight() const;
   void set(size_t output, Judgement judgement);
-  // For an output that is wrong by the noise, though it is what nodes that were each cleared came to. The `imprecise`
-  // one among those explains it, and without one there is no verdict.
-  void excuse_by_nodes(size_t output, const Judgement* imprecise);
+  // For an output that is wrong by the noise, though it is what nodes that were each cleared came to. One of those
+  // that the report has as imprecise or unspecified accounts for it, and without one there is no verdict.
+  void excuse_by_nodes(size_t output, const Report& report);
 };
 
 // Makes as few noisy runs as the verdict needs, and keeps them for the next outputs that it is given.

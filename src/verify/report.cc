@@ -42,8 +42,10 @@ NodeInfo node_info(const Slicer& slicer, size_t index, const std::string& path, 
   const auto typed = [&](const std::string& name) {
     const auto value = values.find(name);
     const Tensor* weight = slicer.initializer(name);
+    const Type* learnt = slicer.learnt_type(name);
     return std::pair{name, value != values.end() ? describe(value->second)
                            : weight != nullptr   ? describe(*weight)
+                           : learnt != nullptr   ? describe(*learnt)
                                                  : ""};
   };
   for (const std::string& name : node.inputs) info.inputs.push_back(typed(name));

@@ -219,7 +219,7 @@ void Screen::give_up(std::span<const Group> groups, Reason kind, std::string rea
   for (const Group& group : groups) {
     for (const size_t node : group.nodes) {
       if (levels_[node] != levels_[group.nodes.back()]) continue;
-      entry.nodes.push_back(slicer_.node(node).label());
+      entry.nodes.push_back(search_.path() + slicer_.node(node).label());
       if (kind != Reason::Sampled) --context_.report.screened;
     }
   }
@@ -320,6 +320,7 @@ void Screen::judge(const Group& group, const Case& alone, const std::vector<Valu
   Referee referee(alone, {.cleared = &context_.cleared});
   Outcome outcome = referee.judge(got);
   NodeSet loose = loose_nodes(referee.oracle(), nodes);
+  const Judgement whole = outcome.gravest;
   std::string failure;
   // A step at its edge, or an open element, blinds what follows it. So the group is tried again without each in turn.
   while (!outcome.fails() && !outcome.is_tight() && !loose.empty() && !context_.budget.spent()) {
@@ -334,14 +335,26 @@ void Screen::judge(const Group& group, const Case& alone, const std::vector<Valu
                  [&](size_t node) { return levels_[node] == level; });
     nodes = slicer_.leading_to(
         ends, [&](size_t node, const std::string&) { return std::binary_search(nodes.begin(), nodes.end(), node); });
-    if (nodes.size() < 2) return;
+    if (nodes.size() < 2) break;
     Trial trial(search_.cut(nodes, values_), *context_.runtime, &context_.cleared);
     outcome = trial.run({});
     failure = trial.failure();
-    if (failure == "refused") return;  // The whole group has been judged, if more loosely.
+    if (failure == "refused") {
+      outcome = {};  // The whole group has been judged, if more loosely.
+      break;
+    }
     loose = loose_nodes(trial.referee().oracle(), nodes);
   }
-  if (outcome.fails()) search_.narrow(nodes, values_, {.judgement = std::move(outcome.gravest), .failure = failure});
+  if (outcome.fails())
+    return search_.narrow(nodes, values_, {.judgement = std::move(outcome.gravest), .failure = failure});
+  if (whole.verdict != Verdict::Unchecked) return;
+  give_up({&group, 1}, whole.kind, fmt::format("optimisation changes their results, but {}", whole.reason));
+  // A step that goes the other way accounts for the change. Of anything else that is open there is no such account.
+  if (whole.kind == Reason::LowResolution || whole.kind == Reason::Edge || std::exchange(told_unchecked_, true)) return;
+  Finding finding{whole};
+  finding.judgement.reason = fmt::format("optimisation changes this result, but {}", whole.reason);
+  for (const size_t node : group.nodes) finding.nodes.push_back(node_info(slicer_, node, search_.path(), values_));
+  context_.report.findings.push_back(std::move(finding));
 }
 
 }  // namespace lockstep

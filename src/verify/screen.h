@@ -43,6 +43,7 @@ class Screen {
   NodeSet pending_;
   size_t pending_bytes_ = 0;
   size_t added_ = 0;
+  bool told_unchecked_ = false;
 };
 
 }  // namespace lockstep

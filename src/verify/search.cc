@@ -171,13 +171,23 @@ void Search::narrow(NodeSet nodes, const Feeds& values, Finding seen) {
 // Returns false if the budget ran out first.
 bool Search::shrink(Failure& failure, const Feeds& values) {
   const Verdict verdict = failure.finding.judgement.verdict;
+  const NodeSet all = failure.nodes;
+  // A product that is cut off from a dequantiser invites a lossy rewrite, which it does not get in the model.
+  const auto with_dequantizers = [&](const NodeSet& nodes) {
+    return slicer_.leading_to(nodes, [&](size_t from, const std::string& name) {
+      const NodeSet& readers = slicer_.readers(name);
+      return contains(all, from) && role(from) == Role::Dequantizes &&
+             std::any_of(readers.begin(), readers.end(),
+                         [&](size_t i) { return contains(nodes, i) && role(i) == Role::Multiplies; });
+    });
+  };
   const auto fails_alike = [&](const NodeSet& candidate) {
-    std::optional<Finding> found = failure_of(candidate, values);
+    std::optional<Finding> found = failure_of(with_dequantizers(candidate), values);
     if (!found || found->judgement.verdict != verdict) return false;
     failure.finding = std::move(*found);
     return true;
   };
-  failure.nodes = minimize(failure.nodes, fails_alike, [&] { return context_.cut_short; });
+  failure.nodes = with_dequantizers(minimize(all, fails_alike, [&] { return context_.cut_short; }));
   return !context_.cut_short;
 }
 
@@ -199,20 +209,8 @@ bool Search::search_bodies(size_t node, const Feeds& values) {
 void Search::add(Finding finding, const NodeSet& nodes, const Feeds& values) {
   for (const size_t node : nodes) finding.nodes.push_back(node_info(slicer_, node, path_, values));
   finding.isolated = cut(nodes, values);
-  std::vector<Finding>& findings = context_.report.findings;
-  if (finding.judgement.verdict >= Verdict::Failed) {
-    blamed_.insert(nodes.begin(), nodes.end());
-    // Cutting an operand off from its dequantiser invites a lossy rewrite, which the fault's own nodes do not get.
-    std::erase_if(findings, [&](const Finding& lesser) {
-      const auto inside = [&](const NodeInfo& node) {
-        return std::any_of(finding.nodes.begin(), finding.nodes.end(),
-                           [&](const NodeInfo& own) { return own.name == node.name && own.path == node.path; });
-      };
-      return lesser.needs_optimizer && lesser.judgement.verdict == Verdict::Imprecise &&
-             std::all_of(lesser.nodes.begin(), lesser.nodes.end(), inside);
-    });
-  }
-  findings.push_back(std::move(finding));
+  if (finding.judgement.verdict >= Verdict::Failed) blamed_.insert(nodes.begin(), nodes.end());
+  context_.report.findings.push_back(std::move(finding));
 }
 
 // Blames in order: runs that differ, a kernel, the optimiser. Returns whether the nodes are to stay in the search.

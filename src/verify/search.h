@@ -11,6 +11,7 @@ class Search {
   Search(Context& context, const Slicer& slicer, std::string path);
 
   const Slicer& slicer() const { return slicer_; }
+  const std::string& path() const { return path_; }
   bool has_blamed(size_t node) const { return blamed_.contains(node); }
   Role role(size_t node) const;
   // The nodes as a case, with no more tensors exposed than the rest of the graph needs.

@@ -64,8 +64,8 @@ std::pair<double, double> median_and_largest(std::span<const double> values) {
 double deviation(const Comparison& values, int64_t i) {
   const double error = values.error(i);
   if (error == 0) return 0;
-  if (is_float(values.type())) return error < kInfinity ? std::copysign(error, values.got(i) - values.right(i)) : error;
   const double difference = values.got(i) - values.right(i);
+  if (is_float(values.type())) return std::isfinite(difference) ? difference : kInfinity;
   return std::fabs(difference) >= 1 ? difference : 1;
 }
 
@@ -427,7 +427,7 @@ void Spread::add_smooth(const Tensor& run, double weight) {
   flags_.resize(values.size());
   parallel_for(values.size(), grain_for(1), [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
-      const double error = weight * values.error(i);
+      const double error = weight * deviation(values, i);
       if (error * error < kInfinity) squares_[i] += error * error;
       if (error == kInfinity) flags_[i] |= kNotFinite;
     }

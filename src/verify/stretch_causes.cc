@@ -63,9 +63,10 @@ Explanations rejudge(const SuspectStretch& s, const Hypothesis& hypothesis) {
   Explanations found;
   for (size_t k = 0; k < s.got.size(); ++k) {
     if (skipped[k] || outcome.judgements[k].verdict == Verdict::Wrong) continue;
-    const bool fits = outcome.outputs[k].resolution <= std::exp2(-kFewestBits) &&
-                      (outcome.needed_jumps || (s.outcome.judgements[k].bits.value_or(0) >= kFewestBits &&
-                                                referee.errs_throughout(k, s.got[k])));
+    bool fits = outcome.outputs[k].resolution <= std::exp2(-kFewestBits) &&
+                (outcome.needed_jumps || referee.errs_throughout(k, s.got[k]));
+    for_each_pair(s.got[k], rights(s)[k],
+                  [&](const Comparison& values) { fits &= !is_float(values.type()) || keeps_bits(values); });
     if (!hypothesis.shown && !fits) continue;
     found.push_back({k, hypothesis.reason, outcome});
   }

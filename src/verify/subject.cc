@@ -53,7 +53,8 @@ bool Subject::is_small() const {
 }
 
 Outcome Subject::judge(const std::vector<Value>& got, const std::vector<bool>& skipped) {
-  if (skipped.empty() || std::find(skipped.begin(), skipped.end(), false) != skipped.end()) referee.estimate_noise(1);
+  if (is_small() || skipped.empty() || std::find(skipped.begin(), skipped.end(), false) != skipped.end())
+    referee.estimate_noise(1);
   Outcome outcome = referee.judge(got, skipped);
   // The tolerance is quoted for an output that drifts, and the resolution always. Where runs are cheap, steadier
   // figures are worth three more.

@@ -181,7 +181,7 @@ Rule::Excuse nan_is_open(const Call& call, std::vector<double> constants) {
       if (!call.has_input(i)) continue;
       const double x = call.input(i).size() == 1 ? element_at(call.input(i), 0) : operand_at(call, i, element);
       has_nan |= std::isnan(x);
-      fits |= got == round_to(call.type(), x);
+      fits |= is_float(call.type()) && got == round_to(call.type(), x);
     }
     return has_nan && fits ? Ruling::unspecified("the specification does not say what NaN gives here")
                            : Ruling::wrong();

@@ -266,9 +266,9 @@ class MaxPool : public Pool {
       has_nan |= std::isnan(x[i]);
       largest = std::fmax(largest, x[i]);
     });
-    // A running maximum that meets NaN may start anew, and so end at any element. If nothing beats the value that it
-    // starts from, it may end at that, with no index.
-    bool chosen = has_nan && largest <= lowest(type) && (output == 1 || got <= lowest(type));
+    // A running maximum that meets NaN may start anew, and so end at any element. It may also end at the value that
+    // it starts from and pads with, and then has no index if nothing beats that.
+    bool chosen = has_nan && (output == 1 ? largest <= lowest(type) : got <= lowest(type));
     planes.visit(element, [&](int64_t i) {
       const bool named = output == 1 ? static_cast<double>(index_of(planes, i)) == got : is_value(got, x[i], type);
       chosen |= named && (has_nan || x[i] == largest);

@@ -96,22 +96,32 @@ def test_what_onnxruntime_gives_up_by_design_is_not_wrong(outputs, nodes):
     assert report.verdict in ("ok", "imprecise"), str(report)
 
 
+RARE = np.zeros((16, 4), np.int8)
+RARE[2, 1], RARE[9, 3] = 1, -1
+
+
 @pytest.mark.parametrize(
     ("tail", "steps", "verdict"),
     [
-        ("y = Flatten (q)", 1, "imprecise"),
-        ("r = Transpose (q)  y = Concat <axis = 0> (r, q)", 1, "imprecise"),
-        ("y = Flatten (q)", 9, "wrong"),
-        ("y = Concat <axis = 0> (q, bytes)", 1, "wrong"),
+        ("y = Flatten (q)", RARE, "imprecise"),
+        ("r = Transpose <perm = [0, 1]> (q)  y = Concat <axis = 0> (r, q)", np.vstack([RARE, RARE]), "imprecise"),
+        ("y = Flatten (q)", 9 * RARE, "wrong"),
+        pytest.param("y = Flatten (q)", 1, "wrong", id="a wrong zero point"),
+        pytest.param("y = Flatten (q)", -(normal(16, 4) > 0).astype(np.int8), "wrong", id="a truncation"),
+        pytest.param("y = Flatten (q)", np.sign(normal(16, 4, seed=3)), "wrong", id="every element, either way"),
+        ("y = Concat <axis = 0> (q, bytes)", np.vstack([RARE, [[0, 0, 0, 0]]]), "imprecise"),
+        ("y = Concat <axis = 0> (q, bytes)", np.vstack([RARE, [[0, 1, 0, 0]]]), "wrong"),
+        ("y = Pad (q, pads)", np.vstack([RARE, [[0, 0, 0, 0]]]), "imprecise"),
+        ("y = Pad (q, pads)", np.vstack([0 * RARE, [[0, 1, 0, 0]]]), "wrong"),
     ],
 )
-def test_a_step_is_still_a_step_once_the_bytes_have_moved(tail, steps, verdict):
-    text = f"(float[4,4] x) => (int8[?,4] y) {{ q = QuantizeLinear (x, s, z)  {tail} }}"
-    model = parse(text, s=np.float32(0.1), z=np.int8(0), bytes=np.ones((1, 4), np.int8))
+def test_a_step_off_is_rare_has_both_signs_and_comes_from_a_quantiser(tail, steps, verdict):
+    text = f"(float[16,4] x) => (int8[?,4] y) {{ q = QuantizeLinear (x, s, z)  {tail} }}"
+    model = parse(text, s=np.float32(0.1), z=np.int8(0), bytes=np.ones((1, 4), np.int8), pads=[0, 0, 1, 0])
 
     def run(cut, feeds, optimize):
         outputs = lockstep.Evaluator(cut).run(None, feeds)
         whole = len(cut.graph.node) == len(model.graph.node) and len(outputs) == 1
         return [outputs[0] + np.int8(steps)] if optimize and whole else outputs
 
-    assert lockstep.check(model, {"x": normal(4, 4)}, run).verdict == verdict
+    assert lockstep.check(model, {"x": normal(16, 4)}, run).verdict == verdict
