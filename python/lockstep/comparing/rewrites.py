@@ -265,7 +265,10 @@ class _Place:
         given = original.trace.nearby_values(list(names))
 
         def agree(variation: Variation) -> bool:
-            return self._agree({names[name]: value for name, value in variation.feeds.items()}, variation.doubtful)
+            values = {names[name]: value for name, value in variation.feeds.items()}
+            # The original may refuse elsewhere what it does not read here, such as an index past its table.
+            changed = {names[name] for name, value in variation.feeds.items() if value is not given[name]}
+            return self._agree(values, variation.doubtful or bool(changed and changed.isdisjoint(self.theirs.read)))
 
         if not agree(Variation("", given)):
             return None if lossy else self._describe()

@@ -35,6 +35,17 @@ def _is_mask(array: Array) -> bool:
     return array.dtype == bool or (array.size > 1 and array.itemsize > 1 and 0 <= array.min() <= array.max() <= 1)
 
 
+def _flipped(mask: Array) -> Array:
+    """Rows stay padded on the right, and keep their start: fused attention is defined for no other mask."""
+    rows = np.array(mask, ndmin=1)
+    if rows.min() != rows.max() and rows.shape[-1] > 1:
+        rows[...] = rows[..., :1]
+    else:
+        tail = rows[..., rows.shape[-1] // 2 :]
+        tail[...] = tail == 0
+    return rows.reshape(mask.shape)
+
+
 class Varier:
     """`numbers` are constants that the values may be compared with, the likeliest first."""
 
@@ -114,11 +125,7 @@ class Varier:
         """One tensor at a time, since an index that is out of range spoils the whole run."""
         for name, array in self._integers.items():
             if _is_mask(array):
-                flipped = array.copy()
-                # As padding does, this leaves the start of each row: what an empty row gives is anyone's choice.
-                tail = np.atleast_1d(flipped)[..., np.atleast_1d(flipped).shape[-1] // 2 :]
-                tail[...] = tail == 0
-                yield Variation(f"'{name}' flipped", self._feeds | {name: flipped})
+                yield Variation(f"'{name}' flipped", self._feeds | {name: _flipped(array)})
             if array.dtype != bool and (masks_too or not _is_mask(array)):
                 for words, values in self._other_integers(array):
                     limits = np.iinfo(array.dtype)

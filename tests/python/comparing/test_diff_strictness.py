@@ -276,6 +276,15 @@ def test_a_branch_that_a_fixed_size_rules_out_may_be_folded_away():
     assert "Not judged: the node 'y' (the then_branch of If 'y'" in str(report)
 
 
+def test_a_fusion_may_refuse_an_index_that_the_original_refuses_elsewhere():
+    inputs, outputs = "float[4,16] x, int64[4] ids", "float[4,16] e, float[4,16] y"
+    rows = {"rows": normal(9, 16), "zero": ZERO}
+    original = of("e = Gather(rows, ids)  y = Tanh(x)", inputs, outputs, **rows)
+    body = "e = Gather(rows, ids)  none = Mul(rows, zero)  n = Gather(none, ids)  s = Add(x, n)  y = Tanh(s)"
+    report = lockstep.diff(original, of(body, inputs, outputs, **rows), X | {"ids": np.array([0, 8, 3, 2])})
+    assert report.verdict == "ok", str(report)
+
+
 def test_every_data_set_keeps_its_findings():
     def model(first, second):
         body = f"[first] y = {first}(a)  [second] z = {second}(b)"
