@@ -7,10 +7,10 @@
 #include "model/files.h"
 #include "model/io.h"
 #include "report.h"
+#include "verify/anonymized.h"
 #include "verify/check.h"
 #include "verify/generate.h"
 #include "verify/reduce.h"
-#include "verify/reproduce.h"
 
 namespace lockstep::python {
 namespace {

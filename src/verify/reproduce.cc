@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "core/limits.h"
-#include "model/anonymize.h"
+#include "verify/anonymized.h"
 #include "verify/bodies.h"
 #include "verify/one_node.h"
 #include "verify/reduce.h"
@@ -37,15 +37,6 @@ Judgement retry(const Case& candidate, const Finding& finding, const Context& co
 }
 
 }  // namespace
-
-Case anonymized(Case given, std::vector<std::string>& names) {
-  const auto renamed = anonymize(given.model);
-  Feeds feeds;
-  for (auto& [name, value] : given.feeds) feeds[renamed.at(name)] = std::move(value);
-  given.feeds = std::move(feeds);
-  for (std::string& name : names) name = renamed.contains(name) ? renamed.at(name) : name.substr(0, name.find(" '"));
-  return given;
-}
 
 Reproducer make_reproducer(const Finding& finding, Context& context, bool anonymize) {
   const Budget::Use use(context.budget);

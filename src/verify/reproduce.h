@@ -7,7 +7,4 @@ namespace lockstep {
 // Reduces the isolated case of a wrong or failed finding, and confirms the result by running it.
 Reproducer make_reproducer(const Finding& finding, Context& context, bool anonymize);
 
-// The case under anonymous names. `names` lists tensors, and is renamed to match.
-Case anonymized(Case given, std::vector<std::string>& names);
-
 }  // namespace lockstep
