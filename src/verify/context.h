@@ -65,6 +65,7 @@ struct Context {
   bool unscreened = false;                      // The runtime refused some of the screen.
   std::map<std::string, size_t> result_places;  // Where each node is in report.nodes, by its path without iterations.
   std::set<std::string> reached, unreached;
+  std::map<std::string, std::vector<std::string>> overflows;  // For each type, the nodes whose results it cannot hold.
 
   void tell(std::string_view stage, size_t done = 0, size_t total = 0) const {
     if (progress) progress(stage, done, total);

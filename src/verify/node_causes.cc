@@ -101,15 +101,16 @@ float to_float16(float value) {
       decode_float(DType::Float16, encode_float(DType::Float16, value, kClamps && std::isfinite(value))));
 }
 
+// What fits bfloat16 mostly fits float16 too, so it goes first.
 constexpr Narrowing kNarrowings[] = {
     {"TF32", DType::Undefined, 10, narrow<10, Rounding::AwayFromZero>},
     {"TF32", DType::Undefined, 10, narrow<10, Rounding::ToEven>},
     {"TF32", DType::Undefined, 10, narrow<10, Rounding::Truncate>},
+    {"bfloat16", DType::BFloat16, 7, narrow<7, Rounding::ToEven>},
+    {"bfloat16", DType::BFloat16, 7, narrow<7, Rounding::Truncate>},
     {"float16", DType::Float16, 10, to_float16<false, false>},
     {"float16", DType::Float16, 10, to_float16<true, false>},
     {"float16", DType::Float16, 10, to_float16<true, true>},
-    {"bfloat16", DType::BFloat16, 7, narrow<7, Rounding::ToEven>},
-    {"bfloat16", DType::BFloat16, 7, narrow<7, Rounding::Truncate>},
 };
 
 // The outputs count as narrowed only if every one of them fits the format.
@@ -180,7 +181,8 @@ bool is_narrowed_so(const SuspectNode& s, const Narrowing& format, bool outputs_
 // Whether a witness that sums in some order comes to this very result, in a sample of the elements.
 bool witness_gives(const Rule& rule, const Comparison& values, DType precision) {
   constexpr int64_t kSamples = 16;
-  constexpr double kOfTheError = 1.0 / 8;  // Orders that are alike, but for a rounding here and there, stay this close.
+  constexpr double kOfTheError =
+      1.0 / 16;  // Orders that are alike, but for a rounding here and there, stay this close.
   std::vector<double> terms;
   std::vector<double> results(rule.kind == Rule::Kind::Whole ? values.size() : rule.rows.length);
   for (const int lanes : {1, 2, 4, 8, 16}) {

@@ -16,15 +16,18 @@ using Expose = Slicer::Expose;
 constexpr int64_t kLeadingIterations = 4;
 constexpr int64_t kManyIterations = 256;  // For a loop that is wrong although those few are right.
 
-// Whether `got` is not finite somewhere that `right` is.
-bool loses_finite_values(const Value& got, const Value& right) {
-  if (!got.is_tensor() || !is_float(got.tensor().declared()) || mismatch_in_form(got, right)) return false;
-  if (all_finite(got.tensor())) return false;
+// The elements that are not finite where the right ones are and, on a `narrow` device, those that it has clamped.
+std::vector<int64_t> out_of_range(const Value& got, const Value& right, bool narrow = false) {
+  if (!got.is_tensor() || !is_float(got.tensor().declared()) || mismatch_in_form(got, right)) return {};
+  const double top = highest(DType::Float16);
+  if (all_finite(got.tensor()) && !(narrow && largest_magnitude(right.tensor()) > top)) return {};
   const Comparison values(got.tensor(), right.tensor());
+  std::vector<int64_t> elements;
   for (int64_t i = 0; i < values.size(); ++i) {
-    if (!std::isfinite(values.got(i)) && std::isfinite(values.right(i))) return true;
+    const bool clamped = narrow && std::fabs(values.right(i)) > top && std::fabs(values.got(i)) <= top;
+    if (std::isfinite(values.right(i)) && (clamped || !std::isfinite(values.got(i)))) elements.push_back(i);
   }
-  return false;
+  return elements;
 }
 
 Finding unchecked(Reason kind, std::string reason) {
@@ -192,7 +195,7 @@ class NodeChecker {
         learn(index, i, got[i], judged);
       } else if (context_.recorded == nullptr) {
         corrections[name] = judged.right[i].narrowed();
-        spoilt |= mismatch_in_form(got[i], judged.right[i]) || loses_finite_values(got[i], judged.right[i]);
+        spoilt |= mismatch_in_form(got[i], judged.right[i]) || !out_of_range(got[i], judged.right[i]).empty();
       }
     }
     conclude(window, index, std::move(judged), corrections);
@@ -205,21 +208,16 @@ class NodeChecker {
     const std::string& name = node.outputs[output];
     const Value& right = judged.right[output];
     Departure& departure = judged.departures[output];
-    // A named cause's errors may share a sign, and then add up where Gaussian noise would cancel.
-    const bool explained = judged.finding.judgement.verdict == Verdict::Imprecise;
-    const bool floats = got.is_tensor() && is_float(got.tensor().declared());
-    const double error = floats || explained ? measure(got, right, departure) * (explained && floats ? 4 : 1) : 0;
-    if (error > 0) context_.cleared.measured[name] = std::max(context_.cleared.measured[name], error);
-
-    if (!departure.has_open() && loses_finite_values(got, right)) {
-      context_.report.note(fmt::format(
-          "{}{} overflows {}. That is the model's doing, and what follows may be infinite or NaN.", place_.scope,
-          describe(node), explained ? "the runtime's type" : lockstep::name(got.tensor().declared())));
-      const Comparison values(got.tensor(), right.tensor());
-      departure = {.value = got, .kind = Reason::Overflow, .reason = "the result overflows"};
-      for (int64_t i = 0; i < values.size(); ++i) {
-        if (!std::isfinite(values.got(i)) && std::isfinite(values.right(i))) departure.open.push_back(i);
-      }
+    const Judgement& judgement = judged.finding.judgement;
+    const bool explained = judgement.verdict == Verdict::Imprecise;
+    if (std::vector<int64_t> beyond =
+            departure.has_open() ? std::vector<int64_t>() : out_of_range(got, right, explained);
+        !beyond.empty()) {
+      departure = {.value = got, .open = std::move(beyond), .kind = Reason::Overflow, .reason = "the result overflows"};
+      const std::string type(explained ? "the runtime's type" : lockstep::name(got.tensor().declared()));
+      std::vector<std::string>& known = context_.overflows[type];
+      const std::string described = place_.scope + describe(node);
+      if (std::find(known.begin(), known.end(), described) == known.end()) known.push_back(described);
     } else if (departure.kind == Reason::Random) {
       if (checked.random.empty() || checked.random.back() != index) checked.random.push_back(index);
       context_.report.add({Reason::Random,
@@ -229,6 +227,12 @@ class NodeChecker {
       const int64_t count = departure.whole ? count_elements(got) : std::ssize(departure.open);
       context_.report.add({departure.kind, departure.reason, {place_.scope + node.label()}, "", count});
     }
+    // A named cause's errors add up where Gaussian noise would cancel: a weight is rounded alike for every row, and
+    // an approximation keeps one sign over whole ranges.
+    const bool floats = got.is_tensor() && is_float(got.tensor().declared());
+    const double weight = !explained || !floats ? 1 : judgement.kind == Reason::Approximation ? 4 : 2;
+    const double error = floats || explained ? weight * measure(got, right, departure) : 0;
+    if (error > 0) context_.cleared.measured[name] = std::max(context_.cleared.measured[name], error);
     // The oracle finds the edges of quantised bytes by itself, and there are too many to keep.
     const bool bytes = got.is_tensor() && is_integer(got.tensor().declared()) && size_of(got.tensor().declared()) == 1;
     if (departure.has_open() || (!departure.empty() && !bytes))
@@ -361,7 +365,7 @@ class NodeChecker {
     for (auto& [name, value] : outputs) {
       const auto own = window.values.find(name);
       if (corrections.contains(name) && !mismatch_in_form(own->second, value) &&
-          !loses_finite_values(own->second, value) && !slicer_.readers(name).empty() &&
+          out_of_range(own->second, value).empty() && !slicer_.readers(name).empty() &&
           slicer_.readers(name).back() <= window.nodes.back())
         value = own->second;
     }
@@ -382,6 +386,12 @@ NodesChecked check_nodes(Context& context, const Slicer& slicer, const Feeds& fe
                          Screen* screen) {
   NodeChecker checker(context, slicer, feeds, {}, screen);
   checker.run(sizes);
+  for (const auto& [type, nodes] : context.overflows) {
+    const std::string others = nodes.size() > 1 ? fmt::format(", the first of {} nodes to do so", nodes.size()) : "";
+    context.report.note(
+        fmt::format("{} overflows {}{}. That is the model's doing, and what follows may be infinite or NaN.", nodes[0],
+                    type, others));
+  }
   return std::move(checker.checked);
 }
 

@@ -30,6 +30,7 @@ constexpr double kSigmas = 3;      // For counts and sums of independent errors.
 constexpr int kRunsToCountOn = 4;  // Of the first four, every element at an edge jumps in two or more.
 
 constexpr double kUseless = 0.5;    // A resolution past this cannot tell a result from half of it.
+constexpr double kClose = 0x1p-6;   // Of the typical element: four roundings to bfloat16.
 constexpr int64_t kSamples = 2048;  // They give a root mean square to 2%.
 
 // Of the values that are positive and finite; zeros if there are none.
@@ -336,16 +337,19 @@ class Spread::Hearing {
     std::vector<int64_t> samples = evenly_spaced(values_.size(), kSamples);
     const auto drawn = static_cast<double>(samples.size());
     std::erase_if(samples, [&](int64_t i) { return std::isnan(values_.right(i)); });
-    if (samples.empty()) return {drawn > 0 ? 1 : 0, 0};  // A NaN stays one, whatever went wrong before it.
-    double zero = 0;                                     // A quantiser's zero point is no signal.
+    // A NaN stays one, whatever went wrong before it. Where the runtime has dropped it, is_near() has judged the rest.
+    if (samples.empty()) return {open_ > 0 ? std::sqrt(unit_roundoff(values_.type())) : drawn > 0 ? 1 : 0, 0};
+    double zero = 0;  // A quantiser's zero point is no signal.
     for (size_t k = 0; !floats() && k < samples.size(); ++k) zero += values_.right(samples[k]) / drawn;
     std::vector<double> smooth_shares;
     std::vector<double> jump_shares;
+    std::vector<double> sizes;
     double scores = 0;
     double squares = 0;
     for (const int64_t i : samples) {
       const double size = floats() ? std::fabs(values_.right(i)) : std::max(1.0, std::fabs(values_.right(i) - zero));
       if (size == 0 || size == kInfinity) continue;
+      sizes.push_back(size);
       smooth_shares.push_back(limits_.smooth(i) / size);
       jump_shares.push_back(limits_.jump(i) / size);
       scores += std::pow(size / limits_.scale(i), 2) / drawn;
@@ -355,10 +359,12 @@ class Spread::Hearing {
       // All zeros: any other value is a fault, unless it lies within a bound, and then it is as large as the signal.
       return {past_rounding_ && !result_.jumped && limits_.largest() > 0 ? 1 : 0, result_.jumped ? 1 : 0};
     }
-    double smooth = std::min(median_of(smooth_shares), limits_.mean_margin() / std::sqrt(scores));
-    if (smooth > kUseless && !past_rounding_) smooth = kLastRounding * unit_roundoff(values_.type());
-    return {smooth, std::min({median_of(jump_shares), limits_.most_norm() / std::sqrt(squares),
-                              floats() ? limits_.most_gain() / squares : kInfinity})};
+    const double smooth = std::min(median_of(smooth_shares), limits_.mean_margin() / std::sqrt(scores));
+    const double jumping = std::min({median_of(jump_shares), limits_.most_norm() / std::sqrt(squares),
+                                     floats() ? limits_.most_gain() / squares : kInfinity});
+    // However wide the bounds, a value that is this close has no larger fault, and one that is not gets no verdict.
+    const bool close = floats() && result_.error <= kClose * median_of(sizes);
+    return {close && smooth > kUseless ? kClose : smooth, close && jumping > kUseless ? kClose : jumping};
   }
 
   Judgement judgement() {

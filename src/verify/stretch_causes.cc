@@ -145,8 +145,10 @@ Explanations narrow_device(const SuspectStretch& s, DType type, bool sums) {
 
 Explanations narrow_devices(const SuspectStretch& s, bool sums) {
   if (!s.referee.oracle().computes_in(DType::Float32)) return {};
-  Explanations found = narrow_device(s, DType::Float16, sums);
-  return found.empty() ? narrow_device(s, DType::BFloat16, sums) : found;
+  // What fits bfloat16 mostly fits float16 too.
+  const bool coarse = outputs_fit(s, DType::BFloat16) == true;
+  Explanations found = narrow_device(s, coarse ? DType::BFloat16 : DType::Float16, sums);
+  return found.empty() && !coarse ? narrow_device(s, DType::BFloat16, sums) : found;
 }
 
 // The most that the square of a row's mean exceeds its variance by, times the roundoff and the root of the row's

@@ -86,3 +86,34 @@ def test_branches_that_no_data_set_reaches_are_listed():
     assert lockstep.check(LOOP, {"trips": np.array(0), "x": normal(4, 4)}, honest).unreached == ["loop/body"]
     report = lockstep.check(BRANCHES, [yes, no], Planted(["tanh"], scaled(2)))
     assert (report.unreached, report.data_sets, report.findings[0].data_set) == ([], 2, 1)
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1, "ok"), (2, "wrong")])
+def test_an_empty_output_of_a_loop_excuses_no_other(factor, verdict):
+    def runtime(model, feeds, optimize):
+        outputs = honest(model, feeds, optimize)
+        return [outputs[0] * np.float32(factor), np.zeros(0, "f")]
+
+    assert lockstep.check(LOOP, {"trips": np.array(0), "x": normal(4, 4)}, runtime).verdict == verdict
+
+
+@pytest.mark.parametrize(("step", "verdict"), [(3, "ok"), (1, "wrong")])
+def test_a_scan_is_open_only_past_the_end_of_a_sequence(step, verdict):
+    model = parse(
+        """(int64[1] lengths, float[1,4,2] x) => (float[1,4,2] y) {
+            y = Scan (lengths, x) <num_scan_inputs = 1, body = body (float[2] v) => (float[2] e) { e = Exp (v) }> }""",
+        opset=8,
+    )
+
+    def runtime(part, feeds, _optimize):
+        outputs = lockstep.Evaluator(part).run(None, feeds)
+        if "lengths" in feeds:
+            outputs[0][0, step] = 7
+        return outputs
+
+    assert lockstep.check(model, {"lengths": np.array([2]), "x": normal(1, 4, 2)}, runtime).verdict == verdict
+
+
+def test_a_loop_says_that_it_was_sampled():
+    model, feeds, _, _ = CASES["loop"]
+    assert [(entry.kind, entry.nodes) for entry in lockstep.check(model, feeds).unjudged] == [("sampled", ["loop"])]

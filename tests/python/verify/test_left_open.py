@@ -45,7 +45,7 @@ def test_every_reason_in_the_rules_is_on_the_page():
     page = operator_docs.OPEN_PAGE.read_text()
     assert {reason for reason in reasons if f"| {reason} |" not in page} == {
         "the operator is internal to Lockstep",
-        # A node with a body is judged by the nodes in it, and not by its own rule.
+        # Their nodes have bodies, which the examples of the page have not. test_bodies.py tries them.
         "the values past the end of a sequence are undefined",
         "the softmax of a row that is masked throughout is undefined",
     }
