@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import itertools
 import numbers
 import os
 import tempfile
@@ -13,6 +14,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from lockstep import _core
 from lockstep._loading import ModelSource, to_model, to_path
+from lockstep._outputs import current_outputs
+from lockstep._sources import model_files, value_files
 from lockstep.errors import LockstepError
 from lockstep.inputs import DataSets, Feeds, InputSource, gather, gather_recordings
 from lockstep.report import GRAVITY, Finding, ProviderShare, Report, Unjudged, Workaround, from_engine, merge
@@ -69,6 +72,10 @@ def check(
     if budget is not None and (isinstance(budget, bool) or not isinstance(budget, numbers.Real) or not budget > 0):
         raise LockstepError(f"the budget must be a positive number of seconds, not {budget!r}")
     with contextlib.ExitStack() as stack:
+        if reproducer is not None:
+            files = stack.enter_context(current_outputs())
+            files.protect(itertools.chain(model_files(model), value_files(inputs)))
+            files.claim_folder(reproducer)
         # The worker starts first, so that its imports overlap our own loading.
         adapter = None if outputs is not None else runtimes.resolve(runtime, options=options, timeout=timeout)
         if adapter is not None and isinstance(runtime, str):

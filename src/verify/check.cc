@@ -4,6 +4,7 @@
 
 #include "verify/causes.h"
 #include "verify/reproduce.h"
+#include "verify/ruling_out.h"
 #include "verify/subject.h"
 #include "verify/workaround.h"
 
@@ -50,6 +51,7 @@ class Checker {
 
     context_.tell("outputs");
     Outcome outcome = failure_ ? Outcome{} : judge_outputs();
+    if (!failure_ && !outcome.fails()) drop_what_the_model_does_not_meet();
     search(outcome);
     decide_on(outcome);
 
@@ -227,6 +229,23 @@ class Checker {
     if (fails || in_part) return search_.examine(nodes, values, twice_);
     search_.examine_between(nodes, loose_nodes(subject_.referee.oracle(), subject_.slicer.all()), values,
                             Screen::kLongestFusion + 1);
+  }
+
+  // A cut ends elsewhere than the model does, and so may get a rewrite that the model does not. That is a bug, but none
+  // of this model's if its outputs would show it and do not.
+  void drop_what_the_model_does_not_meet() {
+    const Budget::Use use(context_.budget);
+    std::erase_if(context_.report.findings, [&](const Finding& finding) {
+      if (!finding.needs_optimizer || finding.judgement.verdict != Verdict::Wrong ||
+          finding.judgement.kind == Reason::RunsDiffer || !finding.nodes[0].path.empty() || context_.budget.spent() ||
+          !is_ruled_out(finding, subject_, got_, skipped_, runtime_))
+        return false;
+      context_.report.note(
+          fmt::format("Cut out of the model, the {} nodes that make '{}' are computed wrongly. The outputs show that "
+                      "they are not within it.",
+                      finding.nodes.size(), finding.judgement.tensor));
+      return true;
+    });
   }
 
   bool has_finding(FunctionRef<bool(const Finding&)> test) const {

@@ -332,7 +332,7 @@ class Oracle::NoisyRun final : public Run {
     if (pass_ == Pass::Exaggerated && decision.kind() == Decision::Kind::Label)
       decision.exaggerate(visit, run_ % 2 == 0 ? kExaggeration : -kExaggeration);
     decision.jump(visit, run_);
-    if (shifted > 0) shift_steps(visit, pass_ == Pass::Shifted ? 1 : std::min(shifted, 0.99), run_);
+    if (shifted > 0) pass_ == Pass::Shifted ? shift_steps(visit, run_ == 0) : scatter_steps(visit, shifted, run_);
   }
 
   void finish(Visit& visit) override {

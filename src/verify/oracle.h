@@ -15,7 +15,7 @@
 namespace lockstep {
 
 // How far off a runtime was seen to be in each tensor, given its own inputs, in the elements that were cleared: the
-// root-mean-square error of floats, and the share of a quantiser's results that were a step off.
+// root-mean-square error of floats, and the mean square of a quantiser's steps.
 using Measured = std::unordered_map<std::string, double>;
 
 // How a step that reads only shapes and constants is taken to decide.
@@ -49,7 +49,7 @@ class Oracle {
     Smooth,       // Noise on every node, with each step held to its clean decision. It finds the steps at an edge.
     Jumps,        // Noise, with those steps sent the other way.
     Exaggerated,  // The same, with labels decided on enlarged noise, to find all that are near a tie.
-    Shifted,      // Every quantiser's results moved by a step, to find what they reach.
+    Shifted,      // Every quantiser's results a step up in run 0 and down in run 1, to find what they reach.
     Open,         // No noise, and other values where the specification leaves them open.
   };
   struct Why {

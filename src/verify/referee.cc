@@ -115,7 +115,8 @@ void Referee::add_jump_run(Pass pass, int number) {
 
 void Referee::add_jump_runs(int count) {
   if (!oracle_.may_jump()) return;
-  if (jump_runs_ == 0 && oracle_.options().assumptions.requantises) add_jump_run(Pass::Shifted, 0);
+  for (int run = 0; jump_runs_ == 0 && oracle_.options().assumptions.requantises && run < 2; ++run)
+    add_jump_run(Pass::Shifted, run);
   for (; jump_runs_ < count; ++jump_runs_) add_jump_run(Pass::Jumps, jump_runs_);
   for (; oracle_.has_labels() && count >= kFewRuns && exaggerated_runs_ < count; ++exaggerated_runs_)
     add_jump_run(Pass::Exaggerated, exaggerated_runs_);

@@ -44,7 +44,8 @@ Reproducer make_reproducer(const Finding& finding, Context& context, bool anonym
   // The small case must show the fault about as plainly as the large one, or a maintainer will take it for rounding.
   const auto fails = [&](const Case& candidate) {
     if (finding.failure == "hung") return false;  // Each try would cost the whole timeout.
-    if (context.budget.spent()) {
+    // A reproducer that is to be shared must lose the original values, whatever that takes.
+    if (context.budget.spent() && !anonymize) {
       context.report.add({Reason::Budget, "the budget ran out before a reproducer was as small as it can be"});
       return false;
     }

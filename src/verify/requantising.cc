@@ -25,7 +25,9 @@ class Slack {
       }
     };
     Oracle oracle(given, {.assumptions = {.requantises = true}, .watch = keep});
-    shifted_ = oracle.noisy_run(Oracle::Pass::Shifted, 0);
+    for (const uint64_t run : {0, 1}) {
+      if (auto outputs = oracle.noisy_run(Oracle::Pass::Shifted, run)) shifted_.push_back(std::move(*outputs));
+    }
     for (const Node& node : given.model.graph.nodes) {
       if (node.has_output(0)) slack_[node.outputs[0]] = after(node);
     }
@@ -48,9 +50,11 @@ class Slack {
     if (is_integer(values.type()) && slack.step == 0) return false;
     const double bound = (slack.size + ahead) / (is_integer(values.type()) ? slack.step : 1);
     // What no quantiser reaches, such as a padded cell, has no slack.
-    std::optional<Comparison> reach;
-    if (slack.step > 0 && ahead == 0 && shifted_ && !mismatch_in_form((*shifted_)[output], right))
-      reach.emplace((*shifted_)[output].tensor(), right.tensor());
+    std::vector<Comparison> reach;
+    for (const std::vector<Value>& run : shifted_) {
+      if (slack.step > 0 && ahead == 0 && !mismatch_in_form(run[output], right))
+        reach.emplace_back(run[output].tensor(), right.tensor());
+    }
     int64_t far = 0;
     std::set<std::pair<double, double>> moves;  // Equal values move alike, and so count once.
     for (int64_t i = 0; i < values.size(); ++i) {
@@ -58,7 +62,9 @@ class Slack {
       // Two neighbours on a grid are each rounded to their type, and so may be a little more than a step apart.
       const double rounding = 4 * unit_roundoff(values.type()) * (std::fabs(values.right(i)) + bound);
       const double error = std::fabs(values.got(i) - values.right(i));
-      const bool reached = !reach || std::fabs(reach->got(i) - reach->right(i)) > rounding;
+      const bool reached = reach.empty() || std::any_of(reach.begin(), reach.end(), [&](const Comparison& run) {
+                             return std::fabs(run.got(i) - run.right(i)) > rounding;
+                           });
       if (!(error <= (reached ? bound : 0) + rounding)) return false;
       far += error > kNearTheBound * bound ? 1 : 0;
       if (error > bound / 4) moves.emplace(values.right(i), values.got(i));
@@ -156,7 +162,7 @@ class Slack {
   Slicer slicer_;
   Feeds values_;
   std::map<std::string, Role> roles_;
-  std::optional<std::vector<Value>> shifted_;
+  std::vector<std::vector<Value>> shifted_;
   std::map<std::string, Amount> slack_;
   std::map<std::string, double> step_ahead_;  // Of a quantiser that reads the tensor, and may be moved before it.
   bool operand_ = false;

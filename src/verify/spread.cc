@@ -264,7 +264,8 @@ class Spread::Hearing {
         at_edge_unjudged_ += std::isfinite(values_.got(i)) ? 1 : 0;  // No finite value is known to hold it against.
       } else if (spread_.ordinal_ ? std::fabs(away) <= limits_.jump(i) : limits_.allows_label(i, away)) {
         jumped_.push_back(i);
-      } else if (!spread_.has(i, kOutOfReach) && (!spread_.ordinal_ || std::fabs(away) <= limits_.jump(i, true))) {
+      } else if ((!spread_.knows_reach_ || spread_.has(i, kInReach)) &&
+                 (!spread_.ordinal_ || std::fabs(away) <= limits_.jump(i, true))) {
         newcomers.push_back(i);
       } else {
         wrong_.push_back(i);
@@ -486,8 +487,9 @@ void Spread::add_reach(const Tensor& run) {
   const Comparison values(run, right_);
   const Limits limits(*this, values);
   for (int64_t i = 0; i < values.size(); ++i) {
-    if (values.error(i) <= limits.smooth(i)) set(i, kOutOfReach);
+    if (!(values.error(i) <= limits.smooth(i))) set(i, kInReach);
   }
+  knows_reach_ = true;
 }
 
 void Spread::add_open(const Tensor& run, const Oracle::Why& why) {

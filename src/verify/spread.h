@@ -34,7 +34,7 @@ class Spread {
   void add_smooth(const Tensor& run, double weight = 1);
   // Only the runs that are `typical` tell how many elements move, and how far in sum.
   void add_jumps(const Tensor& run, bool typical);
-  // Elements that this run leaves alone are out of any jump's reach, unless another run moves them.
+  // Elements that all such runs leave alone are out of any jump's reach, unless another run moves them.
   void add_reach(const Tensor& run);
   void add_open(const Tensor& run, const Oracle::Why& why);
   // A witness's very result, which passes like the exact one.
@@ -55,7 +55,7 @@ class Spread {
     kNotFinite = 1,   // A run gave NaN or infinity for a finite value, or the other way round.
     kOpen = 2,        // An open element reaches it.
     kManyValues = 4,  // It took three or more.
-    kOutOfReach = 8,
+    kInReach = 8,
   };
   bool has(int64_t i, Flag flag) const { return !flags_.empty() && (flags_[i] & flag) != 0; }
   void set(int64_t i, Flag flag);
@@ -69,6 +69,7 @@ class Spread {
   std::vector<double> squares_, own_squares_;
 
   int jump_runs_ = 0;
+  bool knows_reach_ = false;
   std::vector<double> lowest_, highest_;  // Of each element's deviations.
   std::vector<uint8_t> moves_;            // In how many runs it moved, up to 2.
   Moments most_;

@@ -57,6 +57,20 @@ Tensor enlarged(const Tensor& clean, const double* noisy, double factor) {
   return result;
 }
 
+void move_steps(Visit& visit, FunctionRef<double(bool saturated)> move) {
+  Value* output = visit.outputs()[0];
+  if (output == nullptr || !is_integer(output->tensor().declared())) return;
+  Tensor steps = output->tensor().clone();
+  const double low = lowest(steps.declared());
+  const double high = highest(steps.declared());
+  for (int64_t i = 0; i < steps.size(); ++i) {
+    const double step = element_at(steps, i);
+    if (const double by = move(step <= low || step >= high); by != 0)
+      set_element(steps, i, std::clamp(step + by, low, high));
+  }
+  *output = std::move(steps);
+}
+
 }  // namespace
 
 std::optional<Decision::Kind> Decision::kind_of(Visit& visit) {
@@ -226,22 +240,17 @@ void Decision::jump(Visit& visit, uint64_t run) const {
   }
 }
 
-void shift_steps(Visit& visit, double share, uint64_t run) {
-  Value* output = visit.outputs()[0];
-  if (output == nullptr || !is_integer(output->tensor().declared())) return;
-  Tensor steps = output->tensor().clone();
-  const double low = lowest(steps.declared());
-  const double high = highest(steps.declared());
+void scatter_steps(Visit& visit, double mean_square, uint64_t run) {
   Random random(run, ~visit.id());
-  for (int64_t i = 0; i < steps.size(); ++i) {
-    const double step = element_at(steps, i);
-    if (share >= 1) {
-      set_element(steps, i, step < high ? step + 1 : step - 1);
-    } else if (step > low && step < high && random.uniform() < share) {  // Most at either end are far past it.
-      set_element(steps, i, step + (random.bits() % 2 == 0 ? 1 : -1));
-    }
-  }
-  *output = std::move(steps);
+  const double size = std::ceil(std::sqrt(mean_square));
+  move_steps(visit, [&](bool saturated) {
+    if (saturated || random.uniform() * size * size >= mean_square) return 0.0;  // Most at an end are far past it.
+    return random.bits() % 2 == 0 ? size : -size;
+  });
+}
+
+void shift_steps(Visit& visit, bool up) {
+  move_steps(visit, [up](bool /*saturated*/) { return up ? 1.0 : -1.0; });
 }
 
 }  // namespace lockstep

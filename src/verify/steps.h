@@ -53,7 +53,9 @@ class Decision {
   bool at_edge_ = false;
 };
 
-// Moves a random `share` of a quantiser's results one step, either way. A share of 1 moves all of them up.
-void shift_steps(Visit& visit, double share, uint64_t run);
+// Moves a quantiser's results at random, either way, by so many steps in mean square.
+void scatter_steps(Visit& visit, double mean_square, uint64_t run);
+// Moves them all by one step, up or down, as far as their type lets them.
+void shift_steps(Visit& visit, bool up);
 
 }  // namespace lockstep

@@ -51,7 +51,8 @@ double measure(const Value& got, const Value& right, const Departure& departure)
   double sum = 0;
   for (const int64_t i : samples) {
     const double error = values.error(i);
-    if (error != 0 && !departed.contains(i)) sum += !floats ? 1 : error < kInfinity ? error * error : 0;
+    const double apart = floats ? error : values.got(i) - values.right(i);
+    if (error != 0 && std::isfinite(apart) && !departed.contains(i)) sum += apart * apart;
   }
   const double mean = sum > 0 ? sum / static_cast<double>(samples.size()) : 0;
   return floats ? std::sqrt(mean) : mean;

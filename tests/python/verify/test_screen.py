@@ -1,5 +1,6 @@
 """Bad fusions that leave no trace in the outputs, and what a check says when it could not look for them."""
 
+import itertools
 import time
 
 import numpy as np
@@ -28,8 +29,7 @@ def is_fused(model, names):
     nodes = {node.name: node for node in model.graph.node}
     shown = {output.name for output in model.graph.output}
     return nodes.keys() >= set(names) and all(
-        nodes[a].output[0] in nodes[b].input and nodes[a].output[0] not in shown
-        for a, b in zip(names, names[1:], strict=False)
+        nodes[a].output[0] in nodes[b].input and nodes[a].output[0] not in shown for a, b in itertools.pairwise(names)
     )
 
 
@@ -69,7 +69,8 @@ def test_a_fusion_across_the_end_of_a_span_is_found():
 def test_a_hidden_fusion_in_a_branch_is_found():
     model = parse(
         """(bool which, float[4,8] x) => (int64[4,1] y) { [if] y = If (which) <
-            then_branch = yes () => (int64[4,1] a) { [exp] e = Exp (x)  [root] r = Sqrt (e)  a = ArgMax <axis = 1> (r) },
+            then_branch = yes () => (int64[4,1] a) {
+                [exp] e = Exp (x)  [root] r = Sqrt (e)  a = ArgMax <axis = 1> (r) },
             else_branch = no () => (int64[4,1] b) { b = ArgMin <axis = 1> (x) }> }"""
     )
     report = lockstep.check(model, {"which": np.array(True), "x": normal(4, 8)}, fusing(["exp", "root"]))
@@ -144,3 +145,16 @@ def test_a_spent_budget_leaves_a_partial_verdict():
     assert {node.verdict for node in report.nodes} == {"ok"} and report.screened < 30
     assert {entry.kind for entry in report.unjudged} == {"budget"}
     assert lockstep.check(classifier(28), FEEDS, slow(fusing(["n26", "n27"], -1.5)), budget=0.001).verdict == "wrong"
+
+
+@pytest.mark.parametrize("hidden", [False, True])
+def test_a_fusion_that_only_a_cut_gets_is_a_note_if_the_outputs_rule_it_out(hidden):
+    def runtime(model, feeds, optimize):
+        ends_there = "r" in {output.name for output in model.graph.output}
+        return fusing(["exp", "root"], 2)(model, feeds, optimize and ends_there)
+
+    last = "ArgMax" if hidden else "Neg"
+    model = parse(f"(float[4,9] x) => (y) {{ [exp] e = Exp (x)  [root] r = Sqrt (e)  y = {last} (r) }}")
+    report = lockstep.check(model, {"x": normal(4, 9)}, runtime)
+    assert report.verdict == ("wrong" if hidden else "ok")
+    assert hidden or "the 2 nodes that make 'r' are computed wrongly" in report.notes[0]
