@@ -7,9 +7,11 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from lockstep import _core
 from lockstep._judging import judge_rounding
-from lockstep.comparing.gaps import Gap, compare, converted, leaves
+from lockstep.comparing.gaps import Gap, compare, converted, is_float, leaves
 from lockstep.comparing.results import DiffReport, OutputChange, Remark
 from lockstep.comparing.rewrites import SLIGHT
 from lockstep.comparing.traces import Trace
@@ -39,6 +41,14 @@ def clear_by_the_graphs(report: DiffReport, *, rewritten: bool) -> None:
         )
 
 
+def _differ_in_length(first: Any, second: Any) -> bool:
+    """Whether only the sizes differ, as they may where a step at its edge decides how many results there are."""
+    if not (isinstance(first, np.ndarray) and isinstance(second, np.ndarray)):
+        return False
+    alike = first.dtype == second.dtype or (is_float(first.dtype) and is_float(second.dtype))
+    return alike and first.ndim == second.ndim
+
+
 class Outputs:
     """`originals` gives the original's name for each of the copy's outputs, by which they are kept here."""
 
@@ -56,6 +66,8 @@ class Outputs:
         self._excuse(self.fine, doubtful)
         if self.coarse.unit > self.fine.unit:
             self._excuse(self.coarse, [name for name in doubtful if self.changes[name].verdict == "wrong"])
+        else:
+            self._allow_the_copys_edges([name for name in doubtful if self.changes[name].verdict == "wrong"])
         if max_error is not None:
             self._accept([name for name in doubtful if self.changes[name].verdict in ("wrong", "unchecked")], max_error)
 
@@ -69,9 +81,9 @@ class Outputs:
                 self.changes[name] = OutputChange(known, "unchecked", Gap(), reason="it could not be computed")
                 continue
             change = self.changes[name] = OutputChange.of(known, compare(a.outputs[known], b.outputs[name]))
-            if change.gap.mismatch:
+            if change.gap.mismatch and not _differ_in_length(a.outputs[known], b.outputs[name]):
                 continue
-            if known in random_a or name in random_b:
+            if (known in random_a or name in random_b) and not change.gap.mismatch:
                 change.verdict, change.reason, change.resolution = "unchecked", "it is random", 1.0
                 change.elements = Account(unjudged=change.elements.total)
             else:
@@ -94,6 +106,7 @@ class Outputs:
             report.outputs += [result for result in part.outputs if result.name in batch]
             report.unjudged += [entry for entry in part.unjudged if entry.tensor in batch]
             report.notes += part.notes
+            report.edges += part.edges
         return report
 
     def _name_in(self, trace: Trace, name: str) -> str:
@@ -114,6 +127,17 @@ class Outputs:
                 whose = "copy" if judge is self._b else "original"
                 change.verdict, change.reason = "imprecise", f"within the rounding of the {whose}'s narrower type"
         self.notes += report.notes
+
+    def _allow_the_copys_edges(self, names: list[str]) -> None:
+        """A step may be at its edge in the copy alone, where that rounds what the original computes exactly."""
+        few = [name for name in names if self.changes[name].gap.mismatch or self.changes[name].elements.within]
+        report = self._judge(self._b, {name: self._a.outputs[self._originals[name]] for name in few})
+        for result in report.outputs if report.edges else ():
+            if result.verdict in ("ok", "unspecified"):
+                change = self.changes[result.name]
+                change.verdict, change.resolution, change.elements = "ok", result.resolution, result.elements
+                change.reason = "a decision of the copy that is within rounding of its edge"
+                self.notes += report.notes
 
     def _accept(self, names: list[str], max_error: float) -> None:
         for name in names:

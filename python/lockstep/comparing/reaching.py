@@ -202,7 +202,7 @@ class Search:
         labels = self._models.original_label, self._models.interfaces.label
         for side, label in zip(self._sides, labels, strict=True):
             for body in self._unentered(side):
-                if side is self._sides[0] and not body.counterpart and self._is_ruled_out(body):
+                if side is self._sides[0] and self._is_ruled_out(body):
                     reason = f"{body} in {label}, which its shapes never chose, has no twin in the copy"
                     self._summary.unjudged.append(Unjudged("unreached", reason, [body.owner.name]))
                 else:

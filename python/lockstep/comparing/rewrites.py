@@ -119,8 +119,11 @@ class Rewrites:
         self._interfaces, self._pairs, self._lossy, self._seed = interfaces, pairs, lossy, seed
         self.original, self.copy = Side(a), Side(b)
         narrower = a.unit != b.unit and min(a.unit, b.unit) > 0
-        self._numbering = Numbering(max(a.coarsest_type, b.coarsest_type, key=unit_roundoff) if narrower else None)
+        coarsest = max(a.coarsest_type, b.coarsest_type, key=unit_roundoff)
+        # An optimiser wraps the float16 nodes that it has no kernel for in casts.
+        self._numbering = Numbering(coarsest if narrower or coarsest in ("float16", "bfloat16") else None)
         self._near = ALIKE if lossy else min(ALIKE, nearness(a, b) * (_DRIFT if narrower else 1))
+        self._passed_over: set[str] = set()
         self.count = 0
         self.suspects: list[Suspect] = []
         self.untried: list[str] = []
@@ -138,8 +141,8 @@ class Rewrites:
         for node in copy.trace.outline.nodes:
             numbers = numbering.outputs(copy.trace.outline, node, copy.numbers.__getitem__)
             for name, number in numbers.items():
-                if partners := self._partners(name, number):
-                    numbers[name] = original.numbers[self._settle(name, partners, in_time)]
+                if (partners := self._partners(name, number)) and (partner := self._settle(name, partners, in_time)):
+                    numbers[name] = original.numbers[partner]
             copy.assign(numbers)
         for name in self._interfaces.originals.keys() & copy.trace.feeds.keys():
             if partners := self._partners(name, copy.numbers[name]):
@@ -147,20 +150,10 @@ class Rewrites:
 
     def _partners(self, name: str, number: int) -> list[str]:
         """The original's tensors that this one may stand for, unless its number already says so or none does."""
-        a, b = self.original.trace, self.copy.trace
         if (known := self._interfaces.originals.get(name)) is not None:
             return [known] if self.original.numbers[known] != number else []
-        pair = self._pairs.get(name)
-        if pair is None or number in self.original.names or not self.copy.varies(name):
-            return []
-        sketch = b.sketches[name]
-        if sketch.kind != a.sketches[pair.original].kind or (sketch.type == "bool") != (
-            a.type_of(pair.original) == "bool"
-        ):
-            return []
-        if not self.original.varies(pair.original) or self.original.numbers[pair.original] in self.copy.names:
-            return []
-        if not pair.same and sketch.distance(a.sketches[pair.original]) > self._near:
+        a, pair = self.original.trace, self._pairs.get(name)
+        if pair is None or number in self.original.names or not self._can_end_a_place(name, pair):
             return []
         partners = [pair.original]
         for partner in partners:
@@ -169,8 +162,18 @@ class Rewrites:
             partners += [twin for twin in twins if a.sketches[twin].distance(a.sketches[partner]) == 0]
         return partners[: 1 + _MOST_TWINS]
 
-    def _settle(self, name: str, partners: list[str], in_time: Callable[[], bool]) -> str:
-        """Clears the place or notes a suspect. Returns the partner that fits."""
+    def _can_end_a_place(self, name: str, pair: Pair) -> bool:
+        """Whether the two are near, depend on the inputs, and no other tensor of the copy has a better claim."""
+        ours, theirs = self.copy.trace.sketches[name], self.original.trace.sketches[pair.original]
+        alike = ours.kind == theirs.kind and (ours.type == "bool") == (theirs.type == "bool")
+        near = alike and (pair.same or ours.distance(theirs) <= self._near)
+        namesake = None if pair.by == "name" else self._pairs.get(pair.original)
+        reserved = namesake is not None and namesake.by == "name" and namesake.same
+        taken = reserved or self.original.numbers[pair.original] in self.copy.names
+        return near and not taken and self.copy.varies(name) and self.original.varies(pair.original)
+
+    def _settle(self, name: str, partners: list[str], in_time: Callable[[], bool]) -> str | None:
+        """Clears the place or notes a suspect. Returns the partner that fits, or None to end the place further on."""
         self.count += 1
         if not in_time():
             self.untried.append(name)
@@ -180,13 +183,21 @@ class Rewrites:
             for theirs, ours in self._cuts(partner, name):
                 place = _Place(theirs, ours, self._numbering, self._seed)
                 inner = [output for each in ours.nodes[:-1] for output in each.outputs if self.copy.varies(output)]
-                parted = any(output not in self._pairs or not self._pairs[output].same for output in inner)
+                new = any(output not in self._pairs or not self._pairs[output].same for output in inner)
+                parted = new and self.copy.varies(name)
                 difference = place.difference(lossy=self._lossy, parted=parted)
                 if difference is None:
                     self._note_bodies(theirs, ours)
                     return partner
                 differences.append((place, difference))
         place, difference = differences[0]
+        # Two tensors of other names may be equal by chance, as a Clip's input and output are.
+        is_guess = name not in self._interfaces.originals and self._pairs[name].by != "name" and not place.is_edit
+        passed = sum(output in self._passed_over for node in place.ours.nodes for output in node.outputs)
+        if is_guess and passed < _MOST_TWINS:
+            self._passed_over.add(name)
+            self.count -= 1
+            return None
         self._note_bodies(place.theirs, place.ours)
         nodes = [each.name for each in place.ours.nodes if each.op_type != "Constant"]
         self.suspects.append(Suspect(name, nodes, difference, place.numbers(), place.guards_against_nan))
@@ -208,22 +219,31 @@ class Rewrites:
             return {number: node for number, node in made.items() if node is not None}
 
         theirs, ours = cut()
+        smallest = theirs.nodes
         yield theirs, ours
         while (one_sided := producers(theirs.read ^ ours.read)) and len(opened) < _MOST_OPENED:
             opened.add(max(one_sided, key=lambda number: one_sided[number].index))
             theirs, ours = cut()
-        if theirs.read != ours.read:
+        # One node with several outputs may read more than this one needs.
+        if theirs.read != ours.read and theirs.nodes != smallest:
             return
         if opened:
             yield theirs, ours
-        # The varied values sweep the whole range of a node that has one operand, so what it never gives cannot occur.
         for _ in range(_MOST_TWINS):
-            unary = {number for number, node in producers(theirs.read).items() if len(node.reads) == 1}
+            unary = {number for number, node in producers(theirs.read).items() if self._is_swept(node)}
             if not unary:
                 return
             opened |= unary
             theirs, ours = cut()
             yield theirs, ours
+
+    def _is_swept(self, node: Node) -> bool:
+        """Whether the varied values draw from this node of the original all that it can give.
+
+        They do if it has one operand, or bytes and constants. A constant could shrink a float out of their reach.
+        """
+        types = [self.original.trace.type_of(name) for name in node.reads if self.original.varies(name)]
+        return len(node.reads) == 1 or types in (["int8"], ["uint8"])
 
     def _note_bodies(self, *regions: _Region) -> None:
         theirs, ours = (
@@ -242,6 +262,7 @@ class _Place:
         self._before, self._after = (contents_of(each.outline, each.nodes, numbering) for each in (theirs, ours))
         self.guards_against_nan = not {"IsNaN", "IsInf"}.isdisjoint(self._before.op_types | self._after.op_types)
         self._edit = _lone_edit(self._before, self._after)
+        self.is_edit = self._edit is not None
         self._doubts = 0  # How often the two differed, by no more than a noise that would hide any fault.
         self._floor: float | None = None
         self._results: list[int] = []  # A hash of each on which the two agreed.
@@ -274,18 +295,28 @@ class _Place:
             return None if lossy else self._describe()
         if self._edit or not all(map(agree, self._variations(given))):
             return self._describe()
-        if self._doubts > len(self._results):
+        if self._doubts > len(self._results) or not self._results:
+            return self._describe()
+        # A bound in a body may lie behind nodes that keep every value from it.
+        if self._has_bodies() and _lone_bound(self._before, self._after):
             return self._describe()
         # A result that never moves, or is always NaN, would hide any fault.
-        return self._describe() if parted and not lossy and len(self._results) > len(set(self._results)) == 1 else None
+        # Bodies that were inlined are new throughout, which tells nothing.
+        return (
+            self._describe()
+            if parted and not (lossy or self._has_bodies()) and len(self._results) > len(set(self._results)) == 1
+            else None
+        )
+
+    def _has_bodies(self) -> bool:
+        return any(region.outline.bodies(node) for region in (self.theirs, self.ours) for node in region.nodes)
 
     def _variations(self, given: Feeds) -> Iterator[Variation]:
         varier = Varier(given, self.numbers(), self._seed)
         data = [array for contents in (self._before, self._after) for _, array in contents.data.values()]
         cheap = sum(part.size for part in [*leaves(list(given.values())), *data]) <= _CHEAP
-        has_bodies = any(region.outline.bodies(node) for region in (self.theirs, self.ours) for node in region.nodes)
         yield from varier.few()
-        if cheap or has_bodies:
+        if cheap or self._has_bodies():
             yield from varier.more()
         if self.guards_against_nan:
             yield from varier.not_finite()
@@ -334,7 +365,7 @@ class _Place:
             ", ".join([node.op_type for node in region.nodes if node.op_type != "Constant"][-_MOST_NAMED:]) or "nothing"
             for region in (self.theirs, self.ours)
         )
-        return f"{before} became {after}" if before != after else f"its {after} gives other results on other values"
+        return f"{before} became {after}" if before != after else f"the {after} has changed"
 
 
 def _floats_in(values: Mapping[Any, Any]) -> Iterator[Array]:
@@ -355,4 +386,16 @@ def _lone_edit(before: Contents, after: Contents) -> tuple[str, Array, Array] | 
     (_, old), (label, changed) = before.data[lost.pop()], after.data[new.pop()]
     # An index from the end may be the same as one from the start.
     from_end = old.dtype.kind == "i" and old.size == 1 and min(old.flat[0], changed.flat[0]) < 0
-    return None if old.shape != changed.shape or from_end or rounds_to(old, changed) else (label, old, changed)
+    # A zero point moves by 128 when its bytes change sign.
+    retyped = old.dtype != changed.dtype and old.itemsize == 1
+    return (
+        None if old.shape != changed.shape or from_end or retyped or rounds_to(old, changed) else (label, old, changed)
+    )
+
+
+def _lone_bound(before: Contents, after: Contents) -> bool:
+    """Whether one operator alone was dropped, added or replaced, and it is a bound that took its constant with it."""
+    lost, new = before.operators - after.operators, after.operators - before.operators
+    op_types = {key[0] for key in (*lost, *new) if isinstance(key, tuple)}
+    constants = (set(before.scalars()) ^ set(after.scalars())) - {0.0}
+    return max(lost.total(), new.total()) == 1 and bool(constants) and not op_types.isdisjoint({"Clip", "Min", "Max"})

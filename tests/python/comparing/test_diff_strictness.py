@@ -9,6 +9,7 @@ import pytest
 import faults
 import lockstep
 from graphs import lockstep_command, normal, optimized, parse
+from lockstep.fuzzing.generating import generate
 
 X = {"x": normal(4, 16)}
 ZERO, SIX = np.float32(0), np.float32(6)
@@ -191,6 +192,22 @@ def test_a_difference_that_the_inputs_miss_is_reached(name):
     assert lockstep.diff(original, original, feeds).verdict == "ok"
 
 
+@pytest.mark.parametrize("name", [name for name in REACHABLE if "branch" not in name and "loop" not in name])
+def test_new_names_hide_no_such_difference(name):
+    original, copy, feeds = REACHABLE[name]
+    assert (
+        lockstep.diff(original, onnx.compose.add_prefix(copy, "new_", rename_functions=False), feeds).verdict == "wrong"
+    )
+
+
+def test_functions_that_the_optimiser_inlined_are_no_alarm(tmp_path):
+    for index in range(30):
+        case = generate(1, index, ["local_functions"])
+        model = onnx.load_from_string(case.model)
+        report = lockstep.diff(model, optimized(model, tmp_path), case.feeds)
+        assert report.verdict == "ok", f"{case}\n{report}"
+
+
 @pytest.mark.parametrize("name", ["bound", "bound behind layers", "Relu for ReLU6", "other side"])
 def test_halving_hides_no_such_difference(name):
     original, copy, feeds = REACHABLE[name]
@@ -199,6 +216,14 @@ def test_halving_hides_no_such_difference(name):
 
 
 BOUNDED = {"before": "t = Tanh(x)  h = MatMul(t, w)"}
+
+
+def shielded_in_a_branch(last):
+    then = f"a () => (float[4,16] p) {{ t = Tanh(x)  h = MatMul(t, w)  p = {last} }}"
+    body = f"y = If(c) <then_branch = {then}, else_branch = b () => (float[4,16] q) {{ q = Neg(x) }}>"
+    return of(body, w=normal(16, 16) / 8, lo=ZERO, hi=SIX, c=np.array(True))
+
+
 NEVER = "e = Tanh(x)  s = ReduceMax<keepdims=0>(e)  c = Less(s, t)"
 
 
@@ -208,6 +233,7 @@ NEVER = "e = Tanh(x)  s = ReduceMax<keepdims=0>(e)  c = Less(s, t)"
         (clipped(6, **BOUNDED), clipped(60, **BOUNDED), "'hi' has changed from 6.0 to 60.0"),
         (clipped(6, **BOUNDED), of("t = Tanh(x)  h = MatMul(t, w)  y = Relu(h)", w=normal(16, 16) / 8), "became Relu"),
         (branch("Sigmoid", NEVER), branch("Neg", NEVER), "If"),
+        (shielded_in_a_branch("Clip(h, lo, hi)"), shielded_in_a_branch("Relu(h)"), "If"),
         (long_rows("Sigmoid", 10**6), long_rows("Neg", 10**6), "then_branch"),
         (long_rows("Sigmoid", 10**6), of("y = Tanh(x)", "float[N,16] x", "float[N,16] y"), "then_branch"),
     ],
@@ -250,6 +276,7 @@ def test_a_quantised_copy_hides_no_bound(tmp_path):
         ("y = Div(x, six)", "r = Reciprocal(six)  y = Mul(x, r)"),
         ("a = Tanh(x)  b = Tanh(x)  y = Mul(a, b)", "a = Tanh(x)  y = Mul(a, a)"),
         ("a = Neg(x)  b = Abs(a)  y = Add(a, b)", "a = Neg(x)  b = Abs(x)  y = Add(a, b)"),
+        ("c = Clip(x, low, six)  y = Sub(c, x)", "i = Max(x, low)  j = Min(i, six)  y = Sub(j, x)"),
         ("y = LeakyRelu(x)", "y = LeakyRelu<alpha=0.01>(x)"),
     ],
 )
@@ -257,6 +284,15 @@ def test_an_honest_simplification_is_no_alarm(original, copy):
     constants = {"zero": ZERO, "one": np.float32(1), "six": SIX, "low": -SIX, "w": normal(16, 16)}
     report = lockstep.diff(of(original, **constants), of(copy, **constants), X)
     assert (report.verdict, report.unjudged) == ("ok", []), str(report)
+
+
+def test_nor_are_its_casts_around_float16_or_a_quantiser_that_it_finds_idle(tmp_path):
+    halves = of("y = Sin(x)", "float16[4,16] x", "float16[4,16] y")
+    steps = "q = QuantizeLinear(x, s)  d = DequantizeLinear(q, s)  r = QuantizeLinear(d, s)  e = DequantizeLinear(r, s)"
+    for model in (halves, of(f"{steps}  y = Neg(e)", s=np.float32(0.02))):
+        copy = optimized(model, tmp_path)
+        assert len(copy.graph.node) != len(model.graph.node)
+        assert lockstep.diff(model, copy).verdict == "ok"
 
 
 def test_a_branch_that_the_optimiser_rewrote_is_entered_and_cleared(tmp_path):

@@ -128,8 +128,8 @@ def test_diff_says_what_its_ok_is_worth():
 
 def test_only_graphs_that_agree_settle_an_output_that_noise_would_drown():
     def model(rest):
-        text = f"(float[8,16] x) => (float[8,16] y) {{ m = MatMul(x, w)  {rest}  s = Add(r, big)  y = Sub(s, big) }}"
-        return parse(text, w=(16, 16), big=np.float32(300), k=np.float32(1.1))
+        text = f"(float[8,16] x) => (float[8,1] y) {{ m = MatMul(x, w)  {rest}  s = Add(r, up)  y = Sub(s, down) }}"
+        return parse(text, w=(16, 1), up=np.float32(8001.05), down=np.float32(8001), k=np.float32(1.1))
 
     original = model("r = Tanh(m)")
     report = lockstep.diff(original, faults.in_float16(original), PLAIN)
@@ -144,6 +144,18 @@ def test_an_output_that_follows_another_answers_for_its_whole_error():
 
     report = lockstep.diff(model(1.01), model(1.02), PLAIN, max_error=0.05)
     assert [output.verdict for output in report.outputs] == ["imprecise", "wrong"]
+
+
+def test_a_length_may_differ_only_by_what_lies_at_an_edge():
+    def model(rest):
+        text = f"(float[64] x) => (int64[1,N] y) {{ {rest}  g = Greater(m, limit)  y = NonZero(g) }}"
+        return parse(text, k=np.float32(3), third=np.float32(1 / 3), limit=np.float32(0.25))
+
+    x = normal(64)
+    x[0] = 0.75  # A third of it is the limit, and the rounded third of it a little more.
+    report = lockstep.diff(model("m = Div(x, k)"), model("m = Mul(x, third)"), {"x": x})
+    assert (report.verdict, bool(report.outputs[0].gap.mismatch)) == ("ok", True), str(report)
+    assert lockstep.diff(model("m = Div(x, k)"), model("m = Mul(x, k)"), {"x": x}).verdict == "wrong"
 
 
 def test_diff_feeds_an_input_that_has_a_default():
