@@ -4,6 +4,7 @@
 
 #include "bindings.h"
 #include "engine/narrow_simulator.h"
+#include "verify/compare.h"
 #include "verify/oracle.h"
 #include "verify/tolerance.h"
 
@@ -27,9 +28,10 @@ nb::tuple watch_exact(const Model& model, const nb::dict& feeds, nb::handle watc
     for (size_t i = 0; visit.parent() == nullptr && i < visit.outputs().size(); ++i) {
       const Value* value = visit.outputs()[i];
       if (value == nullptr) continue;
+      std::string_view type;
+      for_each_tensor(*value, [&](const Tensor& tensor) { type = name(tensor.declared()); });
       const nb::gil_scoped_acquire acquired;
-      watch(to_text(visit.node().outputs[i]), to_python(*value),
-            to_text(value->is_tensor() ? name(value->tensor().declared()) : ""));
+      watch(to_text(visit.node().outputs[i]), to_python(*value), to_text(type));
     }
   };
   const auto oracle = without_gil([&] { return std::make_unique<Oracle>(given, OracleOptions{.watch = show}); });

@@ -23,6 +23,8 @@ class Numbering:
 
     def __init__(self, narrow: str | None) -> None:
         self._narrow = narrow
+        self.integers: set[tuple[Outline, str]] = set()
+        """The tensors that are known to hold no floats. A cast of one is a real conversion."""
         self._numbers: dict[Hashable, int] = {}
 
     def number(self, key: Hashable) -> int:
@@ -60,7 +62,9 @@ class Numbering:
         if node.op_type == "Constant":
             return {name: self.constant(outline.weight(name)) for name in node.outputs}
         if self.passes_on(outline, node):
-            return {name: scope(node.inputs[0]) for name in node.outputs}
+            source = scope(node.inputs[0])
+            converts = node.op_type == "Cast" and (outline, node.inputs[0]) in self.integers
+            return dict.fromkeys(node.outputs, self.number(("as floats", source)) if converts else source)
         version, attributes = outline.graph.settings(node.index)
         inputs = [scope(name) if name else None for name in node.inputs]
         while inputs and inputs[-1] is None:

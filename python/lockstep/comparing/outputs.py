@@ -49,6 +49,12 @@ def _differ_in_length(first: Any, second: Any) -> bool:
     return alike and first.ndim == second.ndim
 
 
+def _may_have_jumped(change: OutputChange) -> bool:
+    """A step moves few elements, and those by more than a thousandth. Other differences are not worth more runs."""
+    few = change.elements.wrong < change.elements.within
+    return bool(change.gap.mismatch) or (few and (change.gap.relative > 2.0**-10 or not change.gap.error))
+
+
 class Outputs:
     """`originals` gives the original's name for each of the copy's outputs, by which they are kept here."""
 
@@ -130,7 +136,7 @@ class Outputs:
 
     def _allow_the_copys_edges(self, names: list[str]) -> None:
         """A step may be at its edge in the copy alone, where that rounds what the original computes exactly."""
-        few = [name for name in names if self.changes[name].gap.mismatch or self.changes[name].elements.within]
+        few = [name for name in names if _may_have_jumped(self.changes[name])]
         report = self._judge(self._b, {name: self._a.outputs[self._originals[name]] for name in few})
         for result in report.outputs if report.edges else ():
             if result.verdict in ("ok", "unspecified"):

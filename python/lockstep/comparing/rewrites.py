@@ -133,7 +133,9 @@ class Rewrites:
         original, copy, numbering = self.original, self.copy, self._numbering
         fed = {name: numbering.number(("input", name)) for name in original.trace.feeds}
         for side, inputs in ((original, fed), (copy, {self._interfaces.inputs[name]: n for name, n in fed.items()})):
-            outline = side.trace.outline
+            trace, outline = side.trace, side.trace.outline
+            names = (*trace.feeds, *trace.sketches)
+            numbering.integers |= {(outline, name) for name in names if not unit_roundoff(trace.type_of(name))}
             side.assign({name: numbering.number(("unfed", name)) for name in outline.model.input_names})
             side.assign({name: numbering.constant(outline.weight(name)) for name in outline.initializers} | inputs)
         for node in original.trace.outline.nodes:

@@ -66,7 +66,7 @@ class Sketch:
         sums = _folded(floats[0] if len(floats) == 1 else np.concatenate([np.empty(0), *floats]))
         size = sum(part.size for part in parts)
         shape = value.shape if isinstance(value, np.ndarray) else (size,)
-        # The floats in a sequence or a map do not tell their declared type.
+        # The floats of a noisy run come without their declared type.
         return cls(type_name if unit_roundoff(type_name) or not floats else "float32", shape, size, sums, checksum)
 
     @property
@@ -118,11 +118,10 @@ class Trace:
         return {name: self.as_declared(name, value) for name, value in values.items()}
 
     def type_of(self, name: str) -> str:
-        """The declared type of a tensor's elements, or "" for any other value."""
+        """The declared type of a value's elements, or "" if it has none."""
         if name in self.sketches:
             return self.sketches[name].type
-        value = self.feeds.get(name)
-        return value.dtype.name if isinstance(value, (np.ndarray, np.generic)) else ""
+        return next((part.dtype.name for part in leaves(self.feeds.get(name))), "")
 
     def as_declared(self, name: str, value: Any) -> Any:
         """A number tensor in the type that `name` has in this model."""

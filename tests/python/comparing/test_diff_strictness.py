@@ -295,6 +295,19 @@ def test_nor_are_its_casts_around_float16_or_a_quantiser_that_it_finds_idle(tmp_
         assert lockstep.diff(model, copy).verdict == "ok"
 
 
+def test_a_place_gets_its_inputs_in_their_own_types():
+    def halves(product):
+        body = f"f = Cast<to=10>(n)  y = Mul({product})"
+        return of(body, "float16[4,16] x, int32[16] n", "float16[4,16] y")
+
+    def doubles(order):
+        body = f"s = SequenceConstruct(x, x)  i = SequenceAt(s, at)  y = Add({order})"
+        return of(body, "double[4,16] x", "double[4,16] y", at=np.array(0))
+
+    assert lockstep.diff(halves("f, x"), halves("x, f")).verdict == "ok"
+    assert lockstep.diff(doubles("i, x"), doubles("x, i")).verdict == "ok"
+
+
 def test_a_branch_that_the_optimiser_rewrote_is_entered_and_cleared(tmp_path):
     then = "a () => (float[4,16] p) { p = Tanh(x) }"
     otherwise = "b () => (float[4,16] q) { r = Relu(x)  i = Identity(r)  q = Clip(i, lo, t) }"
