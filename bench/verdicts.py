@@ -7,6 +7,7 @@ python bench/verdicts.py planted --faults 100
 from __future__ import annotations
 
 import argparse
+import functools
 import json
 import os
 import sys
@@ -39,12 +40,14 @@ def outputs_of(runtime: str, model: onnx.ModelProto, feeds: faults.Feeds) -> lis
         return None
 
 
+@functools.cache
+def worker() -> runtimes.Runtime:
+    return runtimes.resolve("onnxruntime", options={"threads": "1"})
+
+
 def isolated(model: onnx.ModelProto, feeds: faults.Feeds, optimize: bool) -> list[Any]:
     """ONNX Runtime in a worker, since it crashes on some float16 graphs."""
-    with (
-        runtimes.resolve("onnxruntime", options={"threads": "1"}) as adapter,
-        adapter.prepare(model.SerializeToString(), optimize=optimize) as session,
-    ):
+    with worker().prepare(model.SerializeToString(), optimize=optimize) as session:
         return session.run(feeds)
 
 

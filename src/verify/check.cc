@@ -219,13 +219,12 @@ class Checker {
     if (!failure_ && ((outcome.is_tight() && !in_part) || same_as_node_by_node())) return;
     const bool fails = failure_ || outcome.fails();
     if (!fails && subject_.slicer.size() <= Screen::kLongestFusion) return;
-    if (outcome.fails() && !has_fault() && whole_runs_differ(outcome.gravest)) {
-      runs_differ_ = true;
-      twice_ = false;
-      search_.expect_runs_to_differ();
-    }
     const Feeds values = trace(subject_.given, &checked_.stand_ins);
     const NodeSet nodes = searchable(values);
+    if (outcome.fails() && !has_fault() && whole_runs_differ(outcome.gravest)) {
+      twice_ = false;
+      return search_.blame_differing_runs(nodes, values, {outcome.gravest});
+    }
     if (fails || in_part) return search_.examine(nodes, values, twice_);
     search_.examine_between(nodes, loose_nodes(subject_.referee.oracle(), subject_.slicer.all()), values,
                             Screen::kLongestFusion + 1);
@@ -284,8 +283,7 @@ class Checker {
 
   // For outputs that are wrong by the noise, though no node was found to be.
   void account_for(Outcome& outcome) {
-    if (runs_differ_ || twice_) {
-      if (runs_differ_) return mark_runs_differ(outcome.gravest);
+    if (twice_) {
       outcome.gravest.kind = Reason::SecondRun;
       outcome.gravest.reason = "the session's second run differs from its first";
       return;
@@ -342,7 +340,6 @@ class Checker {
   std::optional<std::vector<Value>> second_;  // Those of the session's other run, if they differ.
   std::optional<RuntimeFailure> failure_;
   bool twice_ = false;  // It is the second run that is wrong.
-  bool runs_differ_ = false;
   NodesChecked checked_;
   std::vector<bool> skipped_;  // For each output, whether it follows a node that was not cleared.
 };

@@ -1,6 +1,7 @@
 #include "verify/one_node.h"
 
 #include "model/schema.h"
+#include "verify/bodies.h"
 #include "verify/causes.h"
 #include "verify/minimize.h"
 #include "verify/trial.h"
@@ -80,11 +81,7 @@ class Inquiry {
   // The window's values, with those that the runtime now gives for these nodes.
   Feeds run_exposed(const NodeSet& nodes) const {
     const Case part = cut_case(slicer_, nodes, Expose::All, window_.values);
-    std::vector<Value> got = part.run(*context_.runtime, {.optimize = false});
-    Feeds values = part.feeds;
-    for (const Initializer& weight : part.model.graph.initializers) values[weight.name] = weight.tensor;
-    for (size_t k = 0; k < got.size(); ++k) values[part.model.graph.outputs[k].name] = std::move(got[k]);
-    return values;
+    return values_of_run(part, part.run(*context_.runtime, {.optimize = false}));
   }
 
   // Blames in order: runs that differ, the kernel, the optimiser.
@@ -112,12 +109,7 @@ class Inquiry {
     blame_neighbours();
   }
 
-  bool is_wrong_in(const Feeds& values) const try {
-    return judge_node(*Computed(slicer_, index_, values).call, outputs_of(computed_.node, values)).verdict ==
-           Verdict::Wrong;
-  } catch (const Error&) {
-    return false;
-  }
+  bool is_wrong_in(const Feeds& values) const { return first_wrong_node(slicer_, {index_}, values).has_value(); }
 
   void blame_neighbours() {
     const Budget::Use use(context_.budget);
@@ -205,6 +197,31 @@ class Inquiry {
 
 NodeJudged judge_in_window(Context& context, const Window& window, size_t index) {
   return Inquiry(context, window, index).run();
+}
+
+Feeds values_of_run(const Case& exposed, std::vector<Value> got) {
+  Feeds values = exposed.feeds;
+  for (const Initializer& weight : exposed.model.graph.initializers) values[weight.name] = weight.tensor;
+  for (size_t k = 0; k < got.size(); ++k) values[exposed.model.graph.outputs[k].name] = std::move(got[k]);
+  return values;
+}
+
+std::optional<std::pair<size_t, Judgement>> first_wrong_node(const Slicer& slicer, const NodeSet& nodes,
+                                                             const Feeds& values, const Feeds& before) {
+  for (const size_t index : nodes) {
+    const Node& node = slicer.node(index);
+    const std::vector<Value> got = outputs_of(node, values);
+    if (has_bodies(slicer.model(), node) ||
+        (!before.empty() && identical(Value::sequence(got), Value::sequence(outputs_of(node, before)))))
+      continue;
+    try {
+      Judgement judgement = judge_node(*Computed(slicer, index, values).call, got);
+      if (judgement.verdict == Verdict::Wrong) return std::pair(index, std::move(judgement));
+    } catch (const Error&) {
+      continue;  // An earlier node has left it inputs that it does not take.
+    }
+  }
+  return std::nullopt;
 }
 
 Judgement judge_alone(const Case& alone, const std::vector<Value>& got) {

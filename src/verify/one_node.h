@@ -24,6 +24,14 @@ struct NodeJudged {
 // For a node without bodies. Throws Error if the oracle cannot run it.
 NodeJudged judge_in_window(Context& context, const Window& window, size_t index);
 
+// All that the nodes of a case read and wrote in one run of it.
+Feeds values_of_run(const Case& exposed, std::vector<Value> got);
+
+// The first of the nodes that is wrong on its own inputs in such a run. Those that gave what they did `before` are
+// passed over, as are those with bodies.
+std::optional<std::pair<size_t, Judgement>> first_wrong_node(const Slicer& slicer, const NodeSet& nodes,
+                                                             const Feeds& values, const Feeds& before = {});
+
 // The judgement of a one-node case by that node's rule, given the outputs of the case.
 Judgement judge_alone(const Case& alone, const std::vector<Value>& got);
 

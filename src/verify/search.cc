@@ -7,12 +7,14 @@
 #include "verify/bodies.h"
 #include "verify/causes.h"
 #include "verify/minimize.h"
+#include "verify/one_node.h"
 
 namespace lockstep {
 namespace {
 
 // A race that shows in one run of four is missed by so many once in a thousand times.
 constexpr int kRepeats = 24;
+constexpr int kRunsOfOneSession = 256;  // The same for one that shows in one run of 40, as on a busy machine.
 
 NodeSet without(const NodeSet& nodes, const NodeSet& dropped) {
   NodeSet rest;
@@ -52,19 +54,14 @@ Case Search::cut(const NodeSet& nodes, const Feeds& values) const {
   return result;
 }
 
-void Search::expect_runs_to_differ() {
-  repeats_ = kRepeats;
-  passed_.clear();
-}
-
 NodeSet Search::unblamed(NodeSet nodes) const {
   std::erase_if(nodes, [&](size_t node) { return blamed_.contains(node); });
   return nodes;
 }
 
 // Nothing also once the budget is spent, which the context then tells.
-std::optional<Finding> Search::failure_of(const NodeSet& nodes, const Feeds& values, const SessionOptions& options) {
-  if (nodes.empty() || (options.optimize && passed_.contains(nodes))) return std::nullopt;
+std::optional<Finding> Search::failure_of(const NodeSet& nodes, const Feeds& values) {
+  if (nodes.empty() || passed_.contains(nodes)) return std::nullopt;
   std::optional<Trial> trial;
   for (int repeat = 0; repeat < repeats_; ++repeat) {
     if (context_.budget.spent()) {
@@ -73,10 +70,10 @@ std::optional<Finding> Search::failure_of(const NodeSet& nodes, const Feeds& val
     }
     context_.tell("optimizer", ++trials_);
     if (!trial) trial.emplace(cut(nodes, values), *context_.runtime, &context_.cleared, twice_);
-    Outcome outcome = trial->run(options);
+    Outcome outcome = trial->run({});
     if (outcome.fails()) return Finding{.judgement = std::move(outcome.gravest), .failure = trial->failure()};
   }
-  if (options.optimize) passed_.insert(nodes);
+  passed_.insert(nodes);
   return std::nullopt;
 }
 
@@ -87,7 +84,6 @@ void Search::examine(const NodeSet& given, const Feeds& values, bool twice) {
   context_.cut_short |= context_.budget.spent();
   if (context_.cut_short) return;
   if (std::exchange(twice_, twice) != twice) passed_.clear();
-  if (repeats_ > 1) return search(nodes, values);
 
   std::optional<Finding> failure;
   NodeSet steps;
@@ -235,7 +231,7 @@ bool Search::report(Failure failure, const Feeds& values) {
     repeats = outcome.gravest.verdict == verdict && !runs_differ(first, trial.got(), outcome.gravest);
   }
   if (!repeats) {
-    report_differing_runs(std::move(failure), values);
+    blame_differing_runs(nodes, values, std::move(finding));
     return false;
   }
 
@@ -251,7 +247,7 @@ bool Search::report(Failure failure, const Feeds& values) {
   if (trial.run({.optimize = false}).gravest.verdict < verdict) {
     finding.blame = Blame::Optimizer;
     name_rewrites(trial, finding);
-  } else if (verdict == Verdict::Wrong && !twice_ && same_as_when_exposed(trial, nodes, values)) {
+  } else if (verdict == Verdict::Wrong && !twice_ && is_right_node_by_node(trial, nodes, values)) {
     Unjudged entry{Reason::BeyondNoise,
                    "each node is right, but together they are further off than the noise foresees"};
     for (const size_t node : nodes) entry.nodes.push_back(path_ + slicer_.node(node).label());
@@ -269,20 +265,37 @@ bool Search::report(Failure failure, const Feeds& values) {
   return explained;
 }
 
-// What failed once and then did not, or did so otherwise, is a finding all the same.
-void Search::report_differing_runs(Failure failure, const Feeds& values) {
-  Finding& finding = failure.finding;
-  if (finding.failure != "hung") {
-    const int repeats = repeats_;
-    expect_runs_to_differ();
-    shrink(failure, values);
-    if (failure_of(failure.nodes, values, {.optimize = false})) {
-      failure.finding.blame = failure.nodes.size() == 1 ? Blame::Kernel : Blame::Unknown;
-    } else {
-      failure.finding.needs_optimizer = true;
-    }
-    repeats_ = repeats;
+// Runs on one session are cheap, so it makes many, with every tensor exposed, until one shows a node at fault.
+std::optional<Search::Failure> Search::catch_kernel(const NodeSet& nodes, const Feeds& values) const try {
+  const Case exposed = cut_case(slicer_, nodes, Slicer::Expose::All, values);
+  const std::unique_ptr<Session> session = context_.runtime->prepare(exposed.model, {.optimize = false});
+  Feeds before;
+  for (int run = 0; run < kRunsOfOneSession && !context_.budget.spent(); ++run) {
+    context_.tell("optimizer", trials_);
+    Feeds shown = values_of_run(exposed, session->run(exposed.feeds));
+    if (auto wrong = first_wrong_node(slicer_, nodes, shown, before))
+      return Failure{{wrong->first}, {.judgement = std::move(wrong->second), .blame = Blame::Kernel}};
+    before = std::move(shown);
   }
+  return std::nullopt;
+} catch (const RuntimeFailure&) {
+  return std::nullopt;
+}
+
+// What failed once and then did not, or did so otherwise, is a finding all the same.
+void Search::blame_differing_runs(NodeSet nodes, const Feeds& values, Finding seen) {
+  const Budget::Use use(context_.budget);
+  Failure failure{std::move(nodes), std::move(seen)};
+  if (auto kernel = failure.finding.failure.empty() ? catch_kernel(failure.nodes, values) : std::nullopt) {
+    failure = std::move(*kernel);
+  } else if (failure.finding.failure != "hung") {
+    repeats_ = kRepeats;
+    passed_.clear();
+    if (failure_of(failure.nodes, values)) shrink(failure, values);
+    failure.finding.needs_optimizer = true;
+    repeats_ = 1;
+  }
+  Finding& finding = failure.finding;
   if (finding.failure.empty()) {
     mark_runs_differ(finding.judgement);
   } else {
@@ -292,17 +305,15 @@ void Search::report_differing_runs(Failure failure, const Feeds& values) {
   add(std::move(finding), failure.nodes, values);
 }
 
-// If exposing every tensor changes no bit of the last run, which was without optimisation, these are the very results
-// that were cleared one by one. Then the noise has fallen short of what rounding does here, and nobody is to blame.
-bool Search::same_as_when_exposed(const Trial& trial, const NodeSet& nodes, const Feeds& values) const try {
+// Whether the last run, which was without optimisation, is what nodes that are each right come to. Then the noise has
+// fallen short of what rounding does here, and nobody is to blame.
+bool Search::is_right_node_by_node(const Trial& trial, const NodeSet& nodes, const Feeds& values) const try {
   const Case exposed = cut_case(slicer_, nodes, Slicer::Expose::All, values);
-  const std::vector<Value> shown = exposed.run(*context_.runtime, {.optimize = false});
-  Feeds by_name;
-  for (size_t k = 0; k < shown.size(); ++k) by_name[exposed.model.graph.outputs[k].name] = shown[k];
+  const Feeds shown = values_of_run(exposed, exposed.run(*context_.runtime, {.optimize = false}));
   for (size_t k = 0; k < trial.got().size(); ++k) {
-    if (!identical(trial.got()[k], by_name.at(trial.given().model.graph.outputs[k].name))) return false;
+    if (!identical(trial.got()[k], shown.at(trial.given().model.graph.outputs[k].name))) return false;
   }
-  return !trial.got().empty();
+  return !trial.got().empty() && !first_wrong_node(slicer_, nodes, shown);
 } catch (const RuntimeFailure&) {
   return false;
 }

@@ -23,8 +23,8 @@ class Search {
   void examine_between(const NodeSet& nodes, const NodeSet& steps, const Feeds& values, size_t shortest);
   // For nodes that were seen to fail so.
   void narrow(NodeSet nodes, const Feeds& values, Finding seen);
-  // For a runtime whose runs differ: each trial is repeated until it fails.
-  void expect_runs_to_differ();
+  // For nodes that were seen to fail so, but do not on every run.
+  void blame_differing_runs(NodeSet nodes, const Feeds& values, Finding seen);
 
  private:
   struct Failure {
@@ -32,14 +32,14 @@ class Search {
     Finding finding;
   };
   NodeSet unblamed(NodeSet nodes) const;
-  std::optional<Finding> failure_of(const NodeSet& nodes, const Feeds& values, const SessionOptions& options = {});
+  std::optional<Finding> failure_of(const NodeSet& nodes, const Feeds& values);
   std::vector<NodeSet> stretches(const NodeSet& nodes, const NodeSet& steps) const;
   void search(const NodeSet& nodes, const Feeds& values);
   bool shrink(Failure& failure, const Feeds& values);
   bool search_bodies(size_t node, const Feeds& values);
   bool report(Failure failure, const Feeds& values);
-  void report_differing_runs(Failure failure, const Feeds& values);
-  bool same_as_when_exposed(const Trial& trial, const NodeSet& nodes, const Feeds& values) const;
+  std::optional<Failure> catch_kernel(const NodeSet& nodes, const Feeds& values) const;
+  bool is_right_node_by_node(const Trial& trial, const NodeSet& nodes, const Feeds& values) const;
   void learn_loss(Trial& trial, const std::vector<Value>& got, const NodeSet& nodes);
   void name_rewrites(Trial& trial, Finding& finding) const;
   void add(Finding finding, const NodeSet& nodes, const Feeds& values);

@@ -59,7 +59,7 @@ def test_a_size_with_two_values_excuses_no_other_failure():
     assert summary(report) == [("failed", "kernel", ["y"])] and "'n' is 1 in 'a'" in report.notes[0]
 
 
-@pytest.mark.parametrize("period", [1, 2, 3, 5])
+@pytest.mark.parametrize("period", [1, 2, 3, 5, 40])
 @pytest.mark.parametrize("phase", [0, 1, 2])
 def test_runs_that_differ_blame_the_kernel_and_no_rewrite(period, phase):
     runs = itertools.count()
@@ -115,3 +115,18 @@ def test_a_runtime_may_pass_on_more_digits_than_it_shows(offset, verdict):
         return [values[output.name].astype("e") for output in part.graph.output]
 
     assert lockstep.check(model, {"x": normal(512, dtype=np.float16)}, runtime).verdict == verdict
+
+
+def test_neighbours_in_two_windows_are_still_blamed():
+    names = ["n1999", "n2000"]  # A window ends after 2,000 nodes.
+    nodes = "  ".join(f"[n{i}] t{i + 1} = Neg (t{i})" for i in range(2002))
+    model = parse(f"(float[8] t0) => (float[8] t2002) {{ {nodes} }}")
+
+    def runtime(part, feeds, optimize):
+        beside = any(
+            node.name == names[0] and node.output[0] in other.input
+            for node, other in itertools.pairwise(part.graph.node)
+        )
+        return Planted(names[1:], scaled(2 if beside else 1))(part, feeds, False)
+
+    assert summary(lockstep.check(model, {"t0": normal(8)}, runtime)) == [("wrong", "optimizer", names)]
