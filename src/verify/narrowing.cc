@@ -33,10 +33,11 @@ Model with_constants(Model model, Change change) {
 }
 
 // A number whose last bits are zero was most likely written as it stands, as 2, 0.5 and 255 are. Of the rounded
-// float32 numbers one in 256 passes for such.
+// float32 numbers one in 256 passes for such, and of the float16 ones one in 32.
 bool looks_exact(double value, double unit) {
   int exponent = 0;
-  const double digits = std::frexp(value, &exponent) / unit / std::min(256.0, 1 / std::sqrt(unit));
+  const double digits =
+      std::frexp(value, &exponent) / unit / std::min(256.0, std::exp2(std::floor(-std::log2(unit) / 2)));
   return digits == std::floor(digits);
 }
 

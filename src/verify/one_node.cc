@@ -90,7 +90,8 @@ class Inquiry {
     const std::vector<Value> alone = run_alone();
     Judgement again = judge_node(*computed_.call, alone);
     if (again.verdict >= judgement.verdict) {
-      const bool differ = again.verdict == Verdict::Wrong && runs_differ(got_, alone, again) &&
+      const bool differ = again.verdict == Verdict::Wrong && !computed_.kernel->random() &&
+                          runs_differ(got_, alone, again) &&
                           (window_.nodes.size() == 1 || runs_differ(alone, run_alone(), again));
       judgement = std::move(again);
       if (differ) mark_runs_differ(judgement);
@@ -130,8 +131,9 @@ class Inquiry {
     Finding& finding = result_.finding;
     finding.blame = Blame::Optimizer;
     finding.judgement.kind = Reason::AmongNeighbours;
-    finding.judgement.reason =
-        fmt::format("{} is right on its own, and wrong only among its neighbours", describe(computed_.node));
+    std::string& reason = finding.judgement.reason;
+    reason = fmt::format("{} is right on its own, and wrong only among its neighbours{}{}", describe(computed_.node),
+                         reason.empty() ? "" : ": ", reason);
     finding.isolated = cut_case(slicer_, result_.neighbours, Expose::All, window_.values);
   }
 

@@ -81,6 +81,7 @@ class Slack {
  private:
   struct Amount {
     double size = 0;
+    double grid = 0;  // The step of a dequantiser whose results these are, if they have only been moved since.
     double step = 0;  // Of the quantiser whose results these are, if they have only been moved or decoded since.
   };
   Amount of(const std::string& name) const { return slack_.contains(name) ? slack_.at(name) : Amount{}; }
@@ -112,11 +113,17 @@ class Slack {
 
   Amount after(const Node& node) {
     Amount before;
-    for (const std::string& name : node.inputs)
-      before = {before.size + of(name).size, std::max(before.step, of(name).step)};
-    if (sets_grid(node)) return {before.size + largest(node.inputs[1]), largest(node.inputs[1])};
+    bool has_bound = false;
+    for (const std::string& name : node.inputs) {
+      const Amount input = of(name);
+      before = {before.size + input.size, std::max(before.grid, input.grid), std::max(before.step, input.step)};
+      has_bound |= slicer_.is_constant(name) && tensor(name).size() == 1;
+    }
+    if (sets_grid(node)) return {.size = before.size + largest(node.inputs[1]), .step = largest(node.inputs[1])};
+    if (role(node) == Role::Dequantizes && node.has_input(1)) before.grid = largest(node.inputs[1]);
     if (role(node) == Role::Moves || role(node) == Role::Dequantizes) return before;
-    if (passes_errors_on(node)) return {before.size};
+    // A Clip that is moved before the dequantiser has its bounds put on that grid.
+    if (passes_errors_on(node)) return {before.size + (has_bound ? before.grid : 0)};
     if (role(node) != Role::Multiplies || !node.has_input(1) || (!decoder(node, 0) && !decoder(node, 1))) return {};
     double slack = 0;
     double bias_step = 1;

@@ -24,8 +24,9 @@ Finding finding_of(const RuntimeFailure& failure) {
 }
 
 bool runs_differ(const std::vector<Value>& first, const std::vector<Value>& second, const Judgement& judgement) {
-  constexpr double kOfTheError = 1.0 / 8;  // A fault is past its bound, and rounding seldom comes to an eighth of that.
-  const double least = judgement.bits && judgement.worst->error < kInfinity ? kOfTheError * judgement.worst->error : 0;
+  // Two honest runs are each within the bound. A fault that is only just past it is told by an eighth of its size.
+  const Worst worst = judgement.bits ? *judgement.worst : Worst{};
+  const double least = std::min(2 * worst.bound, worst.error / 8);
   const auto compare = [&](const Tensor& a, const Tensor& b) {
     const Comparison values(a, b);
     int64_t apart = 0;

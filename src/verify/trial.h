@@ -34,7 +34,7 @@ class Trial {
 // A finding for a runtime's failure.
 Finding finding_of(const RuntimeFailure& failure);
 
-// Whether two runs are about as far from each other as one is from the right result. Runs that sum in another order
+// Whether two runs, one of which was judged wrong, differ by more than rounding. Runs that sum in another order
 // each time differ too, but only by rounding.
 bool runs_differ(const std::vector<Value>& first, const std::vector<Value>& second, const Judgement& judgement);
 // Says so in the judgement.

@@ -149,10 +149,13 @@ class DequantizeLinear {
   // The product is taken in the output's type, which may hold neither the scale nor a wide integer exactly.
   Rule error_rule(const Call& call, size_t /*output*/) const {
     const DType type = call.type();
-    if (size_of(call.input(0).declared()) == 1 && call.input(1).declared() == type) return Rule::ulps();
+    // x·s − z·s is as sound as (x − z)·s. In 16 bits the rounding of its two products shows.
+    const double products = size_of(type) == 2 && call.has_input(2) ? unit_roundoff(type) : 0;
+    if (size_of(call.input(0).declared()) == 1 && call.input(1).declared() == type && products == 0)
+      return Rule::ulps();
     const Lazy<Granularity::Operands> operands(
         [&call, this] { return granularity_.operands(call, call.input(0).declared()); });
-    return Rule::ulps().plus([operands, type](int64_t i) {
+    return Rule::ulps().plus([operands, type, products](int64_t i) {
       const Granularity::Operands& in = operands.get();
       const auto lost = [type](double value) {
         const double error = std::fabs(round_to(type, value) - value);
@@ -161,7 +164,8 @@ class DequantizeLinear {
       const double x = element_at(in.x, i);
       const double zero = in.zero_at(i);
       const double scale = in.scale_at(i);
-      return std::fabs(x - zero) * lost(scale) + (zero == 0 ? 0 : (lost(x) + lost(zero)) * std::fabs(scale));
+      const double apart = lost(x) + lost(zero) + products * (std::fabs(x) + std::fabs(zero));
+      return std::fabs(x - zero) * lost(scale) + (zero == 0 ? 0 : apart * std::fabs(scale));
     });
   }
 

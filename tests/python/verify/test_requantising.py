@@ -125,3 +125,23 @@ def test_a_step_off_is_rare_has_both_signs_and_comes_from_a_quantiser(tail, step
         return [outputs[0] + np.int8(steps)] if optimize and whole else outputs
 
     assert lockstep.check(model, {"x": normal(16, 4)}, run).verdict == verdict
+
+
+@pytest.mark.parametrize(("bound", "verdict"), [(2.48, "imprecise"), (2.4, "wrong")])
+def test_a_clip_may_have_its_bound_put_on_the_grid(bound, verdict):
+    def move_bound(graph, feeds):
+        for weight in graph.initializer:
+            if weight.name == "top" and len(graph.node) == 2:
+                weight.CopyFrom(onnx.numpy_helper.from_array(np.float32(bound), "top"))
+        return feeds
+
+    text = "(uint8[128] x) => (float[128] y) { d = DequantizeLinear (x, s)  y = Clip (d, , top) }"
+    model = parse(text, s=np.float32(0.04), top=np.float32(2.5))
+    assert lockstep.check(model, {"x": np.arange(128, dtype="u1")}, rewriting(move_bound)).verdict == verdict
+
+
+@pytest.mark.parametrize(("zero", "verdict"), [(100, "ok"), (99, "wrong")])
+def test_a_float16_dequantiser_may_round_its_two_products(zero, verdict):
+    step, x = np.float16(0.0437), np.arange(128, dtype="i1")
+    model = parse("(int8[128] x) => (float16[128] y) { y = DequantizeLinear (x, s, z) }", 19, s=step, z=np.int8(100))
+    assert lockstep.check(model, {"x": x}, lambda *_: [x.astype("e") * step - zero * step]).verdict == verdict
