@@ -80,6 +80,7 @@ lint: setup tidy
 	$(BIN)/ruff format --check $(PYTHON_DIRS)
 	$(BIN)/ruff check $(PYTHON_DIRS)
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 # With TIDY_SINCE=<commit>, only the files that have changed since.
 tidy: setup

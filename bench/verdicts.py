@@ -27,6 +27,8 @@ import corpus  # noqa: E402
 import faults  # noqa: E402
 import lockstep  # noqa: E402
 from lockstep import runtimes  # noqa: E402
+from lockstep._inputs.gathering import read_values  # noqa: E402
+from lockstep._model.loading import to_model  # noqa: E402
 
 TOLERANCES = (1e-5, 1e-3)
 HEADER = f"{'':44}{'cases':>6}{'Lockstep':>10}{'1e-5':>7}{'1e-3':>7}{'no answer':>11}"
@@ -87,7 +89,7 @@ def known_bugs(_: argparse.Namespace) -> Iterator[Row]:
         case = json.loads((folder / "case.json").read_text())
         report = lockstep.check(folder, runtime=f"{case['runtime']}@{python}")
         model = onnx.load(folder / "model.onnx")
-        feeds = lockstep.inputs.read_values(folder, lockstep._loading.to_model(model))[0]
+        feeds = read_values(folder, to_model(model))[0]
         usual = [outputs_of(f"{name}@{python}", model, feeds) for name in ("onnxruntime", "reference")]
         if case["kind"] == "innocent":
             innocent.add(report.exit_code() != 0, *usual)

@@ -29,7 +29,7 @@ import onnx
 from onnx import AttributeProto
 
 import faults
-from lockstep import cli
+from lockstep._cli import main as cli
 
 # How often each model is drawn. The quick ones come more often, and any other has the weight 1.
 WEIGHTS = {

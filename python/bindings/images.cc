@@ -9,8 +9,8 @@ namespace {
 DecodedImage decode(std::span<const uint8_t> encoded, bool grayscale) {
   const nb::gil_scoped_acquire acquired;
   try {
-    const nb::object image =
-        nb::module_::import_("lockstep._images").attr("decode")(nb::bytes(encoded.data(), encoded.size()), grayscale);
+    const nb::object image = nb::module_::import_("lockstep._engine.images")
+                                 .attr("decode")(nb::bytes(encoded.data(), encoded.size()), grayscale);
     if (image.is_none()) return {};
     return {.pixels = to_value(image.attr("pixels")).tensor().clone(),
             .lossy = nb::cast<bool>(image.attr("lossy")),

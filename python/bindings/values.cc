@@ -59,7 +59,7 @@ Tensor to_tensor(nb::handle object, DType expected) {
   const nb::object source =
       typed || expected == DType::Undefined
           ? nb::borrow(object)
-          : nb::module_::import_("lockstep.readers.fitting").attr("fit_nested")(object, to_text(name(expected)));
+          : nb::module_::import_("lockstep._inputs.fitting").attr("fit_nested")(object, to_text(name(expected)));
   const nb::object array =
       checked(PyArray_CheckFromAny(source.ptr(), nullptr, 0, 0, NPY_ARRAY_CARRAY_RO | NPY_ARRAY_NOTSWAPPED, nullptr));
   const npy_intp* dims = PyArray_DIMS(as_array(array));

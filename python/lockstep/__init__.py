@@ -3,23 +3,24 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from lockstep import _address_space  # noqa: F401 (it must come before numpy)
-from lockstep.checking import check
-from lockstep.converting import Conversion, convert
+from lockstep._util import VERSION, address_space  # noqa: F401 (it must come before numpy)
 from lockstep.errors import LimitError, LockstepError, UnsupportedError
-from lockstep.evaluator import Evaluator
-from lockstep.report import Finding, Report
-from lockstep.tensors import from_array_extended
 
 if TYPE_CHECKING:
-    from lockstep.batch.running import suite as suite
-    from lockstep.benchmarking.latency import bench as bench
-    from lockstep.comparing.diffing import diff as diff
-    from lockstep.comparing.narrowing import precision as precision
+    from lockstep._bench.latency import bench as bench
+    from lockstep._check.checking import check
+    from lockstep._compare.diffing import diff as diff
+    from lockstep._compare.narrowing import precision as precision
+    from lockstep._convert.converting import Conversion, convert
+    from lockstep._engine.evaluator import Evaluator
+    from lockstep._model.tensors import from_array_extended
+    from lockstep._report.report import Report
+    from lockstep._report.results import Finding
+    from lockstep._suite.running import suite as suite
     from lockstep.export import check_export as check_export
     from lockstep.fuzzing.campaign import fuzz as fuzz
 
-__version__ = "0.1.0"
+__version__ = VERSION
 __all__ = [
     "Conversion",
     "Evaluator",
@@ -32,20 +33,32 @@ __all__ = [
     "convert",
     "from_array_extended",
 ]
-_LAZY_FUNCTIONS = {
-    "bench": "benchmarking.latency",
+_MODULES = ("backend", "cases", "export", "limits", "runtimes", "testing")
+_DEFINED_IN = {
+    "Conversion": "_convert.converting",
+    "Evaluator": "_engine.evaluator",
+    "Finding": "_report.results",
+    "Report": "_report.report",
+    "bench": "_bench.latency",
+    "check": "_check.checking",
     "check_export": "export",
-    "diff": "comparing.diffing",
+    "convert": "_convert.converting",
+    "diff": "_compare.diffing",
+    "from_array_extended": "_model.tensors",
     "fuzz": "fuzzing.campaign",
-    "precision": "comparing.narrowing",
-    "suite": "batch.running",
+    "precision": "_compare.narrowing",
+    "suite": "_suite.running",
 }
 
 
 def __getattr__(name: str) -> Any:
-    # These load when first used, since importing onnx takes longer than most commands do.
-    if name in ("backend", "cases", "export", "limits", "testing"):
+    # Each name loads when it is first used, since importing them all takes longer than most commands do.
+    if name in _MODULES:
         return importlib.import_module(f"lockstep.{name}")
-    if name in _LAZY_FUNCTIONS:
-        return getattr(importlib.import_module(f"lockstep.{_LAZY_FUNCTIONS[name]}"), name)
-    raise AttributeError(f"module 'lockstep' has no attribute '{name}'")
+    if name not in _DEFINED_IN:
+        raise AttributeError(f"module 'lockstep' has no attribute '{name}'")
+    return globals().setdefault(name, getattr(importlib.import_module(f"lockstep.{_DEFINED_IN[name]}"), name))
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_DEFINED_IN})

@@ -151,7 +151,7 @@ class Graph:
     @property
     def ir_version(self) -> int: ...
     def nodes(self) -> list[tuple[str, bool, str, str, list[str], list[str], list[str], dict[str, str]]]:
-        """The fields of `lockstep.comparing.outline.Node` that follow its index."""
+        """The fields of `lockstep._model.outline.Node` that follow its index."""
 
     def initializers(self) -> list[str]: ...
     def input_sizes(self) -> dict[str, list[int | str]]:
@@ -192,7 +192,7 @@ def watch_noise(
 def judge_within(
     got: Any, right: Any, *, rtol: float = 0.0, atol: float = 0.0, share: float = 0.0, any_float_type: bool = False
 ) -> dict[str, Any]:
-    """The fields of `lockstep._judging.Difference`, with those of its evidence among them."""
+    """The fields of `lockstep._check.judging.Difference`, with those of its evidence among them."""
 
 class NarrowSimulator:
     """Runs a float32 model as its copy in a narrower type would run."""

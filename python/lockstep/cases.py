@@ -7,10 +7,11 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar, cast
 
 from lockstep import _core
-from lockstep._feeds import by_name
-from lockstep._loading import ModelSource, to_message, to_model, to_path, to_proto
-from lockstep._outputs import current_outputs
-from lockstep._sources import model_files
+from lockstep._inputs.feeds import by_name
+from lockstep._model.loading import ModelSource, to_message, to_model, to_proto
+from lockstep._model.sources import model_files
+from lockstep._util.files import to_path
+from lockstep._util.outputs import current_outputs
 from lockstep.errors import LockstepError
 
 if TYPE_CHECKING:
@@ -153,7 +154,7 @@ def attach_functions(model: _Model, functions: Iterable[Any], *, kernel_domains:
     Raises LockstepError, naming each, if a node of a custom domain is left with no body. Name in `kernel_domains` the
     domains whose operators the runtime supplies.
     """
-    from lockstep._functions import attach
+    from lockstep._model.functions import attach
 
     proto = to_proto(model)
     attach(proto, functions, kernel_domains)

@@ -7,11 +7,11 @@ import os
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
-from lockstep._loading import ModelSource, to_model
-from lockstep.checking import check
+from lockstep._check.checking import check
+from lockstep._inputs.gathering import InputSource, gather
+from lockstep._model.loading import ModelSource, to_model
+from lockstep._report.report import Report
 from lockstep.errors import LockstepError
-from lockstep.inputs import InputSource, gather
-from lockstep.report import Report
 
 if TYPE_CHECKING:
     from lockstep.export import ExportReport
@@ -76,6 +76,6 @@ def _validate(fail_on: str) -> None:
 def _save_model(
     report: Report, model: ModelSource, inputs: InputSource, generating: dict[str, Any], folder: str
 ) -> list[str]:
-    from lockstep.export.artifacts import save_check
+    from lockstep._check.artifacts import save_check
 
     return save_check(report, model, gather(to_model(model), inputs, source=model, **generating).feeds, folder)

@@ -13,7 +13,7 @@ import pytest
 import lockstep
 from convert.caffe2_nets import CASES, NETS, RECORDED, assert_same, recorded
 from convert.onnx_models import LOOSE, MODELS, feeds_for
-from lockstep import frameworks
+from lockstep._convert import frameworks
 
 PYTHON = os.environ.get("LOCKSTEP_CAFFE2_PYTHON")
 pytestmark = pytest.mark.skipif(not PYTHON, reason="LOCKSTEP_CAFFE2_PYTHON does not name a Python that has Caffe2")

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from batch_tools import Cluster, SuiteRun, stored_keys, validate, wait_for
+from worker_tools import Cluster, SuiteRun, stored_keys, validate, wait_for
 
 RUNTIMES = ["--runtime", "onnxruntime", "--runtime", "lockstep"]
 

@@ -6,8 +6,8 @@ import numpy as np
 import onnx
 
 from graphs import parse
-from lockstep._loading import to_model
-from lockstep.inputs import gather
+from lockstep._inputs.gathering import gather
+from lockstep._model.loading import to_model
 
 
 def taking(declarations):

@@ -149,7 +149,7 @@ def _shell(block):
     """Each command must exit with 0, or with the code that the comment allows."""
     allowed, lines = int(block.marked("exits") or 0), block.code.splitlines()
     if all(re.fullmatch(r"lockstep [\w ./:=,@-]+(#.*)?", line) for line in lines):
-        from lockstep import cli  # Starting Python anew would take most of the time.
+        from lockstep._cli import main as cli  # Starting Python anew would take most of the time.
 
         for line in lines:
             assert cli.main(shlex.split(line, comments=True)[1:]) in (0, allowed), line

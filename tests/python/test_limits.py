@@ -21,10 +21,11 @@ from onnx import TensorProto, helper
 import corruptions
 import lockstep
 from graphs import lockstep_command, needs_published, parse
-from lockstep import Evaluator, LimitError, LockstepError, _core, cli, limits, runtimes
-from lockstep.batch.executor import as_finished, open_executor
-from lockstep.commands import _limits
-from lockstep.runtimes.wire import Channel
+from lockstep import Evaluator, LimitError, LockstepError, _core, limits, runtimes
+from lockstep._cli import _limits
+from lockstep._cli import main as cli
+from lockstep._process.executor import as_finished, open_executor
+from lockstep._process.wire import Channel
 
 FUNCTION = '<domain: "custom", opset_import: ["": 17, "custom": 1]>'
 RELU = "(float[4] x) => (float[4] y) {y = Relu(x)}"

@@ -12,7 +12,7 @@ import subprocess
 import pytest
 
 import manual
-from lockstep import cli
+from lockstep._cli import main as cli
 from manual import PAGES, ROOT
 
 

@@ -11,9 +11,10 @@ from typing import IO, Any
 import onnx
 from onnx.backend import base
 
-from lockstep import _core, _protos
-from lockstep._feeds import by_name, explain
-from lockstep._loading import ModelSource, to_model
+from lockstep import _core
+from lockstep._inputs.feeds import by_name, explain
+from lockstep._model import protos
+from lockstep._model.loading import ModelSource, to_model
 from lockstep.errors import LockstepError, UnsupportedError
 
 
@@ -89,10 +90,10 @@ class Backend(base.Backend):
 
         `opset_version` gives the opset of its domain. Without it, that is the newest one that fits the node.
         """
-        opsets = _protos.opsets_for(node)
+        opsets = protos.opsets_for(node)
         if kwargs.get("opset_version") is not None:
             opsets[node.domain] = kwargs["opset_version"]
-        model = _protos.as_model(node, opsets)
+        model = protos.as_model(node, opsets)
         outputs = [output for output in model.graph.output if output.name]
         del model.graph.output[:]
         model.graph.output.extend(outputs)

@@ -13,8 +13,8 @@ from typing import Any
 from onnx.backend import base
 
 from lockstep import _core, backend
-from lockstep._feeds import by_name
-from lockstep._loading import ModelSource, to_model
+from lockstep._inputs.feeds import by_name
+from lockstep._model.loading import ModelSource, to_model
 from lockstep.errors import LockstepError, UnsupportedError
 from lockstep.runtimes import RuntimeFailure, resolve
 

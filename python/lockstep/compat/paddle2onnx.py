@@ -16,9 +16,10 @@ import numpy as np
 import paddle
 
 from lockstep import runtimes
-from lockstep._judging import Tolerance, judge_within
+from lockstep._check.judging import Tolerance, judge_within
+from lockstep._model.paddle import saving
 from lockstep.errors import LockstepError
-from lockstep.export import Dim, DynamicAxes, Exported, Inputs, leaves, paddle_saving
+from lockstep.export import Dim, DynamicAxes, Exported, Inputs, leaves
 from lockstep.export.arguments import make_inputs
 from lockstep.export.checking import check_export
 from lockstep.export.paddle import Paddle
@@ -63,7 +64,7 @@ def _in_formats(*program_formats: str) -> Callable[[Callable[..., Any]], Callabl
         @functools.wraps(test)
         def in_each(*args: Any, **kwargs: Any) -> None:
             for program_format in program_formats:
-                with paddle_saving.saving_as(program_format):
+                with saving.saving_as(program_format):
                     test(*args, **kwargs)
 
         return in_each
@@ -190,7 +191,7 @@ class APIOnnx:
 
     def run(self) -> None:
         """Exports, runs and compares at each opset. Raises `AssertionError` at the first that fails."""
-        framework = Paddle(paddle_saving.format_in_use(), gpu=self._gpu)
+        framework = Paddle(saving.format_in_use(), gpu=self._gpu)
         inputs = make_inputs(framework, self.layer, self.kwargs_dict["input_data"], {})
         dynamic = self._dynamic_axes(inputs)
         expected = framework.run(self.layer, inputs)

@@ -8,9 +8,9 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+from lockstep._inputs.nesting import Inputs, Path, map_leaves, spell
 from lockstep.errors import LockstepError
 from lockstep.export.framework import Dim, DynamicAxes, Framework
-from lockstep.export.nesting import Inputs, Path, map_leaves, spell
 
 
 def signature_of(framework: Framework, model: Any) -> inspect.Signature | None:

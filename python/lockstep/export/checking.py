@@ -15,16 +15,17 @@ from typing import Any
 import numpy as np
 
 from lockstep import runtimes
-from lockstep._judging import Tolerance
-from lockstep.checking import check
+from lockstep._check.checking import check
+from lockstep._check.judging import Tolerance
+from lockstep._inputs.nesting import Inputs
+from lockstep._report.report import Report, merge
+from lockstep._report.results import GRAVITY, Finding, OutputResult, Unjudged
 from lockstep.errors import LockstepError
 from lockstep.export import arguments, graphs, registry, variations
 from lockstep.export.framework import DynamicAxes, Framework
 from lockstep.export.localising import localise, name_of
-from lockstep.export.nesting import Inputs
 from lockstep.export.report import ExportFinding, ExportReport, OpsetResult
 from lockstep.export.subject import Attempt, Subject, Trial, describe, quietly, seed_all
-from lockstep.report import GRAVITY, Finding, OutputResult, Report, Unjudged, merge
 
 
 class TrainingModeWarning(UserWarning):

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from lockstep._inputs.nesting import Inputs
 from lockstep.errors import LockstepError
-from lockstep.export.nesting import Inputs
 
 if TYPE_CHECKING:
     import onnx

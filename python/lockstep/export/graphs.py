@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import onnx
 
+from lockstep._inputs.nesting import Inputs
 from lockstep.errors import LockstepError
-from lockstep.export.nesting import Inputs
 
 
 def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:

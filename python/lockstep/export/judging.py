@@ -10,11 +10,12 @@ import numpy as np
 import onnx
 
 from lockstep import _core
-from lockstep._judging import Tolerance, doubt_what_is_random, judge_rounding, judge_within
-from lockstep.comparing.gaps import converted
+from lockstep._check.judging import Tolerance, doubt_what_is_random, judge_rounding, judge_within
+from lockstep._report.report import Report
+from lockstep._report.results import Evidence, Finding, OutputResult
+from lockstep._util.arrays import converted
 from lockstep.errors import LimitError, LockstepError
 from lockstep.export import graphs
-from lockstep.report import Evidence, Finding, OutputResult, Report
 
 
 @dataclass

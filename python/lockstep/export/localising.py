@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from lockstep._inputs.nesting import Inputs, leaves
 from lockstep.export.framework import Dim, DynamicAxes, Submodule
-from lockstep.export.nesting import Inputs, leaves
 from lockstep.export.report import Layer
 from lockstep.export.subject import Attempt, Subject, Trial, quietly
 

@@ -15,11 +15,10 @@ import numpy as np
 import onnx
 import paddle
 
-from lockstep import _paddle2onnx
+from lockstep._inputs.nesting import Inputs, map_leaves
+from lockstep._model.paddle import converter, saving
 from lockstep.errors import LockstepError
-from lockstep.export import paddle_saving
 from lockstep.export.framework import DynamicAxes, Exported, Framework, Submodule
-from lockstep.export.nesting import Inputs, map_leaves
 from lockstep.export.registry import register_framework
 
 DEFAULT_OPSET = 17
@@ -31,7 +30,7 @@ class Paddle(Framework):
 
     name = "paddle"
     packages = ("paddle",)
-    exporters = tuple(paddle_saving.SUFFIXES)
+    exporters = tuple(saving.SUFFIXES)
 
     @classmethod
     def has_gpu(cls) -> bool:
@@ -87,20 +86,20 @@ class Paddle(Framework):
     def saved(self, model: Any, inputs: Inputs, dynamic: DynamicAxes) -> Iterator[Callable[[int], Exported]]:
         """Saves the model once, and yields a function that exports it at an opset."""
         with tempfile.TemporaryDirectory(prefix="lockstep-") as folder:
-            program, params = paddle_saving.save(model, inputs, dynamic, self.exporter or self.exporters[0], folder)
-            operators = paddle_saving.operators_in(program)
+            program, params = saving.save(model, inputs, dynamic, self.exporter or self.exporters[0], folder)
+            operators = saving.operators_in(program)
 
             def export_at(opset: int) -> Exported:
-                with _paddle2onnx.exported(program, params, opset, self.options) as path:
+                with converter.exported(program, params, opset, self.options) as path:
                     return Exported(onnx.load(path), operators)
 
             yield export_at
 
     def in_training(self, model: Any) -> Sequence[str]:
-        return [path for path, layer in paddle_saving.layers_of(model).items() if layer.training]
+        return [path for path, layer in saving.layers_of(model).items() if layer.training]
 
     def submodules(self, model: Any, inputs: Inputs) -> Iterable[Submodule]:
-        paths = {id(layer): path for path, layer in paddle_saving.layers_of(model).items() if path}
+        paths = {id(layer): path for path, layer in saving.layers_of(model).items() if path}
         calls: list[Submodule] = []
         inside = False
         original = paddle.nn.Layer.__call__
@@ -134,7 +133,7 @@ class Paddle(Framework):
             yield
             return
         device = paddle.get_device()
-        layers = [held for held in paddle_saving.held_by(model).values() if isinstance(held, paddle.nn.Layer)]
+        layers = [held for held in saving.held_by(model).values() if isinstance(held, paddle.nn.Layer)]
         places = [(layer, weights[0].place) for layer in layers if (weights := layer.parameters() + layer.buffers())]
         try:
             paddle.set_device("gpu")
@@ -158,7 +157,7 @@ def _statistics_kept(model: Any) -> Iterator[None]:
     """A batch norm in training mode learns from every input, and a check must leave the user's model as it was."""
     kept = [
         (tensor, tensor.clone())
-        for layer in paddle_saving.layers_of(model).values()
+        for layer in saving.layers_of(model).values()
         if layer.training
         for tensor in (*layer.parameters(include_sublayers=False), *layer.buffers(include_sublayers=False))
         if tensor.stop_gradient

@@ -16,10 +16,10 @@ import onnx
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from lockstep._inputs.nesting import Inputs, leaves, map_leaves
 from lockstep.errors import LockstepError
 from lockstep.export.arguments import make_inputs
 from lockstep.export.framework import Dim, DynamicAxes, Exported, Framework, Submodule
-from lockstep.export.nesting import Inputs, leaves, map_leaves
 from lockstep.export.registry import referred_to, register_framework
 
 # The types that numpy lacks cross as integers of their size.

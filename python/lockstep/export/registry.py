@@ -9,9 +9,9 @@ import sys
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
+from lockstep._inputs.nesting import leaves
 from lockstep.errors import LockstepError
 from lockstep.export.framework import Framework
-from lockstep.export.nesting import leaves
 
 # By the name of the framework's own package: the module that defines the adapter, and the extra that installs it.
 _BUILT_IN = {

@@ -8,9 +8,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from lockstep._judging import decide
-from lockstep._text import counted, printable
-from lockstep.report import Finding, Report, Verdict
+from lockstep._check.judging import decide
+from lockstep._report import coverage, text
+from lockstep._report.report import Report
+from lockstep._report.results import Finding, Verdict
+from lockstep._util.text import counted, file_name, printable
 
 if TYPE_CHECKING:
     import onnx
@@ -96,9 +98,7 @@ class ExportReport(Report):
 
     def save(self, folder: str | os.PathLike[str]) -> list[str]:
         """Writes a test case with its HTML report for each export that did not pass, and returns their folders."""
-        from lockstep.export.artifacts import save_export
-
-        return save_export(self, folder)
+        return _save(self, folder)
 
     def __str__(self) -> str:
         sections = [
@@ -134,8 +134,6 @@ class ExportReport(Report):
             yield [f"  {line}" for line in (*lines, *where)]
 
     def _footnotes(self) -> Iterator[str]:
-        from lockstep.reports import coverage
-
         yield from (f"Warning: {warning}" for warning in self.warnings)
         if self.trials:
             yield f"Also tried: {'; '.join(dict.fromkeys(self.trials))}."
@@ -153,8 +151,6 @@ def _state(result: OpsetResult) -> str:
 
 
 def finding_lines(finding: ExportFinding) -> Iterator[str]:
-    from lockstep.reports import text
-
     # The user's own tolerance is in the reason, and it is no demand that the two be equal.
     asked = finding.kind == "tolerance"
     lines = list(text.finding_lines(finding))
@@ -170,3 +166,25 @@ def context_lines(finding: ExportFinding) -> Iterator[str]:
     if finding.layer:
         yield f"in {finding.layer}"
         yield from (f"  {clue}" for clue in finding.layer.clues)
+
+
+def _save(report: ExportReport, folder: str | os.PathLike[str]) -> list[str]:
+    """The expected outputs are the framework's. An export that raised leaves its reports alone."""
+    from lockstep._check import artifacts  # Jinja is slow to import.
+
+    written = []
+    for result in report.results:
+        if result.verdict == "ok":
+            continue
+        name = file_name(f"{report.model[:30]}_{result.exporter}_{result.opset or 'default'}")
+        alone = dataclasses.replace(report, findings=result.findings, results=[result])
+        context = [f"{f.verdict}: {line.strip()}" for f in result.findings for line in context_lines(f)]
+        page = dataclasses.replace(
+            result.runtime_report or Report(runtime=report.runtime),
+            model=f"{report.model} ({result.title})",
+            findings=list(result.findings),
+            notes=[*context, *report.warnings, *report.notes],
+        )
+        artifacts.write_case(result.model, result.data_sets, name, folder)
+        written.append(artifacts.write_reports(alone, page, name, folder))
+    return written

@@ -13,10 +13,10 @@ from skl2onnx.common import data_types
 from sklearn import base, compose, pipeline
 from sklearn.utils.validation import check_is_fitted
 
+from lockstep._inputs.nesting import Inputs
 from lockstep.errors import LockstepError
 from lockstep.export import graphs
 from lockstep.export.framework import DynamicAxes, Exported, Framework, Submodule
-from lockstep.export.nesting import Inputs
 from lockstep.export.registry import register_framework
 
 _TYPES = {

@@ -14,13 +14,13 @@ from typing import Any
 import numpy as np
 import onnx
 
-from lockstep._judging import Tolerance
+from lockstep._check.judging import Tolerance
+from lockstep._inputs.nesting import Inputs, leaves
 from lockstep.cases import attach_functions
 from lockstep.errors import LimitError, LockstepError
 from lockstep.export import graphs
 from lockstep.export.framework import DynamicAxes, Framework
 from lockstep.export.judging import Judgement, cannot_run, judge
-from lockstep.export.nesting import Inputs, leaves
 
 _LONGEST_REASON = 400
 

@@ -12,8 +12,8 @@ from typing import Any, TypeAlias
 import ml_dtypes
 import numpy as np
 
+from lockstep._inputs.nesting import Inputs
 from lockstep.export.framework import Dim, DynamicAxes
-from lockstep.export.nesting import Inputs
 
 Array: TypeAlias = "np.ndarray[Any, Any]"
 finfo: Callable[[Any], Any] = ml_dtypes.finfo

@@ -14,22 +14,23 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-from lockstep._case_folders import write_case
-from lockstep._files import write_files
-from lockstep._loading import ModelSource
-from lockstep._outputs import current_outputs
-from lockstep._sources import model_files, named_paths, value_files
-from lockstep._text import file_name
-from lockstep.batch.executor import Budget, Lost, Workers, as_finished, open_executor
-from lockstep.batch.grouping import Signature, gist
+from lockstep._inputs.gathering import InputSource
+from lockstep._model.case_folders import write_case
+from lockstep._model.loading import ModelSource
+from lockstep._model.sources import model_files, named_paths, value_files
+from lockstep._process.executor import Budget, Lost, as_finished, open_executor
+from lockstep._process.pool import Workers
+from lockstep._report.grouping import Signature, gist
+from lockstep._util.files import write_files
+from lockstep._util.outputs import current_outputs
+from lockstep._util.text import file_name
 from lockstep.errors import LockstepError
-from lockstep.fuzzing import trials
+from lockstep.fuzzing import tasks
 from lockstep.fuzzing.generating import maker, require_known, selection
 from lockstep.fuzzing.mutating import MUTATIONS
 from lockstep.fuzzing.originals import Original
 from lockstep.fuzzing.results import ITSELF, FuzzReport, Group
-from lockstep.fuzzing.trials import Hit, Outcome, Plan, Saved, Task
-from lockstep.inputs import InputSource
+from lockstep.fuzzing.tasks import Hit, Outcome, Plan, Saved, Task
 
 _Result = TypeVar("_Result")
 
@@ -181,7 +182,7 @@ class _Crew:
     originals: tuple[Original, ...]
 
     def search(self, report: FuzzReport, count: int | None, seconds: float | None, tell: Callable[[], None]) -> None:
-        versions = self._one(trials.versions, Task(self.plan, 0))
+        versions = self._one(tasks.versions, Task(self.plan, 0))
         if isinstance(versions, Lost):
             raise LockstepError(f"cannot start the runtime: {versions}")
         report.runtimes = versions
@@ -189,7 +190,7 @@ class _Crew:
         indices = itertools.islice(itertools.count(report.first), count)
         in_time = itertools.takewhile(lambda index: index == report.first or clock.monotonic() < end, indices)
         early: dict[int, Outcome] = {}
-        for task, outcome in self._each(trials.judge, (Task(self.plan, index) for index in in_time)):
+        for task, outcome in self._each(tasks.judge, (Task(self.plan, index) for index in in_time)):
             if isinstance(outcome, Lost):
                 outcome = _as_outcome(outcome, maker(self.plan.seed, task.index, self.plan.only, self.originals).name)
             early[task.index] = outcome
@@ -199,16 +200,14 @@ class _Crew:
 
     def reproduce(self, report: FuzzReport, output: str, tell: Callable[[], None]) -> None:
         new = {group.signature: group for group in report.bugs if not group.known}
-        tasks = [Task(self.plan, group.example, found) for found, group in new.items() if found.runtime != ITSELF]
+        work = [Task(self.plan, group.example, found) for found, group in new.items() if found.runtime != ITSELF]
         tell()
-        for task, saved in self._each(trials.reduce, tasks):
+        for task, saved in self._each(tasks.reduce, work):
             if isinstance(saved, Saved):
                 _write(saved, new.pop(task.detail), output)
                 tell()
         for group in new.values():
-            whole = (
-                None if group.signature.runtime == ITSELF else self._one(trials.keep, Task(self.plan, group.example))
-            )
+            whole = None if group.signature.runtime == ITSELF else self._one(tasks.keep, Task(self.plan, group.example))
             if saved := whole if isinstance(whole, Saved) else self._rescue(group.example):
                 _write(saved, group, output)
                 tell()
@@ -217,7 +216,7 @@ class _Crew:
         """The model, or, where generating it brings a worker down, the last one that the oracle was given."""
         last = None
         for passed in itertools.count():
-            saved = self._one(trials.keep, Task(self.plan, index, passed))
+            saved = self._one(tasks.keep, Task(self.plan, index, passed))
             if isinstance(saved, Lost):
                 break
             last = saved
@@ -225,12 +224,12 @@ class _Crew:
                 break
         return last
 
-    def _each(self, job: Callable[[Task], _Result], tasks: Iterable[Task]) -> Iterator[tuple[Task, _Result | Lost]]:
-        queue = _Queue(tasks)
+    def _each(self, job: Callable[[Task], _Result], fresh: Iterable[Task]) -> Iterator[tuple[Task, _Result | Lost]]:
+        queue = _Queue(fresh)
         size = sum(len(original.data) for original in self.originals)
-        work = functools.partial(trials.perform, job)
+        work = functools.partial(tasks.perform, job)
         for task, result in as_finished(self.workers, work, queue, weigh=lambda task: size * bool(task.originals)):
-            if isinstance(result, trials.NeedsOriginals):
+            if isinstance(result, tasks.NeedsOriginals):
                 queue.again.append(dataclasses.replace(task, originals=self.originals))
             else:
                 yield task, result

@@ -13,13 +13,13 @@ import onnx
 from onnx import helper, numpy_helper
 
 from lockstep import _core
-from lockstep._loading import ModelSource, to_model
+from lockstep._inputs.gathering import InputSource, gather
+from lockstep._model.loading import ModelSource, to_model
 from lockstep.errors import LockstepError
 from lockstep.fuzzing import elements
 from lockstep.fuzzing.builder import tensor_type
 from lockstep.fuzzing.choices import Choices, Discard
 from lockstep.fuzzing.elements import Array
-from lockstep.inputs import InputSource, gather
 
 # A model this small is often taken whole. Most rewrites span far fewer nodes than the largest piece has.
 _SMALL_NODES = 40

@@ -9,9 +9,9 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from lockstep._process.values import plain_value
 from lockstep.errors import LimitError
 from lockstep.runtimes.base import Runtime, RuntimeFailure, Session, one_paragraph
-from lockstep.runtimes.values import plain_value
 
 
 def describe(error: BaseException) -> str:

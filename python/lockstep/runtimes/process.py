@@ -10,12 +10,11 @@ import sys
 import threading
 from typing import Any
 
+from lockstep._process.child import BOOTSTRAP, Child
+from lockstep._process.wire import Channel
 from lockstep.errors import LimitError, LockstepError
 from lockstep.runtimes.base import RuntimeFailure, one_paragraph
-from lockstep.runtimes.child import Child
-from lockstep.runtimes.wire import Channel
 
-_BOOTSTRAP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "bootstrap.py")
 _MOST_IDLE = 4
 _LAST_WORDS_BYTES = 300
 # Sockets count their timeouts in 32 bits of milliseconds.
@@ -43,7 +42,9 @@ class Worker:
         self._ended = False
         python = interpreter or sys.executable
         try:
-            self._child = Child([python, _BOOTSTRAP], ["foreign" if interpreter else "same"], interpreter)
+            self._child = Child(
+                [python, BOOTSTRAP], ["foreign" if interpreter else "same", "lockstep.runtimes.worker"], interpreter
+            )
         except OSError as error:
             raise LockstepError(f"cannot start the Python interpreter '{python}': {error.strerror}") from error
         self._channel = Channel(self._child.socket, _reused_memory)
@@ -117,9 +118,10 @@ class Worker:
 
 def _refuse_if_starved(words: str) -> None:
     """Under `ulimit -v`, a runtime that runs out of memory has met the user's limit, and is not at fault."""
-    from lockstep import _address_space, _core
+    from lockstep import _core
+    from lockstep._util import address_space
 
-    if _address_space.limit() is not None and re.search(_STARVED, words, re.IGNORECASE):
+    if address_space.limit() is not None and re.search(_STARVED, words, re.IGNORECASE):
         raise LimitError(_core.out_of_memory(f"the runtime ran out of memory ({one_paragraph(words)})"))
 
 

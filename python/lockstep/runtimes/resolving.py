@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import os
-import shutil
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from lockstep._process.interpreters import find_interpreter
 from lockstep.errors import LockstepError
 from lockstep.runtimes import catalog
 from lockstep.runtimes.base import Runtime, overridden
@@ -38,7 +37,7 @@ def resolve(
     spelling, at, python = runtime.partition("@")
     name = spelling.partition(":")[0]
     python = python if at else catalog.named_interpreter(name)
-    interpreter = _find_interpreter(python) if at or python else None
+    interpreter = find_interpreter(python) if at or python else None
     if interpreter is None:
         catalog.require(name)
     if interpreter is None and not isolate:
@@ -70,14 +69,3 @@ def _in_this_process(source: Runtime | Callable[..., Any], options: Mapping[str,
     return GuardedRuntime(
         adapter, adapter.name, remake=lambda more: _in_this_process(source, overridden(options, more))
     )
-
-
-def _find_interpreter(python: str) -> str:
-    path = os.path.expanduser(python)
-    # Links stay as they are: a virtual environment is known by the path of its link to the interpreter.
-    found = shutil.which(os.path.join(path, "bin", "python") if os.path.isdir(path) else path)
-    if found is None:
-        raise LockstepError(
-            f"there is no Python interpreter at '{python}': after the @, name one or the folder of its environment"
-        )
-    return os.path.abspath(found)

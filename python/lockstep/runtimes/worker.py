@@ -9,11 +9,12 @@ import socket
 import sys
 from typing import Any
 
+from lockstep._process import heap
+from lockstep._process.wire import Channel
 from lockstep.errors import LimitError, LockstepError
-from lockstep.runtimes import catalog, heap
+from lockstep.runtimes import catalog
 from lockstep.runtimes.base import Runtime, RuntimeFailure, Session, one_paragraph
 from lockstep.runtimes.guarded import describe
-from lockstep.runtimes.wire import Channel
 
 
 class _Host:

@@ -7,8 +7,8 @@ pytest.importorskip("paddle2onnx", reason="needs the paddle extra")
 
 import paddle
 
+from lockstep._model.paddle.saving import format_in_use
 from lockstep.compat.paddle2onnx import APIOnnx, _test_only_pir, _test_with_pir, compare, dtype_map, randtool
-from lockstep.export.paddle_saving import format_in_use
 
 
 def floats(*shape):

@@ -9,13 +9,13 @@ import onnx
 import pytest
 
 import lockstep
-from lockstep.cli import main
+from lockstep._cli.main import main
 
 pytest.importorskip("paddle2onnx", reason="needs the paddle extra")
 
 import paddle
 
-from lockstep.export.paddle_saving import saving_as
+from lockstep._model.paddle.saving import saving_as
 
 PUBLISHED = Path(__file__).resolve().parents[4] / "shared" / "published" / "paddle"
 

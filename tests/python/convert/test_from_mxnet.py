@@ -9,7 +9,8 @@ import pytest
 
 import lockstep
 from convert.mxnet_models import CASES, DATA, assert_matches, params, recorded, symbol, write
-from lockstep import _core, cli
+from lockstep import _core
+from lockstep._cli import main as cli
 
 W = np.float32([[1, 2, 3], [4, 5, 6]])
 X = np.float32([[1, 0, -2]])

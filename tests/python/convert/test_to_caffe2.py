@@ -10,8 +10,8 @@ import pytest
 import lockstep
 from convert.caffe2_nets import DATA, assert_same, net, op
 from convert.onnx_models import LOOSE, MATRIX, MODELS, ROWS, feeds_for, model
-from lockstep import cli
-from lockstep.commands.old_converters import caffe2_to_onnx, onnx_to_caffe2
+from lockstep._cli import main as cli
+from lockstep._cli.old_converters import caffe2_to_onnx, onnx_to_caffe2
 
 
 @pytest.fixture(autouse=True)

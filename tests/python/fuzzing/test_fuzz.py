@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 import lockstep
-from lockstep.cli import main
+from lockstep._cli.main import main
 
 FAULTY = ["--runtime", "buggy", "--only", "Tanh", "Ceil", "Abs", "--count", "30", "--jobs", "1"]
 

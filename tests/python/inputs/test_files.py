@@ -12,7 +12,7 @@ import lockstep
 from faults import honest
 from graphs import normal, parse
 from input_files import lists, read, read_text, taking
-from lockstep.cli import main
+from lockstep._cli.main import main
 
 PAIR = "float[N] a, float[N] b"
 CAFFE2 = Path(__file__).parents[2] / "data" / "caffe2" / "fc-transposed"

@@ -10,8 +10,8 @@ import pytest
 
 from graphs import parse
 from lockstep import LockstepError
-from lockstep._loading import to_model
-from lockstep.inputs import gather_recordings
+from lockstep._inputs.gathering import gather_recordings
+from lockstep._model.loading import to_model
 
 TWO = to_model(parse("(float[N] x) => (float[N] y, float[N] z) { hidden = Relu (x)  y = Neg (hidden)  z = Abs (y) }"))
 ONE = to_model(parse("(float[N] x) => (float[N] y) { hidden = Relu (x)  y = Neg (hidden) }"))

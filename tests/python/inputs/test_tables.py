@@ -10,7 +10,7 @@ import pytest
 import lockstep
 from faults import honest
 from input_files import lists, read, read_text, taking
-from lockstep.cli import main
+from lockstep._cli.main import main
 
 MATRIX = "float[N,3] x"
 ROWS = [{"x": [[1.5, -2, 3], [0.25, None, 6000]]}]

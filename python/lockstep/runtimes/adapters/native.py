@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import lockstep
 from lockstep import _core
 from lockstep.errors import LockstepError
 from lockstep.runtimes.base import Runtime, Session, count_option, reject_unknown_options
@@ -33,7 +33,7 @@ class Native(Runtime):
         self._threads = count_option("threads", options.get("threads", "0"))
 
     def version(self) -> str:
-        return lockstep.__version__
+        return str(sys.modules["lockstep"].__version__)  # In another environment, its own release.
 
     def prepare(
         self, model: bytes | str, *, optimize: bool = True, level: str | None = None, disabled: Sequence[str] = ()

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from lockstep._process.values import NARROW_BITS, dtype_named, name_of, pack, unpack
 from lockstep.errors import LockstepError
 from lockstep.runtimes.base import Runtime, Session, count_option, did_you_mean, one_paragraph
-from lockstep.runtimes.values import NARROW_BITS, dtype_named, name_of, pack, unpack
 
 
 @contextlib.contextmanager

@@ -15,13 +15,13 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
+from lockstep._process.values import dtype_named
 from lockstep.errors import LockstepError
 from lockstep.runtimes import timing
 from lockstep.runtimes.adapters.ort_rewrites import REWRITES
 from lockstep.runtimes.adapters.ort_settings import CPU, LEVELS, Settings, available_providers
 from lockstep.runtimes.adapters.ort_values import from_output, narrow_type, to_feed
 from lockstep.runtimes.base import Runtime, Session, one_paragraph
-from lockstep.runtimes.values import dtype_named
 
 # y = Relu(x) on float[1], serialised, since a worker may lack the onnx package.
 _TRIAL_MODEL = (

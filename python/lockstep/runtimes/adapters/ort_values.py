@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from lockstep.runtimes.values import NARROW_BITS, dtype_named, name_of, pack, unpack
+from lockstep._process.values import NARROW_BITS, dtype_named, name_of, pack, unpack
 
 # From the name in ml_dtypes to the name and the number in ONNX.
 _ONNX_TYPES = {

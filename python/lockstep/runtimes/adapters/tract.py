@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import tract
 
+from lockstep._process.values import NARROW_BITS, name_of
 from lockstep.runtimes.base import Runtime, Session
-from lockstep.runtimes.values import NARROW_BITS, name_of
 
 
 # The next three functions are also copied into reproducers.

@@ -1,0 +1,1 @@
+"""`check` and `replay`, and the judging that the other features share."""

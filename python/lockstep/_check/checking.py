@@ -1,0 +1,215 @@
+"""`lockstep.check`."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import itertools
+import numbers
+import os
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from lockstep import _core
+from lockstep._inputs.gathering import DataSets, Feeds, InputSource, gather, gather_recordings
+from lockstep._model.loading import ModelSource, to_model
+from lockstep._model.sources import model_files, value_files
+from lockstep._report.report import Report, from_engine, merge
+from lockstep._report.results import GRAVITY, Finding, ProviderShare, Unjudged, Workaround
+from lockstep._util.files import to_path
+from lockstep._util.outputs import current_outputs
+from lockstep.errors import LockstepError
+
+if TYPE_CHECKING:
+    from lockstep.runtimes import Runtime
+
+# Is told the stage, the work done in it, and the total, which is 0 where unknown.
+Progress: TypeAlias = Callable[[str, int, int], None]
+
+
+def check(
+    model: ModelSource,
+    inputs: InputSource = None,
+    runtime: str | Runtime | Callable[..., Any] = "onnxruntime",
+    *,
+    outputs: InputSource | Sequence[Any] = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    samples: int = 1,
+    seed: int = 0,
+    options: Mapping[str, str] | None = None,
+    timeout: float | None = None,
+    thorough: bool = False,
+    budget: float | None = None,
+    reproducer: str | os.PathLike[str] | None = None,
+    anonymize: bool = False,
+    threads: int = 0,
+    progress: Progress | None = None,
+) -> Report:
+    """Judges whether a runtime computes a model correctly, node by node and with no tolerance to pick.
+
+    Args:
+        model: A ModelProto, its bytes, or the path of a model, an archive or a test case.
+        inputs: Values by name, a list of such dicts, a data frame, or the paths of .npz, .npy, .pb, JSON or CSV files
+            or of a data set. Without them a test case's own are used, or else `samples` seeded sets are generated,
+            with the given `shapes`.
+        runtime: A name such as "onnxruntime" or "reference", an adapter, or a function
+            `(model: onnx.ModelProto, feeds: dict, optimize: bool) -> list`.
+        outputs: Values that were recorded elsewhere for these inputs, to be judged in place of a runtime: any of the
+            outputs and intermediates, in any form that `inputs` takes.
+        options: Options for the runtime.
+        timeout: Seconds for each load and each run of a named runtime.
+        thorough: Gives the searches a larger budget.
+        budget: Seconds for the searches on each set of inputs. What they then leave undone is in `report.unjudged`.
+        reproducer: A folder, which gets one small test case for each wrong or failed finding.
+        anonymize: Strips names and metadata from the reproducers.
+        threads: The oracle's threads; 0 means every core.
+
+    Raises:
+        LockstepError: The model, the inputs or an argument is invalid. A runtime that fails is a finding instead.
+    """
+    from lockstep import runtimes
+
+    if budget is not None and (isinstance(budget, bool) or not isinstance(budget, numbers.Real) or not budget > 0):
+        raise LockstepError(f"the budget must be a positive number of seconds, not {budget!r}")
+    with contextlib.ExitStack() as stack:
+        if reproducer is not None:
+            files = stack.enter_context(current_outputs())
+            files.protect(itertools.chain(model_files(model), value_files(inputs)))
+            files.claim_folder(reproducer)
+        # The worker starts first, so that its imports overlap our own loading.
+        adapter = None if outputs is not None else runtimes.resolve(runtime, options=options, timeout=timeout)
+        if adapter is not None and isinstance(runtime, str):
+            stack.enter_context(adapter)
+        source, loaded = load_for_runtime(model, inputs, shapes)
+        if adapter is None and inputs is None and isinstance(outputs, (str, os.PathLike)) and os.path.isdir(outputs):
+            inputs = outputs
+        data = gather(loaded, inputs, source=model, shapes=shapes, samples=samples, seed=seed)
+
+        if adapter is None:
+            report = _check_recordings(loaded, data, outputs, threads, progress)
+        else:
+            judge = functools.partial(
+                _check_runtime,
+                loaded,
+                data,
+                source=source,
+                thorough=thorough,
+                budget=float(budget or 0),
+                threads=threads,
+                progress=progress,
+            )
+            report = judge(adapter, reduce=reproducer is not None, anonymize=anonymize)
+            if any(finding.kind == "runs-differ" for finding in report.findings):
+                _try_one_thread(report, adapter, judge)
+            _add_placement(report, adapter, source or loaded, data.feeds[0])
+
+        report.model = os.fspath(model) if isinstance(model, (str, os.PathLike)) else "the model"
+        report.inputs, report.notes = data.infos, data.notes + report.notes
+        if adapter is not None and reproducer is not None:
+            from lockstep._report.reproducers import write_reproducers
+
+            write_reproducers(report, adapter, reproducer)
+    return report
+
+
+def load_for_runtime(
+    model: ModelSource, inputs: InputSource, shapes: Mapping[str, Sequence[int]] | None
+) -> tuple[str | bytes | None, _core.Model]:
+    """The model as the user would hand it to a runtime, if it is in such a form, and as the engine takes it."""
+    if hasattr(model, "SerializeToString") and hasattr(model, "graph"):
+        model = model.SerializeToString()
+    loaded = to_model(model, inputs=inputs, shapes=shapes)
+    if isinstance(model, bytes):
+        return (model if model.startswith(b"\x08") else None), loaded
+    if not isinstance(model, (str, os.PathLike)):
+        return None, loaded
+    path = os.path.join(model, "model.onnx") if os.path.isdir(model) else os.fspath(model)
+    # A protobuf file opens with the key of its IR version, and archives and text do not.
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        if file.read(1) == b"\x08":
+            return os.path.abspath(to_path(path)), loaded
+    return None, loaded
+
+
+def _check_recordings(
+    model: _core.Model, data: DataSets, outputs: Any, threads: int, progress: Progress | None
+) -> Report:
+    if any(info.generated for info in data.infos):
+        raise LockstepError("recorded outputs need the inputs that gave them: pass --inputs")
+    sets, notes = gather_recordings(model, outputs)
+    if len(sets) != len(data.feeds):
+        raise LockstepError(f"there are {len(data.feeds)} sets of inputs, but {len(sets)} of recorded outputs")
+    raws = [
+        _core.check_recorded(model, feeds, recorded, threads=threads, progress=progress)
+        for feeds, recorded in zip(data.feeds, sets, strict=True)
+    ]
+    report = merge([from_engine(raw, index) for index, raw in enumerate(raws)])
+    report.runtime, report.notes = "recorded outputs", notes + report.notes
+    return report
+
+
+def _check_runtime(model: _core.Model, data: DataSets, runtime: Runtime, **options: Any) -> Report:
+    from lockstep.runtimes import RuntimeFailure
+
+    raws = [_core.check(model, feeds, runtime, **options) for feeds in data.feeds]
+    report = merge([from_engine(raw, index) for index, raw in enumerate(raws)])
+    report.runtime = runtime.name
+    with contextlib.suppress(RuntimeFailure):
+        report.runtime_version = runtime.version()
+        if report.workaround:
+            report.workaround.code = runtime.workaround(report.workaround.level, report.workaround.disabled)
+    return report
+
+
+def _try_one_thread(report: Report, runtime: Runtime, judge: Callable[[Runtime], Report]) -> None:
+    """Runs that differ most often race on their threads. One thread is the workaround if the check then passes."""
+    from lockstep.runtimes import RuntimeFailure
+
+    options = {"threads": "1"}
+    with contextlib.ExitStack() as stack:
+        try:
+            if (single := runtime.with_options(options)) is not None:
+                stack.enter_context(single).version()  # A worker refuses an option at its first use.
+        except LockstepError:
+            single = None
+        if single is None:
+            report.notes.append("Threads that race make runs differ, but this runtime has no option threads=1 to try.")
+            return
+        again = judge(single)
+        if any(finding.kind == "runs-differ" for finding in again.findings):
+            report.notes.append("The option threads=1 was tried, and the runs still differ.")
+        elif again.verdict in ("wrong", "failed") and again.workaround is None:
+            report.notes.append(
+                f"The option threads=1 was tried. The runs then agree, but the verdict is {again.verdict}."
+            )
+        else:
+            report.notes.append("With the option threads=1 the runs agree, which points to threads that race.")
+            report.workaround = dataclasses.replace(again.workaround or Workaround(None, []), options=options)
+            with contextlib.suppress(RuntimeFailure):
+                report.workaround.code = single.workaround(report.workaround.level, report.workaround.disabled)
+
+
+def _add_placement(report: Report, runtime: Runtime, model: str | bytes | _core.Model, feeds: Feeds) -> None:
+    """A provider that was asked for is not cleared by the work of another, nor where nobody can say who did it."""
+    from lockstep.runtimes import RuntimeFailure
+
+    if not runtime.has_placement():
+        return
+    with contextlib.ExitStack() as stack:
+        if isinstance(model, _core.Model):  # A file has room for weights of any size.
+            path = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "model.onnx")
+            model.save(path)
+            model = path
+        try:
+            report.placement = [ProviderShare(*share) for share in runtime.placement(model, feeds).items()]
+            idle = [share.provider for share in report.placement if not share.nodes]
+            gaps = [("idle-provider", f"{provider} was asked for, but ran no node") for provider in idle]
+        except RuntimeFailure as failure:
+            gaps = [("unknown-provider", f"the runtime {failure.kind} when asked who runs the nodes: {failure}")]
+    for kind, reason in gaps:
+        report.unjudged.append(Unjudged(kind, reason))
+        if kind == "idle-provider" or report.verdict != "failed":
+            report.findings.append(Finding("unchecked", reason=reason, kind=kind))
+    report.findings.sort(key=lambda finding: -GRAVITY[finding.verdict])

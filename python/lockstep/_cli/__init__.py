@@ -1,0 +1,1 @@
+"""The command line: `main`, a module for each command, and under private names what those share."""

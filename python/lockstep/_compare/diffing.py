@@ -1,0 +1,147 @@
+"""`lockstep.diff`."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import math
+import os
+import time
+from collections.abc import Mapping, Sequence
+
+from lockstep._compare.gaps import check_max_error
+from lockstep._compare.interfaces import Interfaces
+from lockstep._compare.outputs import clear_by_the_graphs
+from lockstep._compare.reaching import Search
+from lockstep._compare.results import DiffReport, Remark
+from lockstep._compare.runs import Models, Run
+from lockstep._compare.weights import Weights
+from lockstep._inputs.gathering import Feeds, InputSource, gather
+from lockstep._model.loading import ModelSource, to_message, to_model
+from lockstep._model.outline import Outline
+from lockstep._report.results import GRAVITY
+from lockstep.errors import LimitError, LockstepError, UnsupportedError
+
+# Without a budget the search may take a minute, or as long as this many comparisons. Trying every place alone costs
+# about five, so an honest copy of any size is cleared.
+_LEAST_SECONDS = 60
+_MOST_COMPARISONS = 20
+
+
+def diff(
+    original: ModelSource,
+    copy: ModelSource,
+    inputs: InputSource = None,
+    *,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    samples: int = 1,
+    seed: int = 0,
+    max_error: float | None = None,
+    budget: float | None = None,
+) -> DiffReport:
+    """Tells whether two models compute the same but for rounding and, if not, where they first part.
+
+    Both run on the oracle, so no runtime's error comes into it. Where the graphs differ and the inputs do not show it,
+    other values and sizes are tried.
+
+    Args:
+        original: A ModelProto, its bytes, or the path of a model, an archive or a test case.
+        copy: The same, after simplifying, quantising, halving or any other change.
+        inputs: The original's, as for `check`. The copy gets them in its own types.
+        max_error: Accepts, as `imprecise`, outputs that are off by up to this share of their largest value.
+        budget: Seconds for trying other values and sizes. What is left untried makes the verdict `incomplete`.
+
+    Raises:
+        LockstepError: The original, the inputs or an argument is invalid, or the copy cannot be read.
+    """
+    if max_error is not None:
+        check_max_error(max_error)
+    if budget is not None and not 0 < budget <= math.inf:
+        raise LockstepError(f"the budget must be a positive number of seconds, not {budget}")
+    names = label(original, "the original"), label(copy, "the copy")
+    first = Outline(to_model(original, inputs=inputs, shapes=shapes))
+    data = gather(first.model, inputs, source=original, shapes=shapes, samples=samples, seed=seed)
+    second = _load_copy(copy, data.feeds, names[1])
+    if isinstance(second, Remark):
+        reports = [DiffReport(findings=[second])]
+    else:
+        models = Models(Interfaces(first, second, names[1]), Weights(first, second), names[0], max_error)
+        reports = _compare(models, data.feeds, seed, budget)
+    report = _merge(reports)
+    report.original, report.copy, report.inputs, report.notes = *names, data.infos, data.notes + report.notes
+    return report
+
+
+def label(source: ModelSource, otherwise: str) -> str:
+    return os.fspath(source) if isinstance(source, (str, os.PathLike)) else otherwise
+
+
+def _load_copy(copy: ModelSource, feeds: list[Feeds], name: str) -> Outline | Remark:
+    """A file that can be read, but whose graph makes no sense, is a finding."""
+    try:
+        return Outline(to_model(copy, inputs=feeds))
+    except (LimitError, UnsupportedError):
+        raise
+    except LockstepError as error:
+        with contextlib.suppress(LockstepError):
+            if to_message(copy):
+                cause = str(error).removeprefix(f"{name}: ")
+                return Remark("failed", [], f"{name} is not valid ONNX: {cause}", kind="invalid")
+        raise
+
+
+def _compare(models: Models, data_sets: list[Feeds], seed: int, budget: float | None) -> list[DiffReport]:
+    reports = [DiffReport(findings=list(models.interfaces.losses({name for feeds in data_sets for name in feeds})))]
+    search = None
+    for index, feeds in enumerate(data_sets):
+        started = time.monotonic()
+        run = Run(models, feeds)
+        reports.append(run.report(index))
+        budget = budget or max(_LEAST_SECONDS, _MOST_COMPARISONS * (time.monotonic() - started))
+        if search is None and run.is_whole and (defaults := models.interfaces.defaults(feeds)):
+            run = Run(models, feeds | defaults)  # The search varies only what is fed.
+            reports.append(run.report(index))
+        if run.is_whole:
+            search = search or Search(models, run, index, seed)
+            search.note_bodies(run)
+    if search and budget and all(report.exit_code() != 1 for report in reports):
+        reports += search.run(budget)
+        for report in reports if search.has_cleared_the_graphs else ():
+            clear_by_the_graphs(report, rewritten=any(each.rewrites for each in reports))
+    return reports
+
+
+def _gravity(report: DiffReport) -> tuple[bool, int, float]:
+    return (
+        bool(report.outputs),
+        max((GRAVITY[finding.verdict] for finding in report.findings), default=0),
+        max((output.gap.relative for output in report.outputs), default=0.0),
+    )
+
+
+def _merge(reports: list[DiffReport]) -> DiffReport:
+    """Each finding and each parting once, and each output at its worst."""
+    reports = sorted(reports, key=_gravity, reverse=True)
+    findings: dict[object, Remark] = {}
+    for finding in (finding for report in reports for finding in report.findings):
+        findings.setdefault((finding.verdict, *(finding.nodes or [finding.reason])), finding)
+    outputs = []
+    for versions in zip(*(report.outputs for report in reports if report.outputs), strict=True):
+        worst = max(versions, key=lambda output: (GRAVITY[output.verdict], output.gap.relative))
+        outputs.append(dataclasses.replace(worst, resolution=min(output.resolution for output in versions)))
+    partings = {parting.tensor: parting for report in reports for parting in report.partings}
+    for parting in (parting for report in reversed(reports) for parting in report.partings):
+        if parting.reaches or not partings[parting.tensor].reaches:
+            partings[parting.tensor] = parting
+    unjudged = {(entry.kind, entry.reason, entry.tensor): entry for report in reports for entry in report.unjudged}
+    return dataclasses.replace(
+        reports[0],
+        findings=sorted(findings.values(), key=lambda finding: -GRAVITY[finding.verdict]),
+        outputs=outputs,
+        partings=sorted(partings.values(), key=lambda parting: not (parting.reaches or parting.weights)),
+        weights=max((report.weights for report in reports), key=len),
+        notes=list(dict.fromkeys(note for report in reports for note in report.notes)),
+        unjudged=list(unjudged.values()),
+        rewrites=sum(report.rewrites for report in reports),
+        sizes=[size for report in reports for size in report.sizes],
+    )

@@ -1,0 +1,335 @@
+"""What `diff` and `precision` find."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from lockstep._check.judging import Difference, decide
+from lockstep._compare.divergences import Parting
+from lockstep._compare.gaps import Gap
+from lockstep._compare.weights import WeightChange
+from lockstep._inputs.feeds import InputInfo
+from lockstep._report import coverage
+from lockstep._report.report import FORMAT, Report, to_plain
+from lockstep._report.results import Account, Finding, NodeVerdict, OutputResult, Unjudged, Verdict
+from lockstep._report.text import input_lines, some
+from lockstep._util.text import counted, printable
+
+_MOST_PARTINGS = 3
+_MOST_LISTED = 8
+
+
+@dataclass
+class Remark:
+    """A finding, with the keys that every Lockstep report gives one."""
+
+    verdict: NodeVerdict
+    nodes: list[str]
+    reason: str
+    cause: None = None
+    kind: str | None = None
+    """A stable code for the reason, such as "parting", "weight", "lost-input" or "unreached"."""
+    data_set: int = 0
+    trial: str | None = None
+    """How the data set was varied to show it, unless it shows as it is."""
+
+
+@dataclass
+class OutputChange:
+    """What became of one output."""
+
+    name: str
+    verdict: NodeVerdict
+    gap: Gap
+    tolerance: float | None = None
+    """The absolute error that rounding may cause, where it had to be estimated."""
+    reason: str | None = None
+    resolution: float = 1.0
+    """The smallest relative fault that would have shown, from 0 to 1. At 1, none would."""
+    elements: Account = field(default_factory=Account)
+
+    @classmethod
+    def of(cls, name: str, difference: Difference) -> OutputChange:
+        """As a fixed tolerance judges it."""
+        gap = Gap.of(difference)
+        return cls(
+            name, difference.verdict, gap, resolution=difference.resolution, elements=difference.evidence.elements
+        )
+
+
+@dataclass
+class _Result:
+    findings: list[Remark] = field(default_factory=list)
+    outputs: list[OutputChange] = field(default_factory=list)
+    inputs: list[InputInfo] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    unjudged: list[Unjudged] = field(default_factory=list)
+
+    @property
+    def verdict(self) -> Verdict:
+        return decide(finding.verdict for finding in self.findings)
+
+    def exit_code(self, fail_on: str = "wrong") -> int:
+        """0 for ok or imprecise, 1 for wrong or failed, and 3 for incomplete."""
+        return Report(findings=[Finding(finding.verdict) for finding in self.findings]).exit_code(fail_on)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON report. A number that is not finite becomes None."""
+        return {"format": FORMAT, "verdict": self.verdict, **to_plain(self)}
+
+    def to_json(self) -> str:
+        return json.dumps(self.to_dict(), indent=1, allow_nan=False) + "\n"
+
+
+@dataclass
+class TensorCounts:
+    """The copy's computed tensors."""
+
+    same: int = 0
+    different: int = 0
+    unpaired: int = 0
+    paired_by_name: int = 0
+
+
+@dataclass
+class DiffReport(_Result):
+    """The result of `diff`. `str(report)` is what the command line prints."""
+
+    original: str = "the original"
+    copy: str = "the copy"
+    partings: list[Parting] = field(default_factory=list)
+    weights: list[WeightChange] = field(default_factory=list)
+    tensors: TensorCounts = field(default_factory=TensorCounts)
+    same_weights: int = 0
+    data_set: int = 0
+    """The one on which the models differ most. The counts of tensors are its own."""
+    trial: str | None = None
+    """How that data set was varied, if only a variation shows the difference."""
+    rewrites: int = 0
+    """The places where the graphs differ and the values agree. Each was also tried alone, on other values."""
+    sizes: list[str] = field(default_factory=list)
+    """The other sizes at which the models were compared."""
+
+    def __str__(self) -> str:
+        return render_diff(self)
+
+
+@dataclass
+class NodeLoss:
+    """What the narrow type does to one node, given float32 inputs."""
+
+    name: str
+    op_type: str
+    loss: float
+    """The root-mean-square error of its output, relative to that output's."""
+    largest: float
+    """The largest magnitude in its float32 output."""
+    trouble: Literal["overflow", "underflow", "nan", "fails"] | None = None
+
+
+@dataclass
+class PrecisionReport(_Result):
+    """The result of `precision`. `outputs` are those with the block list, and `unblocked` those without."""
+
+    model: str = "the model"
+    to: str = "float16"
+    max_error: float = 0.0
+    node_block_list: list[str] = field(default_factory=list)
+    unblocked: list[OutputChange] = field(default_factory=list)
+    losses: list[NodeLoss] = field(default_factory=list, repr=False)
+    """Each node that loses anything, the worst first."""
+    clamped: list[str] = field(default_factory=list)
+    """The weights with values beyond the narrow type's range, or all below it."""
+    needs_cast_removal: bool = False
+    """Whether the list works only once the casts between two listed nodes are gone."""
+    needs_names: bool = False
+    """Whether the list has nodes with no name, which must first be given that of their first output."""
+    needs_types: list[str] = field(default_factory=list)
+    """The float32 tensors that must first be declared, since ONNX cannot infer their type."""
+    node_count: int = 0
+    trials: int = 0
+
+    def __str__(self) -> str:
+        return render_precision(self)
+
+
+def _join(*sections: Iterable[str]) -> str:
+    return "\n\n".join(filter(None, ("\n".join(map(printable, lines)) for lines in sections)))
+
+
+def _first(lines: list[str], indent: str) -> Iterator[str]:
+    yield from (indent + line for line in lines[:_MOST_LISTED])
+    if len(lines) > _MOST_LISTED:
+        yield f"{indent}... and {len(lines) - _MOST_LISTED:,} more; --json lists them all"
+
+
+def _outputs(title: str, outputs: list[OutputChange]) -> Iterator[str]:
+    if outputs:
+        yield f"  {title}"
+    lines = []
+    for output in sorted(outputs, key=lambda output: output.verdict == "ok"):
+        parts = [
+            None if output.verdict == "unchecked" else str(output.gap),
+            output.tolerance and f"rounding explains up to {output.tolerance:.1e}",
+            output.reason,
+        ]
+        lines.append(f"'{output.name}' {output.verdict}: {'; '.join(str(part) for part in parts if part)}")
+    yield from _first(lines, "    ")
+
+
+def _remarks(findings: Iterable[Remark]) -> Iterator[str]:
+    return _first([f"{finding.verdict}: {finding.reason}{_shown_by(finding)}" for finding in findings], "  ")
+
+
+def _shown_by(place: Remark | DiffReport) -> str:
+    return f", in data set {place.data_set}" * bool(place.data_set) + f", with {place.trial}" * bool(place.trial)
+
+
+def _worth(report: DiffReport) -> Iterator[str]:
+    """What else was tried, and what an ok is worth."""
+    if report.rewrites:
+        yield f"  Tried alone, on other values: {counted(report.rewrites, 'place')} where the graphs differ"
+    if report.sizes:
+        yield f"  Also compared with {'; '.join(report.sizes)}"
+    if report.exit_code() != 1:
+        outputs = [
+            OutputResult(each.name, "", True, 0, 0, False, resolution=each.resolution) for each in report.outputs
+        ]
+        told = {finding.reason for finding in report.findings}
+        rest = [entry for entry in report.unjudged if entry.reason not in told]
+        findings = [Finding(finding.verdict) for finding in report.findings]
+        yield from (f"  {line}" for line in coverage.lines(Report(findings=findings, outputs=outputs, unjudged=rest)))
+
+
+def render_diff(report: DiffReport) -> str:
+    shown = [parting for parting in report.partings if parting.reaches or parting.weights] if report.findings else []
+    changes = {change.name: change for change in report.weights}
+    explained = {name for parting in shown[:_MOST_PARTINGS] for name in parting.weights}
+    others = [_weight(change) for change in report.weights if change.name not in explained and report.findings]
+    counts, rejoined = report.tensors, [parting.tensor for parting in report.partings if parting not in shown]
+    return _join(
+        [f"{report.verdict.upper()}  {report.original} and {report.copy}: {_diff_gist(report)}"],
+        _remarks(each for each in report.findings if each.kind not in ("parting", "weight")),
+        *(_parting(parting, changes, first=not i) for i, parting in enumerate(shown[:_MOST_PARTINGS])),
+        [f"  They also part at {some([each.tensor for each in shown[_MOST_PARTINGS:]])}"]
+        * (len(shown) > _MOST_PARTINGS),
+        _first(others, "  "),
+        _outputs(f"Outputs{_shown_by(report)}:", report.outputs),
+        [
+            f"  Tensors of the copy: {counts.same:,} the same, {counts.different:,} different, {counts.unpaired:,} with"
+            f" no counterpart; {counts.paired_by_name:,} paired by name",
+            f"  Weights of the copy: {report.same_weights:,} the same, {len(report.weights):,} changed",
+            *[f"  The models part and meet again at {some(rejoined)}"] * bool(rejoined),
+        ]
+        * bool(report.outputs),
+        [*_worth(report), *(f"  {note}" for note in report.notes)],
+        input_lines(report.inputs),
+    )
+
+
+def _diff_gist(report: DiffReport) -> str:
+    if report.verdict == "ok":
+        return "the same, within rounding"
+    if report.verdict == "failed":
+        return "the copy cannot take the original's place"
+    if report.verdict == "incomplete":
+        unreached = any(finding.kind == "unreached" for finding in report.findings)
+        return "the graphs differ where no input reached" if unreached else "not all could be compared"
+    differing = [output for output in report.outputs if output.verdict in ("wrong", "imprecise")]
+    if not differing:
+        hidden = report.findings[0].kind == "weight"
+        return report.findings[0].reason + ", though the outputs hide it on these inputs" * hidden
+    worst = max(output.gap.relative for output in differing)
+    size = f", by up to {worst:.1e} of the largest value" if all(0 < o.gap.error < math.inf for o in differing) else ""
+    verb = "differs" if len(differing) == 1 else "differ"
+    trial = f", but only with {report.trial}" if report.trial else ""
+    return f"{len(differing):,} of {counted(len(report.outputs), 'output')} {verb}{size}{trial}"
+
+
+def _weight(change: WeightChange) -> str:
+    formerly = f" (once '{change.original_name}')" if change.original_name != change.name else ""
+    return f"the weight '{change.name}'{formerly}, read by {some(change.nodes) or 'no node'}, has changed: {change.gap}"
+
+
+def _parting(parting: Parting, changes: dict[str, WeightChange], *, first: bool) -> Iterator[str]:
+    def chain(op_types: list[str]) -> str:
+        return "..., " * (len(op_types) > _MOST_LISTED) + ", ".join(op_types[-_MOST_LISTED:])
+
+    yield f"  They {'first' if first else 'also'} part at {parting.op_types[-1]} '{parting.nodes[-1]}'"
+    if parting.op_types != parting.original_op_types:
+        yield f"    {chain(parting.original_op_types)} became {chain(parting.op_types)}"
+    yield from (f"    {_weight(changes[name])}" for name in parting.weights)
+    yield from (f"    the attribute {change}" for change in parting.attributes)
+    partner = f" (paired by {parting.paired_by} with '{parting.original_tensor}')" * (parting.paired_by != "name")
+    yield f"    its output '{parting.tensor}'{partner}{f': {parting.gap}' if parting.gap else ' differs'}"
+    if parting.reaches:
+        yield f"    that reaches the output {some(parting.reaches)}"
+
+
+def render_precision(report: PrecisionReport) -> str:
+    troubled = [_loss(loss, report.to) for loss in report.losses if loss.trouble]
+    lossy = [_loss(loss, report.to) for loss in report.losses if not loss.trouble][:5]
+    best = "With the list below:" if report.node_block_list else "With every node in float32 that can be:"
+    return _join(
+        [f"{report.verdict.upper()}  {report.model} in {report.to}: {_precision_gist(report)}"],
+        _remarks(finding for finding in report.findings if finding.verdict == "unchecked"),
+        ["  Out of range:", *_first(troubled, "    ")] * bool(troubled),
+        [f"  Constants beyond the range of {report.to}: {some(report.clamped)}"] * bool(report.clamped),
+        ["  Losing the most, each on its own:", *_first(lossy, "    ")] * bool(lossy),
+        _outputs(f"With the whole model in {report.to}:", report.unblocked),
+        _outputs(best, report.outputs if report.findings else []),
+        [f"  {note}" for note in report.notes],
+        input_lines(report.inputs),
+        _recipe(report) if report.verdict in ("ok", "imprecise") else [],
+    )
+
+
+def _precision_gist(report: PrecisionReport) -> str:
+    limit = f"an error of {report.max_error:g}"
+    return {
+        "ok": f"no node needs float32 to stay within {limit}",
+        "imprecise": f"keep {len(report.node_block_list):,} of {counted(report.node_count, 'node')} in float32"
+        f" to stay within {limit}",
+        "wrong": f"no block list stays within {limit}",
+    }.get(report.verdict, "its error cannot be measured")
+
+
+def _loss(loss: NodeLoss, to: str) -> str:
+    troubles = {
+        "overflow": f"overflows: it reaches {loss.largest:.3g}",
+        "underflow": f"underflows: it reaches only {loss.largest:.3g}",
+        "nan": f"gives NaN or infinity once its inputs are {to}",
+        "fails": f"fails, or changes shape, once its inputs are {to}",
+    }
+    return f"{loss.op_type} '{loss.name}' {troubles.get(loss.trouble or '', f'is off by {loss.loss:.1e}')}"
+
+
+def _literal(names: list[str]) -> str:
+    # JSON's strings are Python's too, but for the surrogate pairs that it makes of rare characters.
+    return f"[{', '.join(json.dumps(name) if name.isascii() else ascii(name) for name in names)}]"
+
+
+def _recipe(report: PrecisionReport) -> Iterator[str]:
+    """Python that is ready to paste, given the ModelProto `model`."""
+    yield f"node_block_list = {_literal(report.node_block_list)}"
+    if report.to != "float16":
+        return
+    if report.needs_names:
+        yield "for node in model.graph.node:"
+        yield "    node.name = node.name or next(filter(None, node.output))"
+    if report.needs_types:
+        yield f"for name in {_literal(report.needs_types)}:"
+        yield "    model.graph.value_info.add(name=name).type.tensor_type.elem_type = 1  # float32"
+    if report.needs_cast_removal:
+        yield "# float16.convert_float_to_float16 alone rounds between two listed nodes, which is too much here."
+        yield "from onnxruntime.transformers.onnx_model import OnnxModel"
+        yield "halved = OnnxModel(model)"
+        yield "halved.convert_float_to_float16(use_symbolic_shape_infer=False, node_block_list=node_block_list)"
+        yield "model = halved.model"
+    else:
+        yield "from onnxruntime.transformers.float16 import convert_float_to_float16"
+        yield "model = convert_float_to_float16(model, keep_io_types=True, node_block_list=node_block_list)"

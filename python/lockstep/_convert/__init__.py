@@ -1,0 +1,1 @@
+"""`lockstep.convert`, and the checks that follow a conversion."""

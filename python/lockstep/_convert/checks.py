@@ -1,0 +1,181 @@
+"""The checks that follow every conversion, and what they found."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from lockstep import _core
+from lockstep._check.judging import decide, doubt_what_is_random, judge_rounding
+from lockstep._convert import frameworks
+from lockstep._inputs.gathering import Feeds, InputSource, gather, gather_recordings, read_values
+from lockstep._process import interpreters
+from lockstep._report import coverage
+from lockstep._report.report import Report
+from lockstep._report.results import Verdict
+from lockstep._util.text import counted, printable
+from lockstep.errors import LimitError, LockstepError, UnsupportedError
+
+ConversionVerdict = Literal["ok", "wrong", "incomplete", "unchecked"]
+
+_VERDICTS: dict[Verdict, ConversionVerdict] = {
+    "ok": "ok",
+    "imprecise": "ok",
+    "incomplete": "incomplete",
+    "failed": "wrong",
+    "wrong": "wrong",
+}
+_FLOAT32 = 1
+
+
+@dataclass
+class Comparison:
+    """Outputs from somewhere else, judged against the oracle's for the ONNX model."""
+
+    what: str
+    report: Report
+
+    def __str__(self) -> str:
+        report = self.report
+        if report.verdict != "ok":
+            return f"Compared with {self.what}:\n" + "\n".join(f"  {line}" for line in str(report).splitlines())
+        judged = [output for output in report.outputs if output.judged]
+        worst = max((output.error for output in judged), default=0.0)
+        how = "the same exactly"
+        if any(output.error > output.tolerance for output in judged):
+            how = f"none wrong, though they differ by up to {worst:.2g}"
+        elif worst:
+            how = f"the same within rounding (the largest difference is {worst:.2g})"
+        details = (f"  {printable(line)}" for line in (*report.notes, *coverage.lines(report)))
+        return "\n".join([f"Compared with {self.what}: {counted(len(judged), 'output')}, {how}.", *details])
+
+
+@dataclass
+class Checks:
+    """What was compared, and what was not."""
+
+    comparisons: list[Comparison] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def verdict(self) -> ConversionVerdict:
+        """That of the gravest comparison, or `unchecked` if there was nothing to compare with."""
+        if not self.comparisons:
+            return "unchecked"
+        return _VERDICTS[decide(finding.verdict for each in self.comparisons for finding in each.report.findings)]
+
+    def lines(self) -> list[str]:
+        return [*map(str, self.comparisons), *map(printable, self.notes)]
+
+
+class Checker:
+    """Runs the ONNX side of a conversion once, and compares other outputs with it."""
+
+    def __init__(
+        self, model: _core.Model, inputs: InputSource, shapes: Mapping[str, Sequence[int]] | None, seed: int
+    ) -> None:
+        self.checks = Checks()
+        self._model = model
+        self._feeds: Feeds | None = None
+        self._on = "the given inputs" if inputs is not None else "generated inputs"
+        try:
+            self._model, self._feeds = _runnable(model, inputs, None if inputs is not None else shapes, seed)
+        except LimitError:
+            raise
+        except LockstepError as error:
+            # Generated indices, lengths or boxes may make no sense together, which is no fault of the model's.
+            sensible = inputs is not None or [number for _, number in _core.input_types(model)] in ([], [_FLOAT32])
+            if sensible and not isinstance(error, UnsupportedError):
+                raise LockstepError(f"the model does not run on {self._on}: {error}") from None
+            self.checks.notes.append(f"Not compared, since the ONNX model did not run on {self._on}: {error}")
+
+    def _compare(self, what: str, outputs: Any) -> None:
+        assert self._feeds is not None
+        (recorded,), notes = gather_recordings(self._model, outputs)
+        report = judge_rounding(self._model, self._feeds, recorded)
+        doubt_what_is_random(report, self._model, self._feeds)
+        report.model, report.runtime, report.notes = "the ONNX model", what, notes + report.notes
+        self.checks.comparisons.append(Comparison(f"{what}, on {self._on}", report))
+
+    def with_expected(self, expected: Mapping[str, Any] | str | os.PathLike[str]) -> None:
+        """Compares with recorded outputs, by name or in order."""
+        if self._feeds is None:
+            return
+        names = self._model.output_names
+        arrays = (
+            dict(expected) if isinstance(expected, Mapping) else read_values(expected, self._model, outputs=True)[0]
+        )
+        # An output that overwrote an input had to get a name of its own.
+        arrays = {f"{key}_1" if key in self._feeds and f"{key}_1" in names else key: v for key, v in arrays.items()}
+        outputs = {name: arrays[name] for name in names if name in arrays}
+        if not outputs:
+            raise LockstepError(f"the expected values have none of the outputs' names: {', '.join(names)}")
+        missing = [name for name in names if name not in outputs]
+        self._compare("the expected outputs" if isinstance(expected, Mapping) else os.fspath(expected), outputs)
+        if missing:
+            self.checks.notes.append(f"Not compared, for lack of an expected value: {', '.join(missing)}.")
+        if extra := [key for key in arrays if key not in outputs and key not in self._feeds]:
+            self.checks.notes.append(f"Not compared, since the model has no such output: {', '.join(extra)}.")
+
+    def with_model(self, what: str, other: _core.Model) -> None:
+        """Compares with another ONNX model, on the oracle too."""
+        if self._feeds is not None:
+            feeds = {name: self._feeds[name] for name in other.required_input_names}
+            self._compare(what, _core.Engine(other, exact=True).run(feeds, narrow=True))
+
+    def with_round_trip(self, format_name: str, files: list[str]) -> None:
+        """Converts the files back to ONNX, and compares with that."""
+        if self._feeds is None:
+            return
+        types = _core.input_types(self._model)
+        inputs = [(name, number, list(np.shape(self._feeds[name]))) for name, number in types]
+        try:
+            back = _core.import_model(format_name, files, inputs=inputs, dynamic_batch=False)
+            self.with_model(f"the {format_name} model converted back to ONNX", back)
+        except UnsupportedError as error:
+            self.checks.notes.append(f"Not converted back: {error}")
+
+    def with_framework(self, format_name: str, files: list[str]) -> None:
+        """Compares with the framework itself, if it is there."""
+        python = interpreters.of_framework(format_name)
+        if python is None:
+            variable = interpreters.variable(format_name)
+            self.checks.notes.append(f"Not compared with real {format_name}: set {variable} to a Python that has it.")
+        elif self._feeds is not None:
+            try:
+                outputs = frameworks.run(format_name, python, files, self._feeds)
+            except LockstepError as error:
+                self.checks.notes.append(f"Not compared with real {format_name}, which failed: {error}")
+            else:
+                self._compare(f"real {format_name}", outputs)
+
+    def finish(self) -> Checks:
+        if self._feeds is not None and not self.checks.comparisons:
+            self.checks.notes.insert(
+                0,
+                f"The ONNX model runs on {self._on}, but its outputs were compared with nothing: "
+                "pass --inputs and --expected to do so.",
+            )
+        return self.checks
+
+
+def _runnable(
+    model: _core.Model, inputs: InputSource, shapes: Mapping[str, Sequence[int]] | None, seed: int
+) -> tuple[_core.Model, Feeds]:
+    """The model itself if it runs, and otherwise without the liberties that early exporters took; and its inputs."""
+
+    def run(candidate: _core.Model) -> tuple[_core.Model, Feeds]:
+        feeds = gather(candidate, inputs, shapes=shapes, seed=seed).feeds[0]
+        _core.Engine(candidate).run(feeds)
+        return candidate, feeds
+
+    try:
+        return run(model)
+    except LimitError:
+        raise
+    except LockstepError:
+        return run(_core.tidy(model))

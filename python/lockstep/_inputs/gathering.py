@@ -1,0 +1,247 @@
+"""A model's inputs: read from files, or generated."""
+
+from __future__ import annotations
+
+import contextlib
+import difflib
+import operator
+import os
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from lockstep import _core
+from lockstep._inputs.feeds import InputInfo
+from lockstep._inputs.files import File, files_in, read_file, read_files
+from lockstep._inputs.fitting import fit_nested
+from lockstep._inputs.wanted import Reading, Wanted, within
+from lockstep._util.files import to_path
+from lockstep._util.text import counted
+from lockstep.errors import LockstepError
+
+Feeds: TypeAlias = dict[str, Any]
+# Values or files by name, several sets of them, or the paths of files, data sets or a test case.
+InputSource: TypeAlias = (
+    "Mapping[str, Any] | Sequence[Mapping[str, Any]] | str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None"
+)
+
+LONE_INPUT = ""
+"""Among shapes, stands for the name of a model's only input."""
+
+
+@dataclass
+class DataSets:
+    """The inputs to run a model on, and what to tell the user of them."""
+
+    feeds: list[Feeds]
+    infos: list[InputInfo]
+    notes: list[str] = field(default_factory=list)
+    by_row: bool = False
+    """Whether the sets are the rows of one table, which the model takes one at a time."""
+
+
+def parse_shapes(flags: Iterable[str]) -> dict[str, list[int]]:
+    """Reads `--shape` flags: NAME=1x3x8, NAME=1,3,8 or NAME=[1, 3, 8]. The only input needs no name."""
+    shapes: dict[str, list[int]] = {}
+    for flag in flags:
+        name, equals, text = flag.rpartition("=")
+        bare = text.strip().strip("[]()").strip().rstrip(",")
+        words = re.split(r"\s*[xX*\N{MULTIPLICATION SIGN},]\s*|\s+", bare) if bare else []
+        if not (name if equals else words) or not all(re.fullmatch(r"[0-9]{1,15}", word) for word in words):
+            raise LockstepError(f"--shape '{flag}' must be a name and whole sizes, such as input=1x3x224x224")
+        sizes = [int(word) for word in words]
+        if shapes.setdefault(name, sizes) != sizes:
+            raise LockstepError(f"--shape '{flag}' is the second shape for that input")
+    return shapes
+
+
+def read_arrays(path: str | os.PathLike[str], names: Sequence[str]) -> Feeds:
+    """The values in a file by name, whatever their types. Unnamed ones take `names` in order."""
+    wanted = Wanted({name: _core.ValueType() for name in names}, list(names), "value")
+    return read_file(File(os.fspath(path)), wanted).sets[0]
+
+
+def read_values(source: InputSource, model: _core.Model, *, outputs: bool = False) -> list[Feeds]:
+    """The inputs, or the outputs, in files, a data set's folder, or each data set of a test case."""
+    wanted = Wanted.outputs_of(model) if outputs else Wanted.inputs_of(model)
+    files = files_in(source, wanted)
+    if files is None:
+        raise LockstepError(f"there is no file {source}")
+    return read_files(files, wanted, model).sets
+
+
+def gather_recordings(model: _core.Model, outputs: Any) -> tuple[list[Feeds], list[str]]:
+    """The sets of recorded values, each of which holds any of the outputs and intermediates, and notes on them."""
+    wanted = Wanted.outputs_of(model)
+    files = files_in(outputs, wanted)
+    if files:
+        sets = read_files(files, wanted, model).sets
+    elif _is_data_frame(outputs):
+        sets = _read_data_frame(outputs, wanted).sets
+    else:
+        sets = [{k: _typed(k, v, wanted) for k, v in one.items()} for one in _recorded_sets(outputs, wanted)]
+    with within(", ".join(file.path for file in files)) if files else contextlib.nullcontext():
+        for number, values in enumerate(sets):
+            _check_recorded_names(values, wanted, f"set {number} of the recording" if sets[1:] else "the recording")
+    return sets, list(dict.fromkeys(wanted.notes))
+
+
+def _recorded_sets(outputs: Any, wanted: Wanted) -> list[Feeds]:
+    if isinstance(outputs, Mapping):
+        return [dict(outputs)]
+    if not isinstance(outputs, Collection) or getattr(outputs, "ndim", 1) == 0:
+        raise LockstepError(f"outputs must be values by name, a list or files, not {type(outputs).__name__}")
+    if all(isinstance(item, Mapping) for item in outputs):
+        return [dict(item) for item in outputs] or [{}]
+    names = wanted.required if len(outputs) == len(wanted.required) else list(wanted.types)
+    if len(outputs) != len(names):
+        raise LockstepError(
+            f"the model has {len(wanted.required)} outputs, but {len(outputs)} are given; give them by name"
+        )
+    return [dict(zip(names, outputs, strict=True))]
+
+
+def _check_recorded_names(values: Feeds, wanted: Wanted, subject: str) -> None:
+    """An unknown name is an error even beside known ones: its tensor would go unjudged for a slip of the pen."""
+    unknown = [str(name) for name in values if name not in wanted.types]
+    close = difflib.get_close_matches(unknown[0], wanted.types.keys() - values.keys(), n=1) if unknown else []
+    guess = f" Did you mean '{close[0]}'?" if close else ""
+    if len(unknown) == len(values):
+        held = f", only {', '.join(map(repr, unknown[:5]))}{', ...' * (len(unknown) > 5)}" if unknown else ""
+        raise LockstepError(
+            f"{subject} holds nothing that a node of the model computes{held}; "
+            f"the outputs are {wanted.listed()}.{guess}"
+        )
+    if unknown:
+        raise LockstepError(f"{subject} holds '{unknown[0]}', which no node of the model computes.{guess}")
+
+
+def inputs_beside(source: object) -> str | None:
+    """The file of inputs in a model's folder, if the source is one."""
+    if not isinstance(source, (str, os.PathLike)):
+        return None
+    path = os.path.join(source, "inputs.npz")
+    return path if os.path.isfile(path) else None
+
+
+def check_sampling(samples: int, seed: int) -> None:
+    if samples < 1 or not 0 <= seed < 2**63:
+        raise LockstepError("the number of samples must be at least 1, and the seed must not be negative")
+
+
+def gather(
+    model: _core.Model,
+    inputs: InputSource = None,
+    *,
+    source: object = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    samples: int = 1,
+    seed: int = 0,
+) -> DataSets:
+    """The given inputs, or else those of the test case that `source` names, or else generated ones."""
+    check_sampling(samples, seed)
+    is_case = isinstance(source, (str, os.PathLike)) and _core.data_set_folders(to_path(source))
+    if inputs is None and is_case and not shapes and samples == 1:
+        inputs = source  # type: ignore[assignment]
+    if inputs is None and not shapes and samples == 1:
+        inputs = inputs_beside(source)
+    if inputs is None:
+        return _generate(model, _checked_shapes(shapes), samples, seed)
+    if shapes or samples != 1:
+        raise LockstepError("shapes and samples are for generated inputs, but inputs are given")
+
+    wanted = Wanted.inputs_of(model)
+    files = files_in(inputs, wanted)
+    reading = read_files(files, wanted, model) if files else _read_objects(model, inputs, wanted)
+    with within(", ".join(file.path for file in files)) if files else contextlib.nullcontext():
+        for feeds in reading.sets:
+            model.check_feeds(feeds)
+    notes = list(dict.fromkeys(wanted.notes))
+    if reading.by_row:
+        notes.append(f"The model takes one row at a time, so each of the {len(reading.sets):,} rows is a data set.")
+    infos = [_info(name, value, None) for name, value in reading.sets[0].items()]
+    return DataSets(reading.sets, infos, notes, reading.by_row)
+
+
+def _read_objects(model: _core.Model, inputs: Any, wanted: Wanted) -> Reading:
+    if _is_data_frame(inputs):
+        return _read_data_frame(inputs, wanted)
+    sets = _as_sets(model, inputs, wanted)
+    return Reading([{name: _typed(name, value, wanted) for name, value in one.items()} for one in sets])
+
+
+def _is_data_frame(value: object) -> bool:
+    return hasattr(value, "columns") and hasattr(value, "isna")
+
+
+def _read_data_frame(frame: Any, wanted: Wanted) -> Reading:
+    from lockstep._inputs.tables import of_records, read_table
+
+    # As objects, its columns keep their own types.
+    cells = frame.astype(object).where(~frame.isna(), None)
+    return read_table(of_records(list(frame.columns), cells.to_numpy().tolist(), "row"), wanted)
+
+
+def _typed(name: str, value: Any, wanted: Wanted) -> Any:
+    """Numbers and lists as arrays, since not every runtime takes those."""
+    declared = wanted.type_of(name)
+    if (
+        declared.kind != "tensor"
+        or not declared.dtype
+        or not isinstance(value, (int, float, str, list, tuple))
+        or isinstance(value, np.generic)
+    ):
+        return value
+    with within(f"the {wanted.role} '{name}'"):
+        return fit_nested(value, declared.dtype)
+
+
+def _as_sets(model: _core.Model, inputs: Any, wanted: Wanted) -> list[Feeds]:
+    if isinstance(inputs, Mapping):
+        return [dict(inputs)]
+    items = list(inputs) if isinstance(inputs, (list, tuple)) else [inputs]
+    if items and all(isinstance(item, Mapping) for item in items):
+        return [dict(item) for item in items]
+    names = model.required_input_names
+    if len(names) == 1 and _is_one_tensor(inputs, wanted.type_of(names[0])):
+        items = [inputs]
+    if len(items) != len(names):
+        raise LockstepError(f"the model takes {counted(len(names), 'input')}, but got {len(items)}; give them by name")
+    return [dict(zip(names, items, strict=True))]
+
+
+def _is_one_tensor(value: Any, declared: _core.ValueType) -> bool:
+    """Whether nested lists are as deep as the declared tensor, and so are not a list that holds it."""
+    depth = 0
+    while isinstance(value, (list, tuple)) and value:
+        value, depth = value[0], depth + 1
+    return declared.shape is not None and depth == len(declared.shape) and isinstance(value, (int, float, str))
+
+
+def _checked_shapes(shapes: Any) -> dict[str, list[int]]:
+    try:
+        return {name: [operator.index(size) for size in sizes] for name, sizes in (shapes or {}).items()}
+    except (TypeError, AttributeError):
+        raise LockstepError(f"shapes must be whole sizes by name, as in {{'x': [1, 3, 8]}}, not {shapes!r}") from None
+
+
+def _generate(model: _core.Model, shapes: dict[str, list[int]], samples: int, seed: int) -> DataSets:
+    if LONE_INPUT in shapes:
+        if len(model.required_input_names) != 1 or len(shapes) != 1:
+            inputs = Wanted.inputs_of(model).listed()
+            raise LockstepError(f"a shape needs its input's name, as in --shape NAME=1x3x8; the model takes {inputs}")
+        shapes = {model.required_input_names[0]: shapes[LONE_INPUT]}
+    made = [_core.generate_inputs(model, {}, shapes, seed + i) for i in range(samples)]
+    feeds, choices, notes = made[0]
+    infos = [_info(name, feeds[name], choices[name]) for name in model.required_input_names]
+    return DataSets([feeds for feeds, _, _ in made], infos, notes)
+
+
+def _info(name: str, value: Any, generated: str | None) -> InputInfo:
+    if not isinstance(value, (np.ndarray, np.generic)):
+        return InputInfo(name, "nothing" if value is None else type(value).__name__, None, generated)
+    dtype = "string" if value.dtype.kind in "OUS" else value.dtype.name
+    return InputInfo(name, f"{dtype}[{','.join(map(str, value.shape))}]", list(value.shape), generated)

@@ -1,0 +1,1 @@
+"""Models in every format: loading them, and the files and messages that they consist of."""

@@ -1,0 +1,90 @@
+"""Turns whatever names a model into one."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import IO, TYPE_CHECKING, TypeAlias
+
+from lockstep import _core
+from lockstep._inputs.gathering import InputSource, inputs_beside
+from lockstep._inputs.stated import stated_inputs
+from lockstep._util.files import to_path
+from lockstep.errors import LockstepError
+
+if TYPE_CHECKING:
+    import onnx
+
+# A path is that of a protobuf file, an archive, a file in ONNX's text syntax or a test case's folder.
+ModelSource: TypeAlias = "str | os.PathLike[str] | bytes | IO[bytes] | onnx.ModelProto | _core.Model"
+
+_OF_FRAMEWORKS = (".pt", ".pth", ".ckpt", ".safetensors", ".h5", ".keras", ".tflite", ".pkl", ".joblib")
+
+
+def _contents(source: object) -> tuple[bytes, str]:
+    """The bytes of a model that is not given by its path, and the file beside which its external data lies."""
+    if isinstance(source, (bytes, bytearray, memoryview)):
+        return bytes(source), ""
+    if hasattr(source, "SerializeToString") and hasattr(source, "graph"):
+        return source.SerializeToString(), ""
+    if hasattr(source, "read"):
+        data, name = source.read(), getattr(source, "name", None)
+        file = os.path.abspath(name) if isinstance(name, str) and os.path.isfile(name) else ""
+        return data.encode() if isinstance(data, str) else data, file
+    raise TypeError(f"expected a model as a path, bytes, an open file or a ModelProto, not {type(source).__name__}")
+
+
+@contextlib.contextmanager
+def _with_advice(path: str) -> Iterator[None]:
+    """Says what to do with a path that does not load, where its name tells what it is."""
+    try:
+        yield
+    except LockstepError as error:
+        suffix, advice = os.path.splitext(path)[1].lower(), None
+        if os.path.isdir(path):
+            advice = "`lockstep suite` checks a folder of models" if "holds neither" in str(error) else None
+        elif os.path.exists(path) and suffix in _OF_FRAMEWORKS:
+            advice = "Export the model to ONNX first"
+        elif os.path.exists(path) and suffix in (".npz", ".npy", ".csv"):
+            advice = "The model comes first, and its inputs after --inputs"
+        if advice is None:
+            raise
+        raise type(error)(f"{error}\n{advice}.") from None
+
+
+def to_model(
+    source: ModelSource, *, inputs: InputSource = None, shapes: Mapping[str, Sequence[int]] | None = None
+) -> _core.Model:
+    """The model in the engine's own form. This does not import onnx.
+
+    A model in another format is converted. It needs `inputs` or `shapes`, unless its folder holds inputs.
+    """
+    if isinstance(source, _core.Model):
+        return source
+    if isinstance(source, (str, os.PathLike)):
+        path = to_path(source)
+        with _with_advice(path):
+            format_name, files = _core.identify([path])
+            if format_name == "onnx":
+                return _core.load_model(path)
+        if inputs is None and not shapes:
+            inputs = inputs_beside(path)
+        return _core.import_model(format_name, files, inputs=stated_inputs(inputs, shapes))
+    return _core.parse_model(*_contents(source))
+
+
+def to_message(source: ModelSource) -> bytes:
+    """The model as a serialised ModelProto that holds all its weights. Nothing else of it changes."""
+    if isinstance(source, _core.Model):
+        return source.serialize()
+    if isinstance(source, (str, os.PathLike)):
+        return _core.load_message(to_path(source))
+    return _core.parse_message(*_contents(source))
+
+
+def to_proto(source: ModelSource) -> onnx.ModelProto:
+    """The model as a ModelProto: the source itself, if it is one."""
+    import onnx
+
+    return source if isinstance(source, onnx.ModelProto) else onnx.ModelProto.FromString(to_message(source))

@@ -1,0 +1,75 @@
+"""The script that a child process runs: `python bootstrap.py CONNECTION LIFELINE same|foreign MODULE [ARGUMENT ...]`.
+
+It calls the module's `serve` with the connection and the arguments.
+
+The interpreter need not have Lockstep installed. It borrows the module from the package around this file, without
+running the package's `__init__`, whose extension may be built for another Python.
+"""
+
+import fcntl
+import importlib.machinery
+import importlib.util
+import os
+import resource
+import signal
+import sys
+import threading
+import types
+
+OLDEST_PYTHON = (3, 8)
+
+
+def die_with_parent(lifeline: int) -> None:
+    """Has this process group killed when the parent's end of the pipe closes."""
+    os.set_inheritable(lifeline, False)
+    if hasattr(fcntl, "F_SETSIG"):
+        # Linux sends the signal itself, so this works even while a runtime hangs with the GIL held.
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+
+    def watch() -> None:
+        os.read(lifeline, 1)
+        os.killpg(os.getpgrp(), signal.SIGKILL)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def borrow_package(folder: str, module: str, foreign: bool) -> None:
+    """Imports the module from `folder`. The rest of Lockstep is imported only if the runtime asks for it."""
+    installed = importlib.util.find_spec("lockstep") if foreign else None
+    package = sys.modules["lockstep"] = types.ModuleType("lockstep")
+    package.__path__ = [folder]
+    importlib.import_module(module)
+    if foreign:
+        # Another environment's own release is the one to judge.
+        package.__path__ = list(installed.submodule_search_locations or []) if installed else []
+
+    def finish_import(name: str) -> object:
+        if package.__path__ and (name == "__version__" or not name.startswith("_")):
+            del package.__dict__["__getattr__"]
+            script = os.path.join(package.__path__[0], "__init__.py")
+            importlib.machinery.SourceFileLoader("lockstep", script).exec_module(package)
+            return getattr(package, name)
+        raise AttributeError(name)
+
+    package.__dict__["__getattr__"] = finish_import
+
+
+def main() -> None:
+    connection, lifeline, environment, module, *arguments = sys.argv[1:]
+    if sys.version_info < OLDEST_PYTHON:
+        sys.exit("a worker needs Python 3.8 or later")
+    die_with_parent(int(lifeline))
+    # Narrowing a crash down repeats it many times.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    here = os.path.dirname(os.path.abspath(__file__))
+    sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != os.path.realpath(here)]
+    if importlib.util.find_spec("numpy") is None:
+        sys.exit("numpy is not installed. To install it: " + sys.executable + " -m pip install numpy")
+    borrow_package(os.path.dirname(here), module, environment == "foreign")
+    sys.modules[module].serve(int(connection), *arguments)
+
+
+if __name__ == "__main__":
+    main()

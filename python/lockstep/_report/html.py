@@ -1,0 +1,70 @@
+"""The report as one page that needs no network."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from markupsafe import Markup
+
+from lockstep._report import coverage, figures, text
+from lockstep._report.report import Report
+from lockstep._report.results import GRAVITY, Finding
+from lockstep._report.templating import TEMPLATES, fill
+from lockstep._util import VERSION
+from lockstep._util.text import printable
+
+_MOST_FINDINGS = 100
+_MOST_OPEN = 10
+_MOST_DRAWN_NODES = 60
+
+
+def render(report: Report) -> str:
+    plot = figures.plot(report.nodes) if report.nodes else None
+    counts = Counter(node.verdict for node in report.nodes)
+    rows = [
+        [printable(node.path), printable(node.op_type), node.verdict, node.ratio if figures.is_measured(node) else None]
+        for node in report.nodes
+    ]
+    return fill(
+        TEMPLATES / "page.html.jinja",
+        report=report,
+        headline=text.headline(report),
+        counts=sorted(counts.items(), key=lambda item: -GRAVITY[item[0]]),
+        findings=[_card(finding, place, report) for place, finding in enumerate(report.findings[:_MOST_FINDINGS])],
+        coverage=coverage,
+        workaround_in_words=text.workaround_in_words,
+        plot=plot,
+        data={"nodes": rows, "points": plot.points if plot else []},
+        version=VERSION,
+        **embedded(TEMPLATES / "page.js", TEMPLATES / "page.css"),
+    )
+
+
+def embedded(script_file: Path, *style_files: Path) -> dict[str, str]:
+    """A page's `script` and `style`, and the `policy` that allows nothing else."""
+    script, style = script_file.read_text("utf-8"), "".join(file.read_text("utf-8") for file in style_files)
+    # Should a name ever get past the escaping, the browser still runs and fetches nothing for it.
+    policy = f"default-src 'none'; img-src data:; script-src '{_digest(script)}'; style-src '{_digest(style)}'"
+    return {"script": Markup(script), "style": Markup(style), "policy": policy}
+
+
+def _card(finding: Finding, place: int, report: Report) -> dict[str, Any]:
+    title, *lines = text.finding_lines(finding, several_data_sets=report.data_sets > 1)
+    return {
+        "verdict": finding.verdict,
+        "title": title,
+        "lines": [line.strip() for line in lines],
+        "open": place == 0 or (finding.verdict in ("wrong", "failed") and place < _MOST_OPEN),
+        "drawing": figures.drawing(finding.details[:_MOST_DRAWN_NODES]) if finding.details else None,
+        "undrawn": len(finding.details[_MOST_DRAWN_NODES:]),
+        "map": figures.error_map(finding.evidence),
+        "evidence": finding.evidence,
+    }
+
+
+def _digest(source: str) -> str:
+    return "sha256-" + base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()

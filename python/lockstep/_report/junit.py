@@ -1,0 +1,87 @@
+"""The report as JUnit XML, which CI systems display: one test for each node."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+from xml.etree import ElementTree
+
+from lockstep._report import text
+from lockstep._report.report import Report
+from lockstep._report.results import Finding, without_iterations
+from lockstep._util.text import printable
+
+_OUTCOMES = {"wrong": "failure", "failed": "error", "unchecked": "skipped"}
+
+
+class _Test(NamedTuple):
+    name: str
+    group: str
+    verdict: str
+    findings: list[Finding]
+
+
+def render(report: Report, fail_on: str = "wrong") -> str:
+    """A wrong node is a failure, a failed one an error, and an unchecked one is skipped rather than passed."""
+    outcomes = {**_OUTCOMES, fail_on: "failure"}
+    tests = list(_tests(report))
+    counts = Counter(outcomes.get(test.verdict) for test in tests)
+    totals = {"tests": str(len(tests)), "failures": str(counts["failure"]), "errors": str(counts["error"])}
+
+    root = ElementTree.Element("testsuites", totals, name="lockstep")
+    title = printable(f"{report.model} on {report.runtime}")
+    suite = ElementTree.SubElement(root, "testsuite", totals, name=title, skipped=str(counts["skipped"]))
+    properties = ElementTree.SubElement(suite, "properties")
+    for name, value in [("verdict", report.verdict), ("runtime_version", report.runtime_version)]:
+        ElementTree.SubElement(properties, "property", name=name, value=printable(value))
+
+    seen: Counter[tuple[str, str]] = Counter()
+    for test in tests:
+        # Nodes may share a name, and CI systems would merge their results.
+        seen[test.group, test.name] += 1
+        count = seen[test.group, test.name]
+        name = test.name if count == 1 else f"{test.name} #{count}"
+        case = ElementTree.SubElement(suite, "testcase", name=printable(name), classname=printable(test.group))
+        if test.verdict != "ok":
+            _explain(case, test, outcomes.get(test.verdict), report)
+    ElementTree.SubElement(suite, "system-out").text = text.render(report)
+    return xml_document(root)
+
+
+def xml_document(root: ElementTree.Element) -> str:
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
+
+
+def _tests(report: Report) -> Iterator[_Test]:
+    by_path = defaultdict(list)
+    for finding in report.findings:
+        for path in dict.fromkeys(without_iterations(node.path) for node in finding.details):
+            by_path[path].append(finding)
+    shown: set[int] = set()
+    for node in report.nodes:
+        findings = [finding for finding in by_path[without_iterations(node.path)] if finding.verdict == node.verdict]
+        shown.update(map(id, findings))
+        yield _Test(node.path, node.op_type, node.verdict, findings)
+    others = [finding for finding in report.findings if id(finding) not in shown]
+    for finding in others:
+        name = ", ".join(finding.nodes) or finding.evidence.tensor or "the whole model"
+        yield _Test(name, "model", finding.verdict, [finding])
+    if not others and not report.nodes:
+        yield _Test("the outputs", "model", "ok", [])
+
+
+def _explain(case: ElementTree.Element, test: _Test, outcome: str | None, report: Report) -> None:
+    lines = [
+        printable(line)
+        for finding in test.findings
+        for line in text.finding_lines(finding, several_data_sets=report.data_sets > 1)
+    ] or [test.verdict]
+    if outcome is None:
+        element = ElementTree.SubElement(case, "system-out")
+    else:
+        element = ElementTree.SubElement(case, outcome, message=lines[0])
+        if outcome != "skipped":
+            element.set("type", test.verdict)
+    element.text = "\n".join(lines)

@@ -1,0 +1,41 @@
+"""Writes each finding's reproducer as a test case."""
+
+from __future__ import annotations
+
+import functools
+import os
+
+from lockstep import _core
+from lockstep._model.case_folders import write_case
+from lockstep._model.sources import model_files
+from lockstep._report import bug_report
+from lockstep._report.report import Report
+from lockstep._report.results import Finding, Reproducer
+from lockstep._util.files import to_path, write_text
+from lockstep._util.outputs import current_outputs
+from lockstep._util.text import file_name
+from lockstep.runtimes import Runtime
+
+
+def write_reproducers(report: Report, runtime: Runtime, folder: str | os.PathLike[str]) -> None:
+    """One folder for each finding that has a reproducer. One that cannot be written costs nothing else."""
+    with current_outputs() as outputs:
+        outputs.protect(model_files(report.model))
+        for number, finding in enumerate(report.findings, 1):
+            if (small := finding.reproducer) is not None:
+                name = f"test_{number}_{finding.verdict}_{subject(finding, small)}"
+                fill = functools.partial(_fill, finding, small, runtime)
+                with outputs.attempt():
+                    small.folder = write_case(outputs, os.path.join(to_path(folder), name), fill, or_beside=True)
+
+
+def subject(finding: Finding, small: Reproducer) -> str:
+    """The operators that are to blame, for a folder's name, as far as the reproducer itself names them."""
+    return file_name("_".join(bug_report.blamed_operators(finding, small)))
+
+
+def _fill(finding: Finding, small: Reproducer, runtime: Runtime, folder: str) -> None:
+    right = dict(zip(small.model.output_names, small.outputs, strict=True)) if bug_report.knows_outputs(small) else {}
+    _core.save_test_case(small.model, [(small.inputs, right)], folder)
+    for name, content in bug_report.render(finding, small, runtime).items():
+        write_text(os.path.join(folder, name), content)

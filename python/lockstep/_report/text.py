@@ -1,0 +1,236 @@
+"""The report for a terminal: the verdict first, then the evidence, the counts and the next command."""
+
+from __future__ import annotations
+
+import math
+import shlex
+from collections import Counter
+from collections.abc import Iterator
+
+from lockstep._inputs.feeds import InputInfo
+from lockstep._report import coverage
+from lockstep._report.results import Evidence, Finding, NodeInfo, Results, Workaround
+from lockstep._util.text import counted, printable
+
+_MOST_FINDINGS = 20
+_MOST_LISTED = 5
+_MOST_NODES = 16  # Of one finding. A fusion has fewer, but a stretch of a recording may be the whole model.
+
+# The kinds of finding that a count of nodes would misstate. {place} is the node or the output.
+_GISTS = {
+    "runs-differ": "runs on the same inputs differ from each other, at {place}",
+    "second-run": "a second run of one session goes wrong, at {place}",
+    "among-neighbours": "{place} went wrong among its neighbours, though not alone",
+    "low-resolution": "rounding can move {place} so far that a fault would not have shown",
+    "budget": "the budget ran out before the check was done",
+    "invalid": "the model is invalid, at {place}",
+    "idle-provider": "{reason}",
+    "unknown-provider": "it is unknown which provider ran the nodes",
+}
+
+
+def render(report: Results, next_command: str | None = None) -> str:
+    """Plain text, in which every line is printable whatever the model's names hold."""
+    sections = [
+        [f"{report.verdict.upper()}  {headline(report)}"],
+        *_findings(report),
+        list(_summary(report)),
+        list(input_lines(report.inputs)),
+        list(_workaround(report)),
+        [f"Next: {next_command}"] if next_command else [],
+    ]
+    return "\n\n".join("\n".join(map(printable, lines)) for lines in sections if lines)
+
+
+def headline(report: Results) -> str:
+    """What follows the verdict on the first line."""
+    version = "" if report.runtime_version in ("", "unknown") else f" {report.runtime_version}"
+    return f"{report.model} on {report.runtime}{version}: {_gist(report)}"
+
+
+def _gist(report: Results) -> str:
+    if report.verdict == "ok":
+        if not report.nodes:
+            is_whole = all(output.judged for output in report.outputs)
+            return f"{'the outputs are' if is_whole else 'what could be judged is'} within rounding"
+        open_ones = sum(node.verdict == "unspecified" for node in report.nodes)
+        if open_ones:
+            return f"nothing is wrong, but the specification leaves {counted(open_ones, 'node')} open"
+        return f"all {len(report.nodes):,} nodes are within bounds" if report.nodes[1:] else "its node is within bounds"
+    verdict = "unchecked" if report.verdict == "incomplete" else report.verdict
+    first = next(finding for finding in report.findings if finding.verdict == verdict)
+    count = sum(node.verdict == verdict for node in report.nodes)
+    others = sum(finding.verdict == verdict for finding in report.findings) - 1
+    more = f"; {counted(others, 'more finding')} below" if others else ""
+    if first.kind in _GISTS:
+        return _GISTS[first.kind].format(place=_place(first), reason=first.reason) + more
+    if _is_stretch(first):
+        return f"the fault lies in {_stretch(first)}{more}"
+    if not count and verdict == "wrong" and len(first.details) == 1:
+        return f"the fault lies in {_place(first)}{more}"
+    if not count and first.failure:
+        return f"the runtime {first.failure}"
+    subject = f"{count:,} of {counted(len(report.nodes), 'node')}" if count else "an output"
+    be = "are" if count > 1 else "is"
+    states = {"wrong": f"{be} out of bounds", "imprecise": f"{be} imprecise, for a known reason", "failed": "failed"}
+    return f"{subject} {states.get(verdict, 'could not be checked')}"
+
+
+def _place(finding: Finding) -> str:
+    if len(finding.details) == 1:
+        return _title(finding.details[0])
+    if finding.evidence.tensor:
+        return f"'{finding.evidence.tensor}'"
+    return counted(len(finding.details), "node") if finding.details else "the outputs"
+
+
+def _is_stretch(finding: Finding) -> bool:
+    """Whether the nodes are those between two recorded tensors, of which any one may be to blame."""
+    return finding.verdict == "wrong" and finding.cause is None and len(finding.details) > 1
+
+
+def _stretch(finding: Finding) -> str:
+    nodes = finding.details
+    return f"the {len(nodes):,} nodes from {_title(nodes[0])} to {_title(nodes[-1])}"
+
+
+def _findings(report: Results) -> Iterator[list[str]]:
+    """Lesser findings with one reason and operator are shown once."""
+    groups: dict[object, list[Finding]] = {}
+    for finding in report.findings:
+        grave = finding.verdict in ("wrong", "failed")
+        kind = (finding.verdict, finding.cause, finding.reason, *(node.op_type for node in finding.details))
+        groups.setdefault(id(finding) if grave else kind, []).append(finding)
+    for first, *others in list(groups.values())[:_MOST_FINDINGS]:
+        lines = list(finding_lines(first, several_data_sets=report.data_sets > 1))
+        if others:
+            lines.append(f"  likewise {some([', '.join(finding.nodes) for finding in others])}")
+        yield [f"  {line}" for line in lines]
+    if len(groups) > _MOST_FINDINGS:
+        yield [f"  ... and {len(groups) - _MOST_FINDINGS:,} more; --json lists them all"]
+
+
+def finding_lines(finding: Finding, *, several_data_sets: bool = False) -> Iterator[str]:
+    """One finding: what and where, then its evidence, indented."""
+    nodes, evidence = finding.details, finding.evidence
+    if len(nodes) == 1:
+        subject = _title(nodes[0])
+    elif _is_stretch(finding):
+        subject = f"One or more of {counted(len(nodes), 'node')}"
+    elif nodes:
+        subject = f"{counted(len(nodes), 'node')}{'' if finding.verdict == 'unchecked' else ' together'}"
+    else:
+        subject = f"The output '{evidence.tensor}'" if evidence.tensor else "The model"
+    grave = finding.verdict in ("wrong", "failed")
+    cause = f" (cause: {finding.cause or 'unknown'})" if finding.cause or grave else ""
+    extent = f", {evidence.out:,} of {counted(evidence.total, 'element')}" if evidence.out else ""
+    later = f" and {len(finding.other_data_sets):,} more" if finding.other_data_sets else ""
+    where = f", in data set {finding.data_set}{later}" if several_data_sets else ""
+    yield f"{subject}: {finding.verdict}{cause}{extent}{where}"
+    listed = [f"  {node_line(node) if len(nodes) > 1 else _signature(node)}" for node in nodes]
+    if len(listed) > _MOST_NODES:
+        listed[_MOST_LISTED:-_MOST_LISTED] = [f"  ... {len(listed) - 2 * _MOST_LISTED:,} more; --json lists them all"]
+    yield from listed
+    if finding.reason:
+        lead = f"the runtime {finding.failure}: " if finding.failure else ""
+        yield f"  {'explained by ' if finding.verdict == 'imprecise' else lead}{finding.reason}"
+    yield from (f"  {line}" for line in evidence_lines(evidence))
+    if finding.level or finding.rewrites:
+        level = [f"from optimisation level '{finding.level}' on"] if finding.level else []
+        rewrites = [f"gone without {' and '.join(finding.rewrites)}"] if finding.rewrites else []
+        yield "  " + "; ".join(level + rewrites)
+    if (small := finding.reproducer) and small.folder:
+        values = f"keeps the original values of {some(small.original_values)}" if small.original_values else ""
+        state = "confirmed" if small.confirmed else "NOT confirmed"
+        yield f"  reproducer: {small.folder} ({state}; {values or 'no original value remains'})"
+
+
+def evidence_lines(evidence: Evidence) -> Iterator[str]:
+    """The worst element and its bound."""
+    if (worst := evidence.worst) is None:
+        return
+    yield f"worst at [{','.join(map(str, worst.index))}] of '{evidence.tensor}': got {worst.got}, right {worst.right}"
+    if evidence.bits is None:
+        yield "the two must be equal"
+    elif math.isfinite(worst.error):
+        bound = f"rounding explains up to {worst.bound:.1e}" if worst.bound else "nothing is rounded here"
+        yield f"error {worst.error:.1e}; {bound}; {counted(round(evidence.bits), 'bit')} kept"
+
+
+def node_line(node: NodeInfo) -> str:
+    """A node's operator, name, types and attributes."""
+    return f"{_title(node)} {_signature(node)}"
+
+
+def _title(node: NodeInfo) -> str:
+    return f"{node.op_type} '{node.path}'"
+
+
+def _signature(node: NodeInfo) -> str:
+    def types(values: list[tuple[str, str]]) -> str:
+        return ", ".join(kind or ("?" if name else "-") for name, kind in values)
+
+    attributes = "".join(f", {name}={value}" for name, value in list(node.attributes.items())[:8])
+    return f"({types(node.inputs)}) -> {types(node.outputs)}; version {node.version}{attributes}"
+
+
+def some(names: list[str]) -> str:
+    """The first few, quoted."""
+    more = f" and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else ""
+    return ", ".join(f"'{name}'" for name in names[:_MOST_LISTED]) + more
+
+
+def _summary(report: Results) -> Iterator[str]:
+    if report.nodes:
+        counts = Counter(node.verdict for node in report.nodes)
+        rare = [f"{counts[verdict]:,} {verdict}" for verdict in ("wrong", "failed", "unspecified") if counts[verdict]]
+        usual = [f"{counts[verdict]:,} {verdict}" for verdict in ("ok", "imprecise", "unchecked")]
+        yield "  " + ", ".join(usual + rare)
+    yield from (f"  {line}" for line in coverage.lines(report))
+    if report.unreached:
+        yield f"  Never reached by these inputs: {some(report.unreached)}"
+    yield from (f"  {note}" for note in report.notes)
+
+    drifting = [output for output in report.outputs if output.drifts and output.judged and output.tolerance]
+    if drifting and report.verdict in ("ok", "imprecise"):
+        excuse = "no node is wrong" if report.nodes else "none is wrong"
+        yield f"  The outputs drift past allclose at 1e-5, but {excuse}:"
+        for output in drifting[:_MOST_LISTED]:
+            why = coverage.excess(output, report)
+            need = (
+                f"rounding explains {output.tolerance:.1e}, and {why}"
+                if why
+                else f"it needs atol={output.tolerance:.1e}"
+            )
+            yield f"    '{output.name}' is off by up to {output.error:.1e}; {need}"
+        if report.amplifier and report.amplification >= 1.5:
+            yield f"    {report.amplifier} amplifies rounding the most, {report.amplification:,.0f} times"
+
+
+def input_lines(inputs: list[InputInfo], flags: str = "--seed and --samples") -> Iterator[str]:
+    """How the generated inputs were made."""
+    generated = [info for info in inputs if info.generated]
+    if not generated:
+        return
+    yield f"  Generated inputs (use your own with --inputs FILE, or others with {flags}):"
+    for info in generated:
+        flag = f"  (--shape {shlex.quote(info.name + '=' + 'x'.join(map(str, info.shape)))})" if info.shape else ""
+        yield f"    {info.name}: {info.type}, {info.generated}{flag}"
+
+
+def workaround_in_words(workaround: Workaround) -> str:
+    """For a runtime that gives no code."""
+    steps = [f"set the runtime's option {key}={value}" for key, value in workaround.options.items()]
+    if workaround.level or workaround.disabled or not steps:
+        steps.append("switch the runtime's optimisation off")
+    return " and ".join(steps)
+
+
+def _workaround(report: Results) -> Iterator[str]:
+    if (workaround := report.workaround) is None:
+        return
+    if not workaround.code:
+        yield f"Workaround, tried on this model: {workaround_in_words(workaround)}."
+        return
+    yield "Workaround, tried on this model:"
+    yield from (f"  {line}" for line in workaround.code.splitlines())

@@ -1,0 +1,1 @@
+"""`lockstep.suite`: many models on several runtimes."""

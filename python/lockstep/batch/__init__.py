@@ -1,1 +1,0 @@
-"""Many checks at once: the workers that run them, the groups of their findings, and `lockstep.suite`."""
