@@ -58,33 +58,6 @@ void resolve(Node& node, const Opsets& opsets) {
   }
 }
 
-std::optional<Function> schema_function(const Node& node, const Opsets& opsets, const std::vector<Type>& input_types) {
-  const int opset = opsets.at(node.domain);
-  const onnx::OpSchema* schema = find_schema(node.domain, node.op_type, opset);
-  if (schema == nullptr) return std::nullopt;
-  onnx::FunctionProto message;
-  if (schema->HasContextDependentFunction()) {
-    onnx::NodeProto call;
-    proto::write(node, call);
-    std::vector<onnx::TypeProto> types(input_types.size());
-    for (size_t i = 0; i < types.size(); ++i) proto::write(input_types[i], types[i]);
-    try {
-      if (!schema->BuildContextDependentFunction(onnx::FunctionBodyBuildContextImpl(call, types), message, opset))
-        return std::nullopt;
-    } catch (const LimitError&) {
-      throw;
-    } catch (const std::exception&) {
-      return std::nullopt;
-    }
-  } else if (const onnx::FunctionProto* body = schema->HasFunction() ? schema->GetFunction(opset) : nullptr) {
-    message = *body;
-  } else {
-    return std::nullopt;
-  }
-  proto::Sources sources;
-  return proto::read(message, sources);
-}
-
 int64_t ir_version_for(const Opsets& opsets) {
   // The first opset of ai.onnx that came with each IR version from 5 on. Version 4 is the oldest that lets an
   // initializer be a constant.

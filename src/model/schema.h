@@ -1,9 +1,8 @@
-// What libonnx knows of operators: versions, defaults, function bodies, the checker and shape inference.
+// What libonnx knows of operators: versions, defaults, the checker and shape inference.
 #pragma once
 
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "model/graph.h"
 
@@ -13,9 +12,6 @@ namespace lockstep {
 // version is that of its domain's opset. Throws if the domain is not imported,
 // and Unsupported if the opset is newer than this build.
 void resolve(Node& node, const Opsets& opsets);
-
-// The function that defines a resolved node's operator, if the standard has one for inputs of these types.
-std::optional<Function> schema_function(const Node& node, const Opsets& opsets, const std::vector<Type>& input_types);
 
 // The newest opset of a standard domain that this build knows, or 0.
 int newest_opset(const std::string& domain);

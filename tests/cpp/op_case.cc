@@ -67,13 +67,13 @@ Value parse(const std::string& text, uint64_t seed) {
   return tensor;
 }
 
-// A case as a model of one node.
-struct Trial {
+// A row of a table as a model of one node, with its feeds.
+struct NodeModel {
   Model model;
   Feeds feeds;
   std::vector<Value> inputs;
 
-  Trial(const std::string& op, int opset, const OpCase& given) {
+  NodeModel(const std::string& op, int opset, const OpCase& given) {
     const std::string attributes = *given.attributes != 0 ? fmt::format("<{}>", given.attributes) : "";
     Node node = parse_node_text(fmt::format("y = {} {} ()", op, attributes));
     node.name = "node";
@@ -124,23 +124,23 @@ void expect_accepted(const Judgement& judgement, const char* whose) {
 }
 
 void expect_refused(const std::string& op, int opset, const OpCase& given) {
-  const Trial trial(op, opset, given);
+  const NodeModel single(op, opset, given);
   for (const bool exact : {false, true}) {
-    EXPECT_THAT([&] { trial.run(exact); }, ::testing::ThrowsMessage<Error>(::testing::HasSubstr(given.error)));
+    EXPECT_THAT([&] { single.run(exact); }, ::testing::ThrowsMessage<Error>(::testing::HasSubstr(given.error)));
   }
 }
 
 void expect_outputs(const std::string& op, int opset, const OpCase& given) {
-  const Trial trial(op, opset, given);
-  const std::vector<Value> native = trial.run(false);
-  expect_accepted(trial.judge(native), "the native");
+  const NodeModel single(op, opset, given);
+  const std::vector<Value> native = single.run(false);
+  expect_accepted(single.judge(native), "the native");
   std::vector<Value> expected;
   for (const std::string text : given.outputs) {
     const Value& computed = native[expected.size()];
     EXPECT_EQ(describe(computed), describe(value_of(text)));
     expected.push_back(text.ends_with(']') ? computed : value_of(text));
   }
-  expect_accepted(trial.judge(expected), "the expected");
+  expect_accepted(single.judge(expected), "the expected");
 }
 
 }  // namespace
@@ -161,7 +161,7 @@ void expect_cases(const std::string& op, int opset, std::initializer_list<OpCase
 std::string verdict_on(const std::string& op, int opset, const OpCase& given) {
   std::vector<Value> got;
   for (const std::string text : given.outputs) got.push_back(value_of(text));
-  return std::string(name(Trial(op, opset, given).judge(got).verdict));
+  return std::string(name(NodeModel(op, opset, given).judge(got).verdict));
 }
 
 }  // namespace lockstep::testing

@@ -147,9 +147,9 @@ Net read(caffe2_wire::Net& message);
 Attribute read(caffe2_wire::Argument& message) {
   const std::string& name = checked_name(message.name());
   if (message.has_t() || message.tensors_size() + message.qtensors_size() + message.nets_size() > 0) {
-    Attribute opaque;  // No mapping can read it, so it is reported once the operator has been looked at.
-    opaque.name = name;
-    return opaque;
+    Attribute unreadable;  // No mapping can read it, so it is reported once the operator has been looked at.
+    unreadable.name = name;
+    return unreadable;
   }
   const bool present[] = {message.has_f(),           message.has_i(),           message.has_s(),
                           message.has_n(),           message.floats_size() > 0, message.ints_size() > 0,
