@@ -74,7 +74,7 @@ const Tensor* Facts::known(const std::string& value) const {
 }
 
 Model Facts::model_of(const Node& node) const {
-  Model model{.graph = {.nodes = {node}}, .opsets = opsets_, .ir_version = ir_version_for(opsets_)};
+  Model model{.graph = Graph{.nodes = {node}}, .opsets = opsets_, .ir_version = ir_version_for(opsets_)};
   for (const std::string& input : names_read(node)) {
     const Tensor* constant = known(input);
     if (constant != nullptr && constant->size() <= kSmall) {

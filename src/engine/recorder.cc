@@ -67,7 +67,7 @@ ValueInfo Recorder::info_of(const std::string& name, const Value& value) const {
 
 TestCase Recorder::case_of(Visit& visit, const std::set<std::string>& fed) const {
   const Node& node = model_.graph.nodes.at(visit.index());
-  Model model{.graph = {.name = "test_" + node.op_type}, .opsets = model_.opsets, .ir_version = model_.ir_version};
+  Model model{.graph = Graph{.name = "test_" + node.op_type}, .opsets = model_.opsets, .ir_version = model_.ir_version};
   DataSet data;
   for (const std::string& name : names_read(node)) {
     const Value& value = visit.read(name);

@@ -234,7 +234,7 @@ Function read(onnx::FunctionProto& message, Sources& sources) {
   Function function{.name = message.name(),
                     .domain = domain_of(message.domain()),
                     .overload = message.overload(),
-                    .body = {.name = message.name(), .value_infos = read_infos(message.value_info())},
+                    .body = Graph{.name = message.name(), .value_infos = read_infos(message.value_info())},
                     .opsets = read_opsets(message.opset_import())};
   for (auto& node : *message.mutable_node()) function.body.nodes.push_back(read(node, sources));
   for (const std::string& name : message.input()) function.body.inputs.push_back({name});

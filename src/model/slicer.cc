@@ -144,7 +144,7 @@ Type Slicer::type_of(const std::string& name, const Value* value) const {
 }
 
 Model Slicer::cut(const NodeSet& nodes, Expose expose, Values values) const {
-  Model result{.graph = {.name = model_.graph.name}, .opsets = model_.opsets, .ir_version = model_.ir_version};
+  Model result{.graph = Graph{.name = model_.graph.name}, .opsets = model_.opsets, .ir_version = model_.ir_version};
   Graph& graph = result.graph;
   const auto inside = [&](size_t i) { return std::binary_search(nodes.begin(), nodes.end(), i); };
   std::unordered_set<std::string> defined;

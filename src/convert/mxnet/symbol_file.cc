@@ -56,7 +56,8 @@ class SymbolReader {
   }
 
   void add(const Json& json) {
-    SymbolNode added{{.op_type = text(json, "op"), .name = text(json, "name")}, entries(json, "inputs")};
+    // Without the name of its type, GCC 12 destroys a nested aggregate twice if a later initialiser throws.
+    SymbolNode added{Node{.op_type = text(json, "op"), .name = text(json, "name")}, entries(json, "inputs")};
     Node& node = added.node;
     if (node.name.empty()) node.name = fmt::format("node{}", positions_.size());
     // Up to 0.8 the settings were in "param", and "attr" held only annotations.

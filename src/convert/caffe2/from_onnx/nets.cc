@@ -105,8 +105,8 @@ Nets from_onnx(const Model& model) {
   // A printable name is one of the marks by which a net is recognised.
   std::replace_if(
       name.begin(), name.end(), [](unsigned char c) { return c < ' '; }, '_');
-  Nets nets{.predict = {.name = name, .inputs = graph.inputs, .outputs = graph.outputs},
-            .init = {.name = name + "_init"}};
+  Nets nets{.predict = Net{.name = name, .inputs = graph.inputs, .outputs = graph.outputs},
+            .init = Net{.name = name + "_init"}};
   whole.translate(graph, nets.predict);
   // Shapes, axes and the like have become arguments.
   const Names free = free_blobs(nets.predict);
