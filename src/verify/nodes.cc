@@ -30,6 +30,15 @@ std::vector<int64_t> out_of_range(const Value& got, const Value& right, bool nar
   return elements;
 }
 
+// Whether a list of int64 is right but for values that are clamped to the range of int32.
+bool is_clamped_to_int32(const Value& got, const Value& right) {
+  if (!got.is_tensor() || got.tensor().dtype() != DType::Int64 || mismatch_in_form(got, right)) return false;
+  const auto values = got.tensor().span<int64_t>();
+  return std::equal(values.begin(), values.end(), right.tensor().data<int64_t>(), [](int64_t a, int64_t b) {
+    return a == std::clamp<int64_t>(b, std::numeric_limits<int32_t>::min(), std::numeric_limits<int32_t>::max());
+  });
+}
+
 Finding unchecked(Reason kind, std::string reason) {
   return {Judgement::of_all(&Account::unjudged, 0, kind, std::move(reason))};
 }
@@ -180,6 +189,14 @@ class NodeChecker {
     } catch (const Error& e) {
       const bool lacking = dynamic_cast<const Unsupported*>(&e) != nullptr;
       judged = {unchecked(lacking ? Reason::NoOperator : Reason::Invalid, e.what())};
+    }
+
+    // A runtime with 32-bit integers cannot show "to the end" as a Slice is given it. The model does not ask it to, so
+    // the constant is judged by what its readers make of it.
+    if (judged.finding.judgement.verdict == Verdict::Wrong && got.size() == 1 && slicer_.is_constant(node.outputs[0]) &&
+        !slicer_.is_output(node.outputs[0]) && is_clamped_to_int32(got[0], judged.right[0])) {
+      judged = {.right = judged.right, .departures = std::vector<Departure>(1)};
+      got[0] = window.values[node.outputs[0]] = judged.right[0];
     }
 
     const bool wrong = judged.finding.judgement.verdict == Verdict::Wrong;

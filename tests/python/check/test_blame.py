@@ -130,3 +130,11 @@ def test_neighbours_in_two_windows_are_still_blamed():
         return Planted(names[1:], scaled(2 if beside else 1))(part, feeds, False)
 
     assert summary(lockstep.check(model, {"t0": normal(8)}, runtime)) == [("wrong", "optimizer", names)]
+
+
+@pytest.mark.parametrize(("reader", "verdict"), [("Slice (x, one, end)", "ok"), ("Sub (x, end)", "wrong")])
+def test_a_constant_that_is_clamped_to_int32_is_judged_by_its_readers(reader, verdict):
+    nodes = f"end = Constant <value = int64[1] {{{2**63 - 1}}}> ()  y = {reader}"
+    model = parse(f"(int64[8] x) => (int64[?] y) {{ {nodes} }}", one=np.int64([1]))
+    report = lockstep.check(model, {"x": np.arange(8)}, "openvino")
+    assert (report.verdict, [finding.nodes for finding in report.findings]) == (verdict, [["y"]] * (verdict == "wrong"))
