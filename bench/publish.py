@@ -1,20 +1,24 @@
-"""Put the figures from `bench/engine.py --json FILE` into docs/performance.md, and draw its plot."""
+"""Put the figures from `bench/engine.py --json FILE` into docs/performance.md, and draw its plot.
+
+A table for which the file has no figures stays as it is.
+"""
 
 from __future__ import annotations
 
 import argparse
-import contextlib
-import io
 import json
+import re
+import statistics
 from pathlib import Path
 from typing import Any
 
 import matplotlib.pyplot as plt
 
-from engine import print_tables
+from engine import BASELINE
+from timing import milliseconds
+from workloads import models as large_models
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "performance.md"
-MARK = "<!-- bench/publish.py writes the rest. -->\n\n"
 STYLES = {"native": ("#1f6fb2", "o"), "exact": ("#c4601a", "s")}
 
 
@@ -51,15 +55,50 @@ def plot(rows: list[dict[str, Any]], picture: Path) -> None:
     figure.savefig(picture, metadata={"Date": None})
 
 
+def table(rows: list[dict[str, Any]]) -> str:
+    """One kind of measurement as Markdown. The small models count only in the means, which keeps it short."""
+    unit, show = ("MB", "{:.0f}".format) if rows[0]["table"] == "memory" else ("ms", milliseconds)
+    figures = {(row["model"], row["threads"], name): value for row in rows for name, value in row["figures"].items()}
+    columns = sorted(dict.fromkeys(key[1:] for key in figures), key=lambda column: (column[0], column[1] != BASELINE))
+
+    def cell(models: list[str], threads: int, name: str) -> str:
+        measured = [model for model in models if (model, threads, name) in figures]
+        if name == BASELINE:
+            return show(figures[measured[0], threads, name]) if len(models) == len(measured) == 1 else ""
+        ratios = [figures[model, threads, name] / figures[model, threads, BASELINE] for model in measured]
+        return f"{statistics.geometric_mean(ratios):.2f}" if ratios else ""
+
+    def heading(threads: int, name: str) -> str:
+        return f"ONNX Runtime, {threads} thread{'s' * (threads > 1)} ({unit})" if name == BASELINE else name
+
+    models = list(dict.fromkeys(row["model"] for row in rows if row["group"] == "models"))
+    small = [model for model in models if model not in large_models.MODELS]
+    groups = {model: [model] for model in models if model not in small}
+    if small:
+        groups[f"{len(small)} small models"] = small
+    groups[f"**all {len(models)}**"] = models
+    groups |= {row["model"]: [row["model"]] for row in rows if row["group"] != "models"}
+
+    lines = [["Model", *(heading(*column) for column in columns)], ["---", *["---:"] * len(columns)]]
+    lines += [[label, *(cell(members, *column) for column in columns)] for label, members in groups.items()]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("figures", type=Path, help="of two rows for the same measurement, the later counts")
     lines = parser.parse_args().figures.read_text().splitlines()
-    rows = list({(row["model"], row["threads"], row["table"]): row for row in map(json.loads, lines)}.values())
-    plot(rows, PAGE.with_suffix(".svg"))
-    with contextlib.redirect_stdout(io.StringIO()) as tables:
-        print_tables(rows)
-    PAGE.write_text(PAGE.read_text().partition(MARK)[0] + MARK + tables.getvalue().rstrip() + "\n")
+    latest = {(row["model"], row["threads"], row["table"]): row for row in map(json.loads, lines)}
+    rows = [row for row in latest.values() if BASELINE in row["figures"]]
+
+    page = PAGE.read_text()
+    for kind in dict.fromkeys(row["table"] for row in rows):
+        mark = f"<!-- bench/publish.py writes the table: {kind} -->\n\n"
+        before, after = page.split(mark)
+        page = before + mark + table([row for row in rows if row["table"] == kind]) + re.sub(r"^(\|.*\n)*", "", after)
+        if kind == "latency":
+            plot(rows, PAGE.with_suffix(".svg"))
+    PAGE.write_text(page)
 
 
 if __name__ == "__main__":
