@@ -96,6 +96,11 @@ def stock(folder):
     lockstep.convert(network, folder, to="caffe2", check=False)
     lockstep.convert(network, folder / "model", to="mxnet", check=False)
 
+    shutil.copytree(ROOT / "examples" / "guide", folder, dirs_exist_ok=True)
+    (folder / "old" / "bin").mkdir(parents=True)
+    old_python = os.environ.get("LOCKSTEP_OLD_PYTHON", sys.executable)
+    write_script(folder / "old" / "bin" / "python", f'exec "{old_python}" "$@"')
+
     (folder / "acme.py").touch()
     write_script(folder / "still_crashes.sh", 'grep -q Relu "$1"')
 
@@ -165,13 +170,20 @@ def _free_port():
 
 
 def _console(block):
-    """The first line of each command's output must be as shown, unless that is of another release of the runtime."""
-    for command, shown in re.findall(r"(?m)^\$ (.*)\n((?!\$ ).*)?", block.code):
+    """Each command must print what is shown, until one names another release of the runtime than the page does."""
+    same_release = True
+    for command, shown in re.findall(r"(?m)^\$ (.*)\n((?:(?!\$ ).*\n)*)", block.code):
         result = subprocess.run(["bash", "-c", command], stdout=subprocess.PIPE, text=True, check=False)
-        got = result.stdout.partition("\n")[0]
-        versions = [re.findall(r"\d+\.\d+\.\d+", line) for line in (shown, got)]
         assert result.returncode in (0, 1), f"it exits with {result.returncode}"
-        assert got == shown or not shown or (all(versions) and versions[0] != versions[1]), f"it prints {got!r}"
+        versions = [re.findall(r"\d+\.\d+\.\d+", text.partition("\n")[0]) for text in (shown, result.stdout)]
+        same_release &= not all(versions) or versions[0] == versions[1]
+        assert not same_release or _is_shown(result.stdout, shown), f"it prints {result.stdout.strip()!r}"
+
+
+def _is_shown(output, shown):
+    """`...` stands for any text. Measured values and their positions vary with the processor, so any will do."""
+    output, shown = (re.sub(r"-?\d+\.\d+(e[-+]\d+)?|\d{6,}|(?<=at )\[[\d,]+\]", "0", text) for text in (output, shown))
+    return re.fullmatch(".*".join(map(re.escape, shown.split("..."))), output, re.DOTALL) is not None
 
 
 def _python(block, names):

@@ -39,6 +39,7 @@ def test_examples_run(page, stocked, tmp_path):
         ("<!-- exits 1 -->\n```sh\nfalse\n(exit 2)\n```", "exit status 2"),
         ("```sh\nlockstep run absent.onnx\n```", "AssertionError: lockstep run absent.onnx"),
         ("```console\n$ echo OK\nWRONG\n```", "it prints 'OK'"),
+        ("```console\n$ seq 4\n1\n...\n5\n```", "it prints '1"),
         ("```python\ndef test_it():\n    assert len(x) == 9\n```", "line 3, in test_it"),
     ],
 )
