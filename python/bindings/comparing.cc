@@ -5,6 +5,7 @@
 #include "bindings.h"
 #include "engine/narrow_simulator.h"
 #include "verify/compare.h"
+#include "verify/minimize.h"
 #include "verify/oracle.h"
 #include "verify/tolerance.h"
 
@@ -100,6 +101,15 @@ void watch_each(const NarrowSimulator& simulator, const nb::dict& feeds, nb::han
   });
 }
 
+NodeSet minimize_while(NodeSet items, nb::handle holds, size_t most_tries) {
+  size_t tries = 0;
+  const auto test = [&](const NodeSet& kept) {
+    ++tries;
+    return static_cast<bool>(nb::bool_(holds(kept)));
+  };
+  return minimize(std::move(items), test, [&] { return tries >= most_tries; });
+}
+
 }  // namespace
 
 void bind_comparing(nb::module_& m) {
@@ -107,6 +117,7 @@ void bind_comparing(nb::module_& m) {
   m.def("watch_noise", watch_noise, "model"_a, "feeds"_a, "names"_a, "runs"_a, "watch"_a);
   m.def("judge_within", within, "got"_a.none(), "right"_a.none(), nb::kw_only(), "rtol"_a = 0.0, "atol"_a = 0.0,
         "share"_a = 0.0, "any_float_type"_a = false);
+  m.def("minimize", minimize_while, "items"_a, "holds"_a, "most_tries"_a);
   nb::class_<NarrowSimulator>(m, "NarrowSimulator")
       .def(
           "__init__",

@@ -1,4 +1,4 @@
-// A graph's structure, for lockstep.comparing.outline.
+// A graph's structure, for lockstep._model.outline.
 
 #include <nanobind/stl/pair.h>
 
@@ -42,6 +42,11 @@ nb::dict input_sizes(const Slicer& graph) {
     inputs[to_text(name)] = sizes;
   }
   return inputs;
+}
+
+NodeSet leading_to(const Slicer& graph, NodeSet nodes, nb::handle stops) {
+  return graph.leading_to(std::move(nodes),
+                          [&](size_t, const std::string& name) { return !nb::bool_(stops(to_text(name))); });
 }
 
 nb::object to_array(const Attribute& attribute) {
@@ -113,6 +118,8 @@ void bind_outline(nb::module_& m) {
       .def("initializers", initializers_of)
       .def("input_sizes", input_sizes)
       .def("is_constant", &Slicer::is_constant, "name"_a)
+      .def("downstream_of", &Slicer::downstream_of, "sources"_a)
+      .def("leading_to", leading_to, "nodes"_a, "stops"_a)
       .def("weight", weight, "name"_a)
       .def("settings", settings, "index"_a)
       .def("bodies", bodies, "index"_a)

@@ -160,6 +160,12 @@ class Graph:
     def is_constant(self, name: str) -> bool:
         """Whether the value follows from the weights and the inputs' shapes alone."""
 
+    def downstream_of(self, sources: Sequence[int]) -> list[bool]:
+        """For each node, whether it reads from one of the sources, which are in rising order, directly or not."""
+
+    def leading_to(self, nodes: Sequence[int], stops: Callable[[str], bool]) -> list[int]:
+        """The nodes and those upstream, as far as the tensors at which `stops` holds, in order."""
+
     def weight(self, name: str) -> Any:
         """A copy of an initializer or of a Constant's value, or None."""
 
@@ -169,6 +175,9 @@ class Graph:
     def bodies(self, index: int) -> dict[str, Model]: ...
     def cut(self, nodes: Sequence[int], values: _Values, output: str) -> Model:
         """The nodes as a model of their own, whose inputs are typed after `values`."""
+
+def minimize(items: Sequence[int], holds: Callable[[list[int]], bool], most_tries: int) -> list[int]:
+    """A subset for which `holds` is still true. Unless the tries run out, no single item can be dropped from it."""
 
 def bodies_entered(model: Model, feeds: _Values) -> set[tuple[tuple[int, str], ...]]:
     """From the main graph inwards, each node's position and the attribute that holds the body."""

@@ -4,8 +4,6 @@ With LOCKSTEP_RECORD=1 the outputs for the nets in caffe2_nets.py are recorded a
 """
 
 import os
-import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,7 +11,7 @@ import pytest
 import lockstep
 from convert.caffe2_nets import CASES, NETS, RECORDED, assert_same, recorded
 from convert.onnx_models import LOOSE, MODELS, feeds_for
-from lockstep._convert import frameworks
+from lockstep._process.remote import RemoteFunction
 
 PYTHON = os.environ.get("LOCKSTEP_CAFFE2_PYTHON")
 pytestmark = pytest.mark.skipif(not PYTHON, reason="LOCKSTEP_CAFFE2_PYTHON does not name a Python that has Caffe2")
@@ -24,23 +22,26 @@ class Batch:
 
     def __init__(self, root):
         self.root, self.folders = root, {}
+        self.feeds, self.results, self.errors = {}, {}, {}
 
     def add(self, name, feeds):
         folder = self.folders[name] = self.root / str(len(self.folders))
         folder.mkdir()
-        np.savez(folder / "given.npz", np.array(list(feeds), dtype=str), *feeds.values())
+        self.feeds[name] = feeds
         return folder
 
     def run(self):
-        runner = Path(frameworks.__file__).with_name("run_caffe2.py")
-        command = [PYTHON, Path(__file__).with_name("caffe2_batch.py"), runner, *self.folders.values()]
-        subprocess.run(command, check=True, capture_output=True)
+        with RemoteFunction("lockstep._convert.frameworks.run_caffe2", PYTHON) as run:
+            for name, folder in self.folders.items():
+                try:
+                    self.results[name] = run(self.feeds[name], *map(str, folder.glob("*_net.pb*")), timeout=600)
+                except lockstep.LockstepError as error:
+                    self.errors[name] = error
         return self
 
     def outputs(self, name):
-        error = self.folders[name] / "error.txt"
-        assert not error.exists(), f"{name}: {error.read_text()}"
-        return list(np.load(self.folders[name] / "real.npz").values())
+        assert name in self.results, f"{name}: {self.errors[name]}"
+        return self.results[name]
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +51,7 @@ def originals(tmp_path_factory):
         case.write(batch.add(name, case.feeds(name)))
     batch.run()
     if os.environ.get("LOCKSTEP_RECORD"):
-        ran = [name for name in NETS if (batch.folders[name] / "real.npz").exists()]
+        ran = [name for name in NETS if name in batch.results]
         np.savez_compressed(RECORDED, **{f"{n}/{i}": value for n in ran for i, value in enumerate(batch.outputs(n))})
     return batch
 

@@ -12,7 +12,8 @@ from typing import Any, TypeAlias
 from lockstep._bench.profiling import profile_engine
 from lockstep._bench.results import BenchReport, Latency
 from lockstep._check.checking import load_for_runtime
-from lockstep._inputs.gathering import Feeds, InputSource, gather
+from lockstep._inputs.feeds import Feeds
+from lockstep._inputs.gathering import InputSource, gather
 from lockstep._model.loading import ModelSource
 from lockstep._util.machine import cores
 from lockstep.errors import LimitError, LockstepError

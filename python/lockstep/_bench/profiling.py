@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from lockstep import _core
 from lockstep._bench.results import OperatorTime, Profile, Step
-from lockstep._inputs.gathering import Feeds
+from lockstep._inputs.feeds import Feeds
 
 
 def profile_engine(model: _core.Model, feeds: Feeds, *, exact: bool, threads: int, seconds: float) -> Profile:

@@ -10,20 +10,19 @@ import numbers
 import os
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from lockstep import _core
-from lockstep._inputs.gathering import DataSets, Feeds, InputSource, gather, gather_recordings
-from lockstep._model.loading import ModelSource, to_model
+from lockstep._inputs.feeds import Feeds
+from lockstep._inputs.gathering import DataSets, InputSource, gather, gather_recordings
+from lockstep._model.loading import ModelSource, plain_file, to_model
 from lockstep._model.sources import model_files, value_files
 from lockstep._report.report import Report, from_engine, merge
 from lockstep._report.results import GRAVITY, Finding, ProviderShare, Unjudged, Workaround
-from lockstep._util.files import to_path
+from lockstep._util.formats import format_of
 from lockstep._util.outputs import current_outputs
 from lockstep.errors import LockstepError
-
-if TYPE_CHECKING:
-    from lockstep.runtimes import Runtime
+from lockstep.runtimes import Runtime, RuntimeFailure, resolve
 
 # Is told the stage, the work done in it, and the total, which is 0 where unknown.
 Progress: TypeAlias = Callable[[str, int, int], None]
@@ -69,8 +68,6 @@ def check(
     Raises:
         LockstepError: The model, the inputs or an argument is invalid. A runtime that fails is a finding instead.
     """
-    from lockstep import runtimes
-
     if budget is not None and (isinstance(budget, bool) or not isinstance(budget, numbers.Real) or not budget > 0):
         raise LockstepError(f"the budget must be a positive number of seconds, not {budget!r}")
     with contextlib.ExitStack() as stack:
@@ -79,7 +76,7 @@ def check(
             files.protect(itertools.chain(model_files(model), value_files(inputs)))
             files.claim_folder(reproducer)
         # The worker starts first, so that its imports overlap our own loading.
-        adapter = None if outputs is not None else runtimes.resolve(runtime, options=options, timeout=timeout)
+        adapter = None if outputs is not None else resolve(runtime, options=options, timeout=timeout)
         if adapter is not None and isinstance(runtime, str):
             stack.enter_context(adapter)
         source, loaded = load_for_runtime(model, inputs, shapes)
@@ -122,15 +119,8 @@ def load_for_runtime(
         model = model.SerializeToString()
     loaded = to_model(model, inputs=inputs, shapes=shapes)
     if isinstance(model, bytes):
-        return (model if model.startswith(b"\x08") else None), loaded
-    if not isinstance(model, (str, os.PathLike)):
-        return None, loaded
-    path = os.path.join(model, "model.onnx") if os.path.isdir(model) else os.fspath(model)
-    # A protobuf file opens with the key of its IR version, and archives and text do not.
-    with contextlib.suppress(OSError), open(path, "rb") as file:
-        if file.read(1) == b"\x08":
-            return os.path.abspath(to_path(path)), loaded
-    return None, loaded
+        return (model if format_of(model) == "protobuf" else None), loaded
+    return (plain_file(model) if isinstance(model, (str, os.PathLike)) else None), loaded
 
 
 def _check_recordings(
@@ -151,8 +141,6 @@ def _check_recordings(
 
 
 def _check_runtime(model: _core.Model, data: DataSets, runtime: Runtime, **options: Any) -> Report:
-    from lockstep.runtimes import RuntimeFailure
-
     raws = [_core.check(model, feeds, runtime, **options) for feeds in data.feeds]
     report = merge([from_engine(raw, index) for index, raw in enumerate(raws)])
     report.runtime = runtime.name
@@ -165,8 +153,6 @@ def _check_runtime(model: _core.Model, data: DataSets, runtime: Runtime, **optio
 
 def _try_one_thread(report: Report, runtime: Runtime, judge: Callable[[Runtime], Report]) -> None:
     """Runs that differ most often race on their threads. One thread is the workaround if the check then passes."""
-    from lockstep.runtimes import RuntimeFailure
-
     options = {"threads": "1"}
     with contextlib.ExitStack() as stack:
         try:
@@ -193,8 +179,6 @@ def _try_one_thread(report: Report, runtime: Runtime, judge: Callable[[Runtime],
 
 def _add_placement(report: Report, runtime: Runtime, model: str | bytes | _core.Model, feeds: Feeds) -> None:
     """A provider that was asked for is not cleared by the work of another, nor where nobody can say who did it."""
-    from lockstep.runtimes import RuntimeFailure
-
     if not runtime.has_placement():
         return
     with contextlib.ExitStack() as stack:

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from lockstep import _core
 from lockstep._check.judging import EQUALITY, judge_within
 from lockstep._check.judging import Tolerance as Tolerance
-from lockstep._model.loading import to_model
+from lockstep._model.loading import plain_file, to_model
 from lockstep._report.report import from_engine
 from lockstep._report.results import Evidence
 from lockstep._util.files import to_path
@@ -50,7 +50,7 @@ def replay_case(folder: str, runtime: Runtime, fixed: Tolerance | None = None) -
 
     results = {}
     try:
-        with runtime.prepare(_as_given(folder, model)) as session:
+        with runtime.prepare(plain_file(folder) or model.serialize()) as session:
             for name, (inputs, stored) in data_sets.items():
                 got = dict(zip(model.output_names, session.run(inputs), strict=False))
                 results[name] = _judge(model, inputs, got, stored, fixed)
@@ -61,16 +61,6 @@ def replay_case(folder: str, runtime: Runtime, fixed: Tolerance | None = None) -
     outcomes = {result.outcome for result in results.values()}
     gravest: Outcome = "wrong" if "wrong" in outcomes else "unjudged" if "unjudged" in outcomes else "passed"
     return Result(gravest, [f"{name}: {line}" for name, result in results.items() for line in result.details])
-
-
-def _as_given(folder: str, model: _core.Model) -> str | bytes:
-    """The file itself, unless it is in a form that only Lockstep reads."""
-    path = os.path.abspath(os.path.join(folder, "model.onnx"))
-    if os.path.isfile(path):
-        with open(path, "rb") as file:
-            if file.read(1) == b"\x08":  # The key of the IR version, with which a protobuf file opens.
-                return path
-    return model.serialize()
 
 
 def _stated_tolerance(path: str) -> Tolerance | None:

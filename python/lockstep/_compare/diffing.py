@@ -16,7 +16,8 @@ from lockstep._compare.reaching import Search
 from lockstep._compare.results import DiffReport, Remark
 from lockstep._compare.runs import Models, Run
 from lockstep._compare.weights import Weights
-from lockstep._inputs.gathering import Feeds, InputSource, gather
+from lockstep._inputs.feeds import Feeds
+from lockstep._inputs.gathering import InputSource, gather
 from lockstep._model.loading import ModelSource, to_message, to_model
 from lockstep._model.outline import Outline
 from lockstep._report.results import GRAVITY

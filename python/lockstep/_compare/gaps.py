@@ -5,17 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import ml_dtypes
 import numpy as np
-import numpy.typing as npt
 
 from lockstep._check.judging import Difference, Tolerance, judge_within
+from lockstep._util.arrays import Array
 from lockstep._util.text import counted
 from lockstep.errors import LockstepError
-
-Array: TypeAlias = npt.NDArray[Any]
 
 
 def unit_roundoff(type_name: str) -> float:

@@ -9,7 +9,7 @@ import numpy as np
 from lockstep import _core
 from lockstep._compare.results import Remark
 from lockstep._compare.traces import Trace
-from lockstep._inputs.gathering import Feeds
+from lockstep._inputs.feeds import Feeds
 from lockstep._model.outline import Outline
 from lockstep._util.arrays import converted
 

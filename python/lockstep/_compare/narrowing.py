@@ -13,14 +13,15 @@ import numpy as np
 from lockstep import _core
 from lockstep._compare import converter
 from lockstep._compare.diffing import label
-from lockstep._compare.gaps import Array, Gap, check_max_error, compare, largest_magnitude, leaves
+from lockstep._compare.gaps import Gap, check_max_error, compare, largest_magnitude, leaves
 from lockstep._compare.results import NodeLoss, OutputChange, PrecisionReport, Remark
 from lockstep._compare.search import smallest_passing
-from lockstep._inputs.gathering import Feeds, InputSource, gather
+from lockstep._inputs.feeds import Feeds
+from lockstep._inputs.gathering import InputSource, gather
 from lockstep._model.loading import ModelSource, to_model
 from lockstep._model.outline import Node, Outline
 from lockstep._report.results import Unjudged
-from lockstep._util.arrays import is_float
+from lockstep._util.arrays import Array, is_float
 from lockstep._util.text import counted
 from lockstep.errors import LimitError, LockstepError, UnsupportedError
 

@@ -8,9 +8,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from lockstep._compare.gaps import Array
 from lockstep._model.outline import Node, Outline
-from lockstep._util.arrays import is_float
+from lockstep._util.arrays import Array, is_float
 
 Scope: TypeAlias = Callable[[str], int]
 

@@ -19,7 +19,7 @@ from lockstep._compare.results import DiffReport, Remark
 from lockstep._compare.rewrites import MOST_NUMBERS, Rewrites, Side, Suspect
 from lockstep._compare.runs import Models, Run
 from lockstep._compare.variations import Resizer, Variation, Varier
-from lockstep._inputs.gathering import Feeds
+from lockstep._inputs.feeds import Feeds
 from lockstep._model.outline import Outline
 from lockstep._report.results import GRAVITY, Unjudged
 from lockstep._util.arrays import is_float

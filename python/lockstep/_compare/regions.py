@@ -6,10 +6,9 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from lockstep._compare.gaps import Array
 from lockstep._compare.numbering import Numbering
 from lockstep._model.outline import Node, Outline
-from lockstep._util.arrays import is_float
+from lockstep._util.arrays import Array, is_float
 
 _LONGEST_SHAPE = 8  # A list of integers that is no longer holds sizes or axes, which can be spelt in several ways.
 

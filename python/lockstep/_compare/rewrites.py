@@ -16,7 +16,7 @@ from lockstep import _core
 from lockstep._check.judging import Tolerance, judge_rounding, judge_within
 from lockstep._compare import branches
 from lockstep._compare.branches import Body, Path
-from lockstep._compare.gaps import Array, Gap, compare, leaves, unit_roundoff
+from lockstep._compare.gaps import Gap, compare, leaves, unit_roundoff
 from lockstep._compare.interfaces import Interfaces
 from lockstep._compare.numbering import Numbering
 from lockstep._compare.pairing import ALIKE, Pair, nearness
@@ -24,9 +24,9 @@ from lockstep._compare.regions import Contents, contents_of
 from lockstep._compare.traces import Sketch, Trace
 from lockstep._compare.variations import Variation, Varier
 from lockstep._compare.weights import rounds_to
-from lockstep._inputs.gathering import Feeds
+from lockstep._inputs.feeds import Feeds
 from lockstep._model.outline import Node
-from lockstep._util.arrays import converted, is_float
+from lockstep._util.arrays import Array, converted, is_float
 from lockstep.errors import LockstepError
 
 # Fusions take 1.41421 for the root of 2, and the like. This is as much as the referee allows a library's approximation.

@@ -12,7 +12,7 @@ from lockstep._compare.pairing import Pair, judge_pairs, pair_tensors
 from lockstep._compare.results import DiffReport, OutputChange, Remark, TensorCounts
 from lockstep._compare.traces import Trace
 from lockstep._compare.weights import Weights
-from lockstep._inputs.gathering import Feeds
+from lockstep._inputs.feeds import Feeds
 from lockstep._report.results import GRAVITY, NodeVerdict, Unjudged
 from lockstep.errors import LimitError, LockstepError
 

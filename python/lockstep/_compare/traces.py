@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from lockstep import _core
-from lockstep._compare.gaps import Array, largest_magnitude, leaves, unit_roundoff
-from lockstep._inputs.gathering import Feeds
+from lockstep._compare.gaps import largest_magnitude, leaves, unit_roundoff
+from lockstep._inputs.feeds import Feeds
 from lockstep._model.outline import Outline
-from lockstep._util.arrays import converted, is_float
+from lockstep._util.arrays import Array, converted, is_float
 
 _BUCKETS = 8191  # A prime, so that no row or column of a tensor falls into one bucket.
 _LARGE = 1e4  # Larger values count by their logarithm, or a mask of -3e38 would drown the rest of its bucket.

@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from lockstep._compare.gaps import Array, largest_magnitude
-from lockstep._inputs.gathering import Feeds
-from lockstep._util.arrays import is_float
+from lockstep._compare.gaps import largest_magnitude
+from lockstep._inputs.feeds import Feeds
+from lockstep._util.arrays import Array, is_float
 
 # An open size: its name or, if it has none, its present value, since unnamed sizes that are equal are often one.
 Size: TypeAlias = "str | int"

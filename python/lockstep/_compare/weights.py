@@ -9,9 +9,9 @@ import ml_dtypes
 import numpy as np
 
 from lockstep._check.judging import Tolerance, judge_within
-from lockstep._compare.gaps import Array, Gap, compare, unit_roundoff
+from lockstep._compare.gaps import Gap, compare, unit_roundoff
 from lockstep._model.outline import Outline
-from lockstep._util.arrays import is_float
+from lockstep._util.arrays import Array, is_float
 
 _SAMPLES = 64
 _CHUNK = 1 << 20

@@ -11,9 +11,10 @@ import numpy as np
 
 from lockstep import _core
 from lockstep._check.judging import decide, doubt_what_is_random, judge_rounding
-from lockstep._convert import frameworks
-from lockstep._inputs.gathering import Feeds, InputSource, gather, gather_recordings, read_values
+from lockstep._inputs.feeds import Feeds
+from lockstep._inputs.gathering import InputSource, gather, gather_recordings, read_values
 from lockstep._process import interpreters
+from lockstep._process.remote import RemoteFunction
 from lockstep._report import coverage
 from lockstep._report.report import Report
 from lockstep._report.results import Verdict
@@ -30,6 +31,7 @@ _VERDICTS: dict[Verdict, ConversionVerdict] = {
     "wrong": "wrong",
 }
 _FLOAT32 = 1
+_FRAMEWORK_SECONDS = 600
 
 
 @dataclass
@@ -146,8 +148,10 @@ class Checker:
             variable = interpreters.variable(format_name)
             self.checks.notes.append(f"Not compared with real {format_name}: set {variable} to a Python that has it.")
         elif self._feeds is not None:
+            package = "_model.paddle" if format_name == "paddle" else "_convert.frameworks"
             try:
-                outputs = frameworks.run(format_name, python, files, self._feeds)
+                with RemoteFunction(f"lockstep.{package}.run_{format_name}", python) as run:
+                    outputs = run(self._feeds, *files, timeout=_FRAMEWORK_SECONDS)
             except LockstepError as error:
                 self.checks.notes.append(f"Not compared with real {format_name}, which failed: {error}")
             else:

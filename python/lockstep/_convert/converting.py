@@ -16,6 +16,7 @@ from lockstep._model.loading import ModelSource, to_model, to_proto
 from lockstep._model.paddle import models as paddle_models
 from lockstep._model.sources import model_files, value_files
 from lockstep._util.files import to_path
+from lockstep._util.formats import format_of_file
 from lockstep._util.outputs import current_outputs
 from lockstep._util.text import printable
 from lockstep.errors import LockstepError
@@ -187,13 +188,6 @@ def _identify(source: Any) -> tuple[str, list[str]]:
     if files := paddle_models.find_files(paths):
         return "paddle", files
     format_name, files = _core.identify(paths)
-    if format_name == "onnx" and not _opens_like_onnx(files[0]):
+    if format_name == "onnx" and format_of_file(files[0]) != "protobuf":
         to_model(files[0])  # Says what is wrong with a file that is no model, before any complaint about the flags.
     return format_name, files
-
-
-def _opens_like_onnx(path: str) -> bool:
-    if not os.path.isfile(path):
-        return False
-    with open(path, "rb") as file:
-        return file.read(1) == b"\x08"

@@ -10,13 +10,11 @@ from typing import IO, Any
 import numpy as np
 
 from lockstep import _core, limits
+from lockstep._inputs.feeds import Feeds
 from lockstep._inputs.fitting import fit_array
-from lockstep._inputs.wanted import Feeds, Wanted, within
+from lockstep._inputs.wanted import Wanted, within
 from lockstep._util.text import counted
 from lockstep.errors import LockstepError
-
-NPY_MAGIC = b"\x93NUMPY"
-ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
 
 
 def read_numpy(file: IO[bytes], wanted: Wanted) -> Feeds:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from lockstep import _core
 from lockstep._util.text import counted
 from lockstep.errors import LockstepError
+
+Feeds: TypeAlias = dict[str, Any]
 
 
 def by_name(values: Any, role: str, *orders: Sequence[str]) -> dict[str, Any]:

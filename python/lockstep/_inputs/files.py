@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -11,6 +10,7 @@ from lockstep import _core
 from lockstep._inputs import binary
 from lockstep._inputs.wanted import Reading, Wanted, within
 from lockstep._util.files import to_path
+from lockstep._util.formats import format_of
 from lockstep.errors import LockstepError
 
 _ONE_VALUE = (".npy", ".pb")
@@ -65,15 +65,20 @@ def files_in(source: object, wanted: Wanted) -> list[File] | None:
 
 
 def _read_text(data: bytes, suffix: str, wanted: Wanted) -> Reading:
+    from ftfy import guess_bytes  # These are slow to import, and most files need none.
+
     from lockstep._inputs.delimited import read_delimited
     from lockstep._inputs.json_values import read_json
 
     try:
-        text = data.decode(json.detect_encoding(data))
+        text, encoding = guess_bytes(data)
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        cause = f"line {line} is not UTF-8: save it as that" if suffix in _JSON + _TABLES else f"it is not {_FORMATS}"
-        raise LockstepError(cause) from None
+        raise LockstepError(f"it is not valid {error.encoding} text: {error.reason}") from None
+    if not encoding.startswith("utf"):
+        if suffix not in (*_JSON, *_TABLES, ".txt"):
+            raise LockstepError(f"it is not {_FORMATS}")
+        wanted.notes.append(f"A file that is not UTF-8 was read as {encoding.removeprefix('sloppy-')}.")
+    text = text.removeprefix("\N{BYTE ORDER MARK}")
     if suffix in _JSON or (suffix not in _TABLES and text.lstrip().startswith(("[", "{"))):
         return read_json(text, wanted)
     return read_delimited(text, wanted)
@@ -96,10 +101,9 @@ def read_file(file: File, wanted: Wanted) -> Reading:
 def _read(file: File, wanted: Wanted) -> Reading:
     try:
         with open(to_path(file.path), "rb") as stream:
-            start = stream.peek(8)
             if file.suffix in (".xlsx", ".xls", ".ods", ".parquet", ".feather"):
                 raise LockstepError("save the table as CSV, since this format is not read")
-            if start.startswith((binary.NPY_MAGIC, *binary.ZIP_MAGIC)):
+            if format_of(stream.peek()) in ("npy", "zip"):
                 return Reading([binary.read_numpy(stream, wanted)])
             if file.suffix in (".npz", ".npy"):
                 raise LockstepError("it is not an .npz or .npy file")

@@ -5,13 +5,12 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
+from lockstep._util.arrays import Array
 from lockstep.errors import LockstepError
-
-Array: TypeAlias = "np.ndarray[Any, Any]"
 
 # As pandas, R, Excel and databases write a missing value.
 _MISSING = {"", "na", "n/a", "#n/a", "<na>", "null", "none", "\\n"}

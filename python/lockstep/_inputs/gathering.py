@@ -14,15 +14,14 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from lockstep import _core
-from lockstep._inputs.feeds import InputInfo
-from lockstep._inputs.files import File, files_in, read_file, read_files
+from lockstep._inputs.feeds import Feeds, InputInfo
+from lockstep._inputs.files import files_in, read_files
 from lockstep._inputs.fitting import fit_nested
 from lockstep._inputs.wanted import Reading, Wanted, within
 from lockstep._util.files import to_path
 from lockstep._util.text import counted
 from lockstep.errors import LockstepError
 
-Feeds: TypeAlias = dict[str, Any]
 # Values or files by name, several sets of them, or the paths of files, data sets or a test case.
 InputSource: TypeAlias = (
     "Mapping[str, Any] | Sequence[Mapping[str, Any]] | str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None"
@@ -56,12 +55,6 @@ def parse_shapes(flags: Iterable[str]) -> dict[str, list[int]]:
         if shapes.setdefault(name, sizes) != sizes:
             raise LockstepError(f"--shape '{flag}' is the second shape for that input")
     return shapes
-
-
-def read_arrays(path: str | os.PathLike[str], names: Sequence[str]) -> Feeds:
-    """The values in a file by name, whatever their types. Unnamed ones take `names` in order."""
-    wanted = Wanted({name: _core.ValueType() for name in names}, list(names), "value")
-    return read_file(File(os.fspath(path)), wanted).sets[0]
 
 
 def read_values(source: InputSource, model: _core.Model, *, outputs: bool = False) -> list[Feeds]:

@@ -8,9 +8,10 @@ import re
 from typing import Any
 
 from lockstep import _core
-from lockstep._inputs.fitting import Array, Misfit, fit_items, fit_nested
+from lockstep._inputs.fitting import Misfit, fit_items, fit_nested
 from lockstep._inputs.tables import Table, map_type, of_records, read_table
 from lockstep._inputs.wanted import Reading, Rows, Wanted, within
+from lockstep._util.arrays import Array
 from lockstep.errors import LockstepError
 
 _NOT_SPACE = re.compile(r"\S")

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from lockstep import _core
-from lockstep._inputs.fitting import Array, Misfit, fit_items, is_missing
+from lockstep._inputs.fitting import Misfit, fit_items, is_missing
 from lockstep._inputs.wanted import Reading, Rows, Wanted
+from lockstep._util.arrays import Array
 from lockstep._util.text import counted
 from lockstep.errors import LockstepError
 

@@ -6,14 +6,13 @@ import contextlib
 import dataclasses
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from lockstep import _core
+from lockstep._inputs.feeds import Feeds
 from lockstep.errors import LimitError, LockstepError
-
-Feeds: TypeAlias = dict[str, Any]
 
 
 class Rows(list[Any]):

@@ -11,6 +11,7 @@ from lockstep import _core
 from lockstep._inputs.gathering import InputSource, inputs_beside
 from lockstep._inputs.stated import stated_inputs
 from lockstep._util.files import to_path
+from lockstep._util.formats import format_of_file
 from lockstep.errors import LockstepError
 
 if TYPE_CHECKING:
@@ -88,3 +89,9 @@ def to_proto(source: ModelSource) -> onnx.ModelProto:
     import onnx
 
     return source if isinstance(source, onnx.ModelProto) else onnx.ModelProto.FromString(to_message(source))
+
+
+def plain_file(source: str | os.PathLike[str]) -> str | None:
+    """The file of a model or of a test case, unless it is in a form that only Lockstep reads."""
+    path = to_path(os.path.join(source, "model.onnx") if os.path.isdir(source) else source)
+    return os.path.abspath(path) if format_of_file(path) == "protobuf" else None

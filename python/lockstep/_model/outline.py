@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -62,20 +63,11 @@ class Outline:
 
     def behind(self, names: Iterable[str], stop: Callable[[str], bool] = lambda _: False) -> list[Node]:
         """The nodes that make `names`, and so on upstream as far as the tensors where `stop` holds, in order."""
-        found: set[Node] = set()
-        pending = list(names)
-        while pending:
-            node = self.producers.get(pending.pop())
-            if node is not None and node not in found:
-                found.add(node)
-                pending += [name for name in node.reads if not stop(name)]
-        return sorted(found, key=lambda node: node.index)
+        makers = [self.producers[name].index for name in names if name in self.producers]
+        return [self.nodes[index] for index in self.graph.leading_to(makers, stop)]
 
     def after(self, sources: Iterable[int]) -> set[str]:
         """The tensors that these nodes make, and all that follow from them."""
-        starts = set(sources)
-        reached: set[str] = set()
-        for node in self.nodes:
-            if node.index in starts or not reached.isdisjoint(node.reads):
-                reached.update(filter(None, node.outputs))
-        return reached
+        starts = sorted(set(sources))
+        reached = itertools.compress(self.nodes, self.graph.downstream_of(starts))
+        return {name for node in (*(self.nodes[index] for index in starts), *reached) for name in node.outputs if name}

@@ -1,6 +1,7 @@
-"""The script that a child process runs: `python bootstrap.py CONNECTION LIFELINE same|foreign MODULE [ARGUMENT ...]`.
+"""The script that a child process runs: `python bootstrap.py CONNECTION LIFELINE SEARCH_PATH MODULE [ARGUMENT ...]`.
 
-It calls the module's `serve` with the connection and the arguments.
+It calls the module's `serve` with the connection and the arguments. SEARCH_PATH is the parent's `sys.path` as JSON, or
+null in a foreign interpreter.
 
 The interpreter need not have Lockstep installed. It borrows the module from the package around this file, without
 running the package's `__init__`, whose extension may be built for another Python.
@@ -9,6 +10,7 @@ running the package's `__init__`, whose extension may be built for another Pytho
 import fcntl
 import importlib.machinery
 import importlib.util
+import json
 import os
 import resource
 import signal
@@ -19,7 +21,7 @@ import types
 OLDEST_PYTHON = (3, 8)
 
 
-def die_with_parent(lifeline: int) -> None:
+def _die_with_parent(lifeline: int) -> None:
     """Has this process group killed when the parent's end of the pipe closes."""
     os.set_inheritable(lifeline, False)
     if hasattr(fcntl, "F_SETSIG"):
@@ -35,7 +37,7 @@ def die_with_parent(lifeline: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def borrow_package(folder: str, module: str, foreign: bool) -> None:
+def _borrow_package(folder: str, module: str, foreign: bool) -> None:
     """Imports the module from `folder`. The rest of Lockstep is imported only if the runtime asks for it."""
     installed = importlib.util.find_spec("lockstep") if foreign else None
     package = sys.modules["lockstep"] = types.ModuleType("lockstep")
@@ -57,17 +59,19 @@ def borrow_package(folder: str, module: str, foreign: bool) -> None:
 
 
 def main() -> None:
-    connection, lifeline, environment, module, *arguments = sys.argv[1:]
+    connection, lifeline, search_path, module, *arguments = sys.argv[1:]
     if sys.version_info < OLDEST_PYTHON:
         sys.exit("a worker needs Python 3.8 or later")
-    die_with_parent(int(lifeline))
+    _die_with_parent(int(lifeline))
+    os.set_inheritable(int(connection), False)
     # Narrowing a crash down repeats it many times.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     here = os.path.dirname(os.path.abspath(__file__))
-    sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != os.path.realpath(here)]
+    inherited = json.loads(search_path)
+    sys.path[:] = inherited or [entry for entry in sys.path if os.path.realpath(entry) != os.path.realpath(here)]
     if importlib.util.find_spec("numpy") is None:
         sys.exit("numpy is not installed. To install it: " + sys.executable + " -m pip install numpy")
-    borrow_package(os.path.dirname(here), module, environment == "foreign")
+    _borrow_package(os.path.dirname(here), module, inherited is None)
     sys.modules[module].serve(int(connection), *arguments)
 
 

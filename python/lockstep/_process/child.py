@@ -3,27 +3,28 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
-from collections.abc import Sequence
 
 from lockstep._process import heap
+from lockstep.errors import LockstepError
 
-BOOTSTRAP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "bootstrap.py")
+_BOOTSTRAP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "bootstrap.py")
 # How long a process that has closed its connection gets to finish dying, so that its status is known.
 _DYING_SECONDS = 2.0
 
 
 class Child:
-    """Runs `command CONNECTION LIFELINE arguments`, with two file descriptors. Raises `OSError` if that fails.
+    """Calls `module.serve(connection, *arguments)` in a new Python, which is this process's own unless one is named."""
 
-    `interpreter` is the command's Python, unless that is this process's own.
-    """
-
-    def __init__(self, command: Sequence[str], arguments: Sequence[str], interpreter: str | None = None) -> None:
+    def __init__(self, module: str, *arguments: str, interpreter: str | None = None) -> None:
+        python = interpreter or sys.executable
+        search_path = None if interpreter else [os.path.abspath(entry) for entry in sys.path]
         # What it prints goes here, to explain a crash. A pipe would fill up and block it.
         self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         self.socket, theirs = socket.socketpair()
@@ -32,17 +33,17 @@ class Child:
         inherited = (theirs.fileno(), lifeline)
         try:
             self.process = subprocess.Popen(
-                [*command, *map(str, inherited), *arguments],
+                [python, _BOOTSTRAP, *map(str, inherited), json.dumps(search_path), module, *arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,
                 pass_fds=inherited,
-                env=_environment(interpreter),
+                env=_environment(python),
                 start_new_session=True,  # So that whatever it starts can be ended with it.
             )
-        except OSError:
+        except OSError as error:
             self.close_files()
-            raise
+            raise LockstepError(f"cannot start the Python interpreter '{python}': {error.strerror}") from None
         finally:
             theirs.close()
             os.close(lifeline)
@@ -75,9 +76,9 @@ class Child:
         os.close(self._lifeline)
 
 
-def _environment(interpreter: str | None) -> dict[str, str]:
+def _environment(python: str) -> dict[str, str]:
     environment = dict(os.environ)
-    if interpreter is not None:
+    if python != sys.executable:
         environment.pop("PYTHONHOME", None)
     environment["PYTHONUNBUFFERED"] = "1"
     # numpy's idle BLAS threads spin for 2^26 cycles by default, while the oracle wants the cores.

@@ -6,7 +6,6 @@ import contextlib
 import faulthandler
 import os
 import pickle
-import resource
 import select
 import tempfile
 import traceback
@@ -14,7 +13,6 @@ from collections.abc import Iterator
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from lockstep._process.bootstrap import die_with_parent
 from lockstep._process.sandbox import PAUSE, RESUME, Lost
 
 # On a cluster the parent outlives the run, and is not told if that run is killed.
@@ -68,19 +66,16 @@ def _answer(call: bytes, is_first: bool) -> bytes:
         return answer
 
 
-def serve(descriptor: str, lifeline: str, scratch: str) -> None:
+def serve(descriptor: int, scratch: str) -> None:
     """Answers calls until the other end closes."""
     global _scratch, _connection
     _scratch = scratch
-    die_with_parent(int(lifeline))
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if "libasan" not in os.environ.get("LD_PRELOAD", ""):  # A sanitizer has more to say about a crash.
         faulthandler.enable(all_threads=False)
     # If the machine runs out of memory all the same, a worker is to go rather than the run or the Dask worker.
     with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
         file.write("1000")
-    os.set_inheritable(int(descriptor), False)
-    connection = _connection = Connection(int(descriptor))
+    connection = _connection = Connection(descriptor)
     poll = select.poll()
     poll.register(connection, select.POLLIN)
     with contextlib.suppress(EOFError, ConnectionError):

@@ -19,6 +19,8 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any, Literal
 
+import psutil
+
 from lockstep import limits
 from lockstep._process import memory
 from lockstep._process.child import Child
@@ -26,7 +28,6 @@ from lockstep.errors import LockstepError
 
 LostKind = Literal["crashed", "hung", "memory", "limit", "raised"]
 
-_START = "import sys; sys.path[:] = sys.argv[4:]; from lockstep._process.inside import serve; serve(*sys.argv[1:4])"
 _STARTUP_SECONDS = 120.0
 # A worker sends these around what is not the task's own work, which has _STARTUP_SECONDS of its own.
 PAUSE, RESUME = b"pause", b"resume"
@@ -92,11 +93,8 @@ class Sandbox:
         self._ready = False
         self._next_look = 0.0
         self._scratch = os.path.join(folder or tempfile.gettempdir(), f"lockstep-{os.urandom(8).hex()}")
-        search_path = [os.path.abspath(entry) for entry in sys.path]
-        try:
-            self._child = Child([sys.executable, "-c", _START], [self._scratch, *search_path])
-        except OSError as error:
-            raise LockstepError(f"cannot start a worker with {sys.executable}: {error.strerror}") from None
+        self._child = Child("lockstep._process.inside", self._scratch)
+        self._process = psutil.Process(self._child.process.pid)
         self._connection = Connection(self._child.socket.detach())
         self._poll = select.poll()
         self._poll.register(self._connection, select.POLLIN)
@@ -160,12 +158,10 @@ class Sandbox:
 
     def _look_at_memory(self, budget: Budget) -> None:
         limit = budget.memory or memory.of_machine() // 2
-        pid = self._child.process.pid
-        if memory.resident(pid) > limit:
+        if memory.resident(self._process) > limit:
             amount = f"{budget.memory / 2**20:,.0f} MiB of" if budget.memory else "half of the machine's"
             raise Lost("memory", f"it took more than {amount} memory")
-        for child in memory.descendants(pid):
-            # To the task that is a runtime that crashed, and so it goes on to find the node.
-            if memory.resident(child) > limit and child in memory.descendants(pid, fresh=True):
-                with contextlib.suppress(ProcessLookupError, PermissionError):
-                    os.kill(child, signal.SIGKILL)
+        for child in memory.descendants(self._process):
+            if memory.resident(child) > limit:  # To the task that is a runtime that crashed, so it finds the node.
+                with contextlib.suppress(psutil.Error):
+                    child.kill()

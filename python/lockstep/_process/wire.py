@@ -133,3 +133,12 @@ class Channel:
     def _send(self, data: bytearray | memoryview) -> None:
         if len(data):
             self._socket.sendall(data, _NO_SIGPIPE)
+
+
+def answer_all(descriptor: int, answer: Callable[..., object]) -> None:
+    """Sends back what `answer` returns for the arguments in each message, until the other end closes."""
+    channel = Channel(socket.socket(fileno=descriptor))
+    channel.set_timeout(None)
+    with contextlib.suppress(EOFError, ConnectionError):
+        while True:
+            channel.send(answer(*channel.receive()))

@@ -7,13 +7,15 @@ import hashlib
 import json
 import os
 import re
-import sys
 from collections.abc import Iterable, Mapping
 
+import psutil
+
 from lockstep import _core
-from lockstep._process.child import BOOTSTRAP, Child
 from lockstep._process.interpreters import find_interpreter
+from lockstep._process.remote import RemoteFunction
 from lockstep._util.files import digest, files_under
+from lockstep.errors import LockstepError
 from lockstep.runtimes import catalog
 
 # What changes while the build stays: the system's state, compiled caches and the installer's records.
@@ -34,24 +36,16 @@ def runtime_build(runtime: str, options: Mapping[str, str], model: bytes, timeou
     """
     spelling, at, python = runtime.partition("@")
     python = python if at else catalog.named_interpreter(spelling.partition(":")[0])
-    interpreter = find_interpreter(python) if python else None
-    search_path = None if interpreter else [os.path.abspath(entry) for entry in sys.path]
-    request = {"spelling": spelling, "options": dict(options), "search_path": search_path, "model": model.hex()}
-    child = Child(
-        [interpreter or sys.executable, BOOTSTRAP],
-        ["foreign" if interpreter else "same", "lockstep.runtimes.files", json.dumps(request)],
-        interpreter,
-    )
     paths = None
-    try:
-        with contextlib.suppress(OSError, ValueError), child.socket.makefile("rb") as answers:
-            for seconds in (_LOAD_SECONDS, min(timeout, _LOAD_SECONDS)):
-                child.socket.settimeout(seconds)
-                paths = json.loads(answers.readline())
-    finally:
-        child.kill()
-        child.process.wait()
-        child.close_files()
+    with (
+        contextlib.suppress(LockstepError, psutil.Error),
+        RemoteFunction("lockstep.runtimes.files", find_interpreter(python) if python else None) as files,
+    ):
+        # Once before the run, which may crash, and once after.
+        for given, seconds in ((None, _LOAD_SECONDS), (model, min(timeout, _LOAD_SECONDS))):
+            read, written = files(spelling, dict(options), given, timeout=seconds)
+            maps = psutil.Process(files.child.process.pid).memory_maps(grouped=False) if psutil.LINUX else []
+            paths = {*read, *(mapped.path for mapped in maps if "x" in mapped.perms)} - set(written)
     return os.urandom(16).hex() if paths is None else _fingerprint(paths)
 
 

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from lockstep import _core
 from lockstep._inputs.gathering import inputs_beside
 from lockstep._util.files import digest, to_path
+from lockstep._util.formats import format_of
 from lockstep.errors import LockstepError
 
 _MODEL_SUFFIXES = (".onnx", ".onnxtxt", ".onnxtext")
@@ -231,9 +232,8 @@ def _locations(path: str) -> Iterator[str]:
     if not os.path.isfile(path):
         return
     with contextlib.suppress(Exception), open(path, "rb") as file:  # The check will say what is wrong with it.
-        head = file.read(2)
-        file.seek(0)
-        if head == b"PK":
+        kind = format_of(file.peek())
+        if kind == "zip":
             with zipfile.ZipFile(file) as archive, archive.open(_ARCHIVE_MODEL) as message:
                 yield from _locations_in(message.read(_MOST_UNPACKED_BYTES))
             return
@@ -241,7 +241,7 @@ def _locations(path: str) -> Iterator[str]:
         while block := file.read(_BLOCK_BYTES):
             block = rest + block
             yield from _locations_in(block)
-            if not head.startswith(b"\x08"):
+            if kind != "protobuf":
                 yield from map(os.fsdecode, _LOCATION_IN_TEXT.findall(block))
             rest = block[-2 * _LONGEST_PATH :]
 

@@ -20,6 +20,7 @@ from lockstep._report.report import Report
 from lockstep._report.results import Finding
 from lockstep._suite import builds
 from lockstep._suite.results import Cell, Column, Sighting, unjudged
+from lockstep._util.files import write_files
 from lockstep.errors import LockstepError
 from lockstep.runtimes import Runtime, RuntimeFailure
 from lockstep.runtimes.base import one_paragraph
@@ -127,8 +128,7 @@ def _begun(job: Job) -> Iterator[str]:
                 if data is None:
                     os.symlink(os.path.dirname(folder), path)  # To be refused as the original is.
                 elif os.path.basename(path):
-                    with open(path, "wb") as file:
-                        file.write(data)
+                    write_files(folder, {name: data})
         except OSError as error:
             raise LockstepError(f"a worker cannot store a model's files: {error}") from None
         job.contents.clear()

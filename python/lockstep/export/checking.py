@@ -18,8 +18,10 @@ from lockstep import runtimes
 from lockstep._check.checking import check
 from lockstep._check.judging import Tolerance
 from lockstep._inputs.nesting import Inputs
+from lockstep._model import protos
 from lockstep._report.report import Report, merge
 from lockstep._report.results import GRAVITY, Finding, OutputResult, Unjudged
+from lockstep._util.arrays import is_float
 from lockstep.errors import LockstepError
 from lockstep.export import arguments, graphs, registry, variations
 from lockstep.export.framework import DynamicAxes, Framework
@@ -203,7 +205,7 @@ def _trials(subject: Subject, given: Inputs, dynamic: DynamicAxes, report: Expor
 
 
 def _is_finite(outputs: Sequence[Any]) -> bool:
-    return all(np.isfinite(array).all() for array in map(np.asarray, outputs) if variations.is_float(array))
+    return all(np.isfinite(array).all() for array in map(np.asarray, outputs) if is_float(array.dtype))
 
 
 @dataclass
@@ -222,7 +224,7 @@ class _Plan:
             layer = localise(subject, attempt, opset, self._calls(self.trials[0]))
             _add(result, Finding("failed", "exporter", attempt.failure), layer=layer)
             return result
-        got = graphs.opset_of(attempt.model)
+        got = protos.opsets_of(attempt.model).get("")
         result.opset = opset or got
         if got and opset and got < opset and subject.framework.opset_is_a_ceiling:
             result.notes.append(f"The exporter takes opset {opset} as a ceiling, and the graph needs only {got}.")

@@ -2,32 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import onnx
 
 from lockstep._inputs.nesting import Inputs
+from lockstep._model import protos
 from lockstep.errors import LockstepError
 
 
 def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
     """Those in bodies and functions too."""
-
-    def walk(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-        for node in nodes:
-            yield node
-            for attribute in node.attribute:
-                for graph in (attribute.g, *attribute.graphs):
-                    yield from walk(graph.node)
-
-    for owner in (model.graph, *model.functions):
-        yield from walk(owner.node)
-
-
-def opset_of(model: onnx.ModelProto) -> int | None:
-    return next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), None)
+    return protos.walk(node for owner in (model.graph, *model.functions) for node in owner.node)
 
 
 def element_type(info: onnx.ValueInfoProto) -> np.dtype[Any] | None:

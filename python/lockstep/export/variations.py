@@ -7,15 +7,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import ml_dtypes
 import numpy as np
 
 from lockstep._inputs.nesting import Inputs
+from lockstep._util.arrays import Array, is_float
 from lockstep.export.framework import Dim, DynamicAxes
 
-Array: TypeAlias = "np.ndarray[Any, Any]"
 finfo: Callable[[Any], Any] = ml_dtypes.finfo
 
 # Far enough to cross a threshold on a sum, a mean or an extreme, and near enough for float16 to hold a square.
@@ -35,10 +35,6 @@ class Variation:
     """Whether the values stay within the range of the given ones."""
 
 
-def is_float(array: Array) -> bool:
-    return array.dtype.kind == "f" or "float" in array.dtype.name
-
-
 def of_values(inputs: Inputs, seed: int) -> Iterator[Variation]:
     """Between them, these move any sum, mean or extreme to either side of where it was."""
     rng = np.random.default_rng(seed)
@@ -51,10 +47,10 @@ def of_values(inputs: Inputs, seed: int) -> Iterator[Variation]:
     }
     tensors = inputs.tensors
     for place, (title, change) in enumerate(changes.items()):
-        floats = [_changed(x, change) if is_float(x) else x for x in tensors]
-        both = [x if is_float(x) else _discrete(x, rng, break_constants=place % 2 == 1) for x in floats]
+        floats = [_changed(x, change) if is_float(x.dtype) else x for x in tensors]
+        both = [x if is_float(x.dtype) else _discrete(x, rng, break_constants=place % 2 == 1) for x in floats]
         distinct = [new for new, old in ((both, floats), (floats, tensors)) if _differ(new, old)]
-        if not any(map(is_float, tensors)):
+        if not any(is_float(x.dtype) for x in tensors):
             title = "fresh values"
         if distinct:
             yield Variation([(title, inputs.filled(new)) for new in distinct], in_range=place == 0)
@@ -70,7 +66,7 @@ def of_sizes(inputs: Inputs, dynamic: DynamicAxes, seed: int, *, fresh: bool) ->
         names = dict.fromkeys(dim.name for dim in dims)
         new = [_resized(x, axes, names, size) for x, axes in zip(tensors, dynamic, strict=True)]
         # Repeated values would tie in a sort or an argmax.
-        new = [_changed(x, lambda y: _drawn(y, rng)) if fresh and is_float(x) else x for x in new]
+        new = [_changed(x, lambda y: _drawn(y, rng)) if fresh and is_float(x.dtype) else x for x in new]
         return ", ".join(f"{name}={size}" for name in names), inputs.filled(new)
 
     for dim, size in sizes.items():

@@ -22,9 +22,9 @@ import numpy as np
 import onnx
 from onnx import defs, helper, numpy_helper
 
+from lockstep._util.arrays import Array
 from lockstep.fuzzing import elements, oracle
 from lockstep.fuzzing.choices import Choices, Discard, Domain, Shape
-from lockstep.fuzzing.elements import Array
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

@@ -9,8 +9,8 @@ from typing import Any, TypeAlias, TypedDict, TypeVar
 
 import numpy as np
 
+from lockstep._util.arrays import Array
 from lockstep.fuzzing import elements
-from lockstep.fuzzing.elements import Array
 
 Shape: TypeAlias = tuple[int, ...]
 _T = TypeVar("_T")

@@ -9,9 +9,9 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, helper, numpy_helper
 
+from lockstep._util.arrays import Array
 from lockstep.fuzzing import elements
 from lockstep.fuzzing.builder import Builder, Discard, Value, schema_of
-from lockstep.fuzzing.elements import Array
 from lockstep.fuzzing.originals import Original, Piece
 from lockstep.fuzzing.patterns.algebra import neutral
 from lockstep.fuzzing.validity import completed

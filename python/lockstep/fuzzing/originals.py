@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,29 +14,20 @@ from onnx import helper, numpy_helper
 
 from lockstep import _core
 from lockstep._inputs.gathering import InputSource, gather
+from lockstep._model import protos
 from lockstep._model.loading import ModelSource, to_model
+from lockstep._model.outline import Outline
+from lockstep._util.arrays import Array
 from lockstep.errors import LockstepError
 from lockstep.fuzzing import elements
 from lockstep.fuzzing.builder import tensor_type
 from lockstep.fuzzing.choices import Choices, Discard
-from lockstep.fuzzing.elements import Array
 
 # A model this small is often taken whole. Most rewrites span far fewer nodes than the largest piece has.
 _SMALL_NODES = 40
 _PIECE_NODES = (1, 2, 2, 3, 3, 4, 5, 6, 8, 12, 20, 32)
 # Nodes that merely prepare a constant, such as a DequantizeLinear of weights, come along with their reader.
 _MOST_PREPARING = 4
-
-
-def reads(node: onnx.NodeProto) -> Iterator[str]:
-    """The node's inputs, and the outer values that its bodies read."""
-    yield from filter(None, node.input)
-    for attribute in node.attribute:
-        for body in [attribute.g] if attribute.HasField("g") else attribute.graphs:
-            own = {value.name for value in (*body.input, *body.initializer)}
-            own.update(name for inner in body.node for name in inner.output)
-            used = [*(name for inner in body.node for name in reads(inner)), *(output.name for output in body.output)]
-            yield from (name for name in used if name not in own)
 
 
 @dataclass
@@ -55,7 +46,7 @@ class Piece:
 
     @property
     def opsets(self) -> dict[str, int]:
-        return {"" if entry.domain == "ai.onnx" else entry.domain: entry.version for entry in self.around.opset_import}
+        return protos.opsets_of(self.around)
 
     def model(self) -> onnx.ModelProto:
         graph = onnx.GraphProto(name="mutant", node=self.nodes)
@@ -111,7 +102,8 @@ class _Traced:
     """The model with every tensor that its inputs lead to."""
 
     def __init__(self, original: Original) -> None:
-        exposed = _core.expose_all(_core.parse_model(original.data))
+        outline = Outline(_core.parse_model(original.data))
+        exposed = _core.expose_all(outline.model)
         try:
             results = _core.Engine(exposed, exact=True, threads=1).run(original.feeds, narrow=True)
         except LockstepError as error:
@@ -123,13 +115,11 @@ class _Traced:
         self._weights = {t.name: numpy_helper.to_array(t) for t in graph.initializer if t.name not in original.feeds}
         self._values = {**original.feeds, **self._weights, **dict(zip(exposed.output_names, results, strict=True))}
         del graph.initializer[:]
-        self._reads = [list(dict.fromkeys(reads(node))) for node in self._nodes]
-        self._producer = {name: i for i, node in enumerate(self._nodes) for name in node.output if name}
-        self._readers: dict[str, list[int]] = {}
+        self._reads = [list(dict.fromkeys(node.reads)) for node in outline.nodes]
+        self._producer = {name: node.index for name, node in outline.producers.items()}
+        self._readers = {name: [node.index for node in nodes] for name, nodes in outline.readers.items()}
         self._fixed = set(self._weights)
         for i, names in enumerate(self._reads):
-            for name in names:
-                self._readers.setdefault(name, []).append(i)
             if self._fixed.issuperset(names):
                 self._fixed.update(self._nodes[i].output)
         self._varying = [i for i, node in enumerate(self._nodes) if not self._fixed.issuperset(node.output)]

@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 from onnx import checker, shape_inference
 
+from lockstep._util.arrays import Array
 from lockstep.fuzzing import elements, oracle
 from lockstep.fuzzing.builder import sequence_type, tensor_type
 from lockstep.fuzzing.choices import Discard
@@ -39,7 +40,7 @@ def completed(model: onnx.ModelProto, feeds: dict[str, Any], *, finite: bool = T
     return data
 
 
-def _arrays(value: Any) -> Iterator[elements.Array]:
+def _arrays(value: Any) -> Iterator[Array]:
     if isinstance(value, np.ndarray):
         yield value
     elif isinstance(value, list):
@@ -47,7 +48,7 @@ def _arrays(value: Any) -> Iterator[elements.Array]:
             yield from _arrays(item)
 
 
-def _is_finite(array: elements.Array) -> bool:
+def _is_finite(array: Array) -> bool:
     return not elements.is_float(elements.element_of(array.dtype)) or bool(np.isfinite(array).all())
 
 

@@ -6,11 +6,10 @@ import atexit
 import os
 import re
 import socket
-import sys
 import threading
 from typing import Any
 
-from lockstep._process.child import BOOTSTRAP, Child
+from lockstep._process.child import Child
 from lockstep._process.wire import Channel
 from lockstep.errors import LimitError, LockstepError
 from lockstep.runtimes.base import RuntimeFailure, one_paragraph
@@ -40,13 +39,7 @@ class Worker:
         self.key = (interpreter, runtime)
         self.second_hand = False  # Whether it has served an earlier check.
         self._ended = False
-        python = interpreter or sys.executable
-        try:
-            self._child = Child(
-                [python, BOOTSTRAP], ["foreign" if interpreter else "same", "lockstep.runtimes.worker"], interpreter
-            )
-        except OSError as error:
-            raise LockstepError(f"cannot start the Python interpreter '{python}': {error.strerror}") from error
+        self._child = Child("lockstep.runtimes.worker", interpreter=interpreter)
         self._channel = Channel(self._child.socket, _reused_memory)
         _running.add(self)
 

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import itertools
 import os
-import socket
 import sys
 from typing import Any
 
 from lockstep._process import heap
-from lockstep._process.wire import Channel
+from lockstep._process.wire import answer_all
 from lockstep.errors import LimitError, LockstepError
 from lockstep.runtimes import catalog
 from lockstep.runtimes.base import Runtime, RuntimeFailure, Session, one_paragraph
@@ -35,9 +35,7 @@ class _Host:
             sys.path[:] = search_path
             importlib.invalidate_caches()
         runtime = self._runtime = catalog.load(name, options)
-        # Only a runtime that uses our engine has loaded it, and in another environment that may be an older release.
-        engine = sys.modules.get("lockstep._core")
-        if engine is not None and hasattr(engine, "set_limits"):
+        if engine := sys.modules.get("lockstep._core"):  # Only a runtime that uses our engine has loaded it.
             engine.set_limits(limits)
         return {
             "version": runtime.version(),
@@ -102,13 +100,4 @@ def _answer(host: _Host, method: str, *arguments: Any) -> tuple[str, Any]:
 
 def serve(descriptor: int) -> None:
     """Answers requests until the other end closes."""
-    connection = socket.socket(fileno=descriptor)
-    connection.set_inheritable(False)
-    channel = Channel(connection)
-    channel.set_timeout(None)
-    host = _Host()
-    try:
-        while True:
-            channel.send(_answer(host, *channel.receive()))
-    except (EOFError, ConnectionError):
-        return
+    answer_all(descriptor, functools.partial(_answer, _Host()))

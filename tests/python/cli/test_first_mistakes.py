@@ -59,7 +59,7 @@ def test_on_the_command_line(command, code, said, capsys):
 def test_ctrl_c_while_a_command_loads_gives_no_traceback():
     script = """
 import signal, sys
-from lockstep.cli import main
+from lockstep._cli.main import main
 signal.signal(signal.SIGINT, signal.default_int_handler)
 sys.addaudithook(lambda event, args: event == "import" and args[0] == "onnx" and signal.raise_signal(signal.SIGINT))
 sys.exit(main(["fuzz", "--count", "1"]))

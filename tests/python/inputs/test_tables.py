@@ -43,7 +43,7 @@ def test_one_input_of_several_columns(text):
     assert lists(read_text(MATRIX, "x.csv", text)) == ROWS
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize("separator", ",;\t|")
 def test_columns_go_by_their_header(encoding, separator):
     frame = pandas.DataFrame(
@@ -57,6 +57,7 @@ def test_columns_go_by_their_header(encoding, separator):
     data = read_text(COLUMNS, "x.csv", frame.to_csv(sep=separator, decimal="," if separator == ";" else "."), encoding)
     assert lists(data) == lists(read(COLUMNS, frame)) == [expected]
     assert data.notes == [
+        *["A file that is not UTF-8 was read as windows-1252."] * (encoding == "cp1252"),
         "No input takes the column 'paid'.",
         "The input 'fare__usd_' has 1 missing value, read as NaN.",
     ]
@@ -131,9 +132,17 @@ def test_a_number_is_no_header_even_if_it_names_the_input():
     assert lockstep.check(model, "x.csv", honest).inputs[0].shape == [2, 1]
 
 
-def test_another_encoding_is_refused():
-    with pytest.raises(lockstep.LockstepError, match="line 2 is not UTF-8"):
-        read_text("string[N] town", "x.csv", "town\nKöln\n", "cp1252")
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("text", ["Köln", "°C ©", "ÄÖÜ", "€5 Š™", "í"])
+def test_a_short_text_keeps_its_letters(encoding, text):
+    """Detectors that go by statistics take some of these for the other encoding."""
+    assert lists(read_text("string[N] town", "x.csv", f"town\n{text}\n", encoding)) == [{"town": [text]}]
+
+
+def test_text_that_is_cut_within_a_letter_is_refused(tmp_path):
+    (tmp_path / "x.csv").write_bytes("1,2,3".encode("utf-16")[:-1])
+    with pytest.raises(lockstep.LockstepError, match=r"x\.csv: it is not valid utf-16"):
+        read(MATRIX, "x.csv")
 
 
 def test_run_joins_the_outputs_of_rows(capsys):

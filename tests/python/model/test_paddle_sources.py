@@ -3,8 +3,8 @@
 import pytest
 
 import lockstep
-from lockstep._convert import frameworks
 from lockstep._model.paddle.models import find_files
+from lockstep._process import interpreters
 
 PIR = '{"base_code": {"magic": "pir"}}'
 
@@ -52,6 +52,6 @@ def test_unclear_sources_are_refused(files, paths, message):
 
 
 def test_without_paddle_the_error_says_what_to_install(files, monkeypatch):
-    monkeypatch.setattr(frameworks, "interpreter", lambda name: None)
+    monkeypatch.setattr(interpreters, "of_framework", lambda name: None)
     with pytest.raises(lockstep.LockstepError, match=r"install onnx-lockstep\[paddle\], or set LOCKSTEP_PADDLE_PYTHON"):
         lockstep.convert("old", "out.onnx")

@@ -1,14 +1,15 @@
-"""Runs a predict net and its init net on real Caffe2: `python run_caffe2.py INPUTS.npz OUTPUTS.npz NET [NET]`."""
+"""Runs a predict net and its init net on real Caffe2."""
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
 import numpy as np
 from caffe2.proto import caffe2_pb2
 from caffe2.python import workspace
 from google.protobuf import message, text_format  # type: ignore[import-untyped,unused-ignore]
+
+from lockstep._process.remote import serve_function
 
 
 def read_net(path: str) -> Any:
@@ -32,21 +33,19 @@ def last_writes(net: Any) -> list[str]:
     return blobs
 
 
-def main(inputs: str, outputs: str, *paths: str) -> None:
+def run(feeds: dict[str, Any], *paths: str) -> list[Any]:
+    workspace.ResetWorkspace()
     predict, *inits = sorted(map(read_net, paths), key=share_of_fills)
     for init in inits:
         workspace.RunNetOnce(init)
     for blob in predict.external_input:  # Caffe2 insists on those that nothing reads too.
         workspace.CreateBlob(blob)
-    with np.load(inputs) as arrays:
-        for i, name in enumerate(arrays["arr_0"]):
-            workspace.FeedBlob(str(name), arrays[f"arr_{i + 1}"])
+    for name, value in feeds.items():
+        workspace.FeedBlob(name, value)
     workspace.RunNetOnce(predict)
-    np.savez(outputs, *map(workspace.FetchBlob, predict.external_output or last_writes(predict)))
+    return [np.asarray(workspace.FetchBlob(blob)) for blob in predict.external_output or last_writes(predict)]
 
 
-if __name__ == "__main__":
-    try:
-        main(*sys.argv[1:])
-    except RuntimeError as error:  # Caffe2's first line gives the cause, and the rest is a backtrace.
-        sys.exit(str(error).partition("\n")[0])
+def serve(connection: int) -> None:
+    # Caffe2's first line gives the cause, and the rest is a backtrace.
+    serve_function(connection, run, lambda error: str(error).partition("\n")[0])

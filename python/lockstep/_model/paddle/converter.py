@@ -8,7 +8,6 @@ import json
 import os
 import re
 import signal
-import subprocess
 import sys
 import tempfile
 import threading
@@ -16,58 +15,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from lockstep._model.paddle import export_paddle
+from lockstep._process.remote import RemoteFunction
 from lockstep._util.text import printable
 from lockstep.errors import LockstepError
 
-_SCRIPT = Path(__file__).with_name("export_paddle.py")
 # By default paddle2onnx moves to a later opset unasked, and folds constants with a tool that installs packages.
 _DEFAULTS = {"auto_upgrade_opset": False, "optimize_tool": None}
 _LONGEST_REASON = 600
-
-
-class _Server:
-    """One process that runs `export_paddle.py`. It ends when its input closes."""
-
-    def __init__(self, python: str) -> None:
-        self._python = python
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        try:
-            self._process = subprocess.Popen(
-                [python, _SCRIPT],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=self._log,
-                bufsize=0,
-                # paddle2onnx reads PIR alone, whichever format the caller's Paddle is set to save.
-                env={**os.environ, "FLAGS_enable_pir_api": "1", "PYTHONUNBUFFERED": "1"},
-                start_new_session=True,
-            )
-        except OSError as error:
-            self._log.close()
-            raise LockstepError(f"cannot start the Python interpreter '{python}': {error.strerror}") from None
-
-    def ask(self, request: str) -> int:
-        """The exit status of one export."""
-        assert self._process.stdin and self._process.stdout
-        with contextlib.suppress(BrokenPipeError):
-            self._process.stdin.write(request.encode() + b"\n")
-        if answer := self._process.stdout.readline():
-            return int(answer)
-        self._log.seek(0)
-        lines = self._log.read().decode(errors="replace").strip().splitlines() or ["it printed nothing"]
-        raise LockstepError(
-            f"paddle2onnx does not run in {self._python} ({printable(lines[-1])}): install onnx-lockstep[paddle]"
-        )
-
-    def end(self) -> None:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
-        with self._process, self._log:
-            pass
+_STARTUP_SECONDS = 120
 
 
 # By the process that started each, so that a fork does not talk to its parent's, and by interpreter.
-_servers: dict[tuple[int, str], _Server] = {}
+_servers: dict[tuple[int, str], RemoteFunction] = {}
 _lock = threading.Lock()
 
 
@@ -80,12 +40,16 @@ def _end_servers() -> None:
 def _ask(python: str, request: str) -> int:
     key = (os.getpid(), python)
     with _lock:
-        server = _servers.pop(key, None) or _Server(python)
+        server = _servers.pop(key, None) or RemoteFunction(export_paddle.__name__, python)
         try:
-            status = server.ask(request)
-        except BaseException:
+            status: int = server(request, timeout=export_paddle.TIMEOUT + _STARTUP_SECONDS)
+        except BaseException as error:
             server.end()
-            raise
+            if not isinstance(error, LockstepError):
+                raise
+            raise LockstepError(
+                f"paddle2onnx does not run in {python} ({printable(str(error))}): install onnx-lockstep[paddle]"
+            ) from None
         _servers[key] = server
     return status
 

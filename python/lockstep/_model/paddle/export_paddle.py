@@ -1,8 +1,8 @@
-"""Runs paddle2onnx on request: `python export_paddle.py`, in any environment that has it.
+"""Runs paddle2onnx on request, in any environment that has it.
 
 paddle2onnx aborts its process when it cannot convert a model, and importing it takes seconds. So this process only
-imports it, and forks for each export. A request is one line of JSON with the arguments of `export`, and the answer is a
-line with the child's exit status. The child leaves `model.onnx` and `log` in the request's folder.
+imports it, and forks for each export. A request is the arguments of `export` as JSON, and the answer is the
+child's exit status. The child leaves `model.onnx` and `log` in the request's folder.
 """
 
 from __future__ import annotations
@@ -11,14 +11,15 @@ import contextlib
 import json
 import math
 import os
-import resource
 import shutil
 import signal
 import sys
 import tempfile
 from typing import Any
 
-_TIMEOUT = 1800
+from lockstep._process.remote import serve_function
+
+TIMEOUT = 1800
 
 
 def translatable(program: bytes, shapes: dict[str, list[int]]) -> bytes:
@@ -122,7 +123,7 @@ def export_and_exit(request: dict[str, Any]) -> None:
         os.dup2(log, 1)
         os.dup2(log, 2)
         tempfile.tempdir = request["folder"]  # So that an abort leaves nothing behind.
-        signal.alarm(_TIMEOUT)
+        signal.alarm(TIMEOUT)
         export(**request)
         status = 0
     except Exception as error:
@@ -132,22 +133,17 @@ def export_and_exit(request: dict[str, Any]) -> None:
         os._exit(status)
 
 
-def main() -> None:
-    answers = os.fdopen(os.dup(1), "w", buffering=1)
-    os.dup2(2, 1)
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+def export_in_a_fork(request: str) -> int:
+    if (child := os.fork()) == 0:
+        export_and_exit(json.loads(request))
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
 
+
+def serve(connection: int) -> None:
+    # paddle2onnx reads PIR alone, whichever format the caller's Paddle is set to save.
+    os.environ["FLAGS_enable_pir_api"] = "1"  # noqa: SIM112
     import paddle
     import paddle2onnx  # noqa: F401
 
     paddle.disable_signal_handler()  # Its backtrace would bury the cause.
-    for line in sys.stdin:
-        child = os.fork()
-        if child == 0:
-            export_and_exit(json.loads(line))
-        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), file=answers)
-    os._exit(0)
-
-
-if __name__ == "__main__":
-    main()
+    serve_function(connection, export_in_a_fork)

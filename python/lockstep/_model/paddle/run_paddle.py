@@ -1,14 +1,15 @@
-"""Runs a saved model on Paddle Inference: `python run_paddle.py INPUTS.npz OUTPUTS.npz PROGRAM [PARAMETERS]`."""
+"""Runs a saved model on Paddle Inference."""
 
 from __future__ import annotations
 
-import sys
+from typing import Any
 
-import numpy as np
 from paddle import inference
 
+from lockstep._process.remote import serve_function
 
-def main(inputs: str, outputs: str, program: str, params: str = "") -> None:
+
+def run(feeds: dict[str, Any], program: str, params: str = "") -> list[Any]:
     config = inference.Config(program, params)
     config.disable_glog_info()
     # The program as it was saved is what the export must match, so none of Paddle's rewrites may touch it.
@@ -16,15 +17,15 @@ def main(inputs: str, outputs: str, program: str, params: str = "") -> None:
     config.disable_mkldnn()
     config.enable_new_ir(program.endswith(".json"))
     predictor = inference.create_predictor(config)
-    with np.load(inputs) as arrays:
-        for i, name in enumerate(arrays["arr_0"]):
-            predictor.get_input_handle(str(name)).copy_from_cpu(arrays[f"arr_{i + 1}"])
+    for name, value in feeds.items():
+        predictor.get_input_handle(name).copy_from_cpu(value)
     predictor.run()
-    np.savez(outputs, *(predictor.get_output_handle(name).copy_to_cpu() for name in predictor.get_output_names()))
+    return [predictor.get_output_handle(name).copy_to_cpu() for name in predictor.get_output_names()]
 
 
-if __name__ == "__main__":
-    try:
-        main(*sys.argv[1:])
-    except Exception as error:  # Paddle's message has several lines, and only the last would be shown.
-        sys.exit(" ".join(str(error).rpartition("Error Message Summary:")[2].split()).lstrip("- "))
+def _cause(error: Exception) -> str:
+    return " ".join(str(error).rpartition("Error Message Summary:")[2].split()).lstrip("- ")
+
+
+def serve(connection: int) -> None:
+    serve_function(connection, run, _cause)

@@ -7,9 +7,9 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from lockstep._util.arrays import Array
 from lockstep.fuzzing import elements
 from lockstep.fuzzing.builder import Builder, Shape, Value
-from lockstep.fuzzing.elements import Array
 
 _ONE_OF_EACH_SIZE = (elements.INT4, elements.BOOL, elements.UINT8, elements.INT16, elements.INT64, elements.STRING)
 

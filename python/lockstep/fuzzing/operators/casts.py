@@ -5,9 +5,10 @@ from __future__ import annotations
 import ml_dtypes
 import numpy as np
 
+from lockstep._util.arrays import Array
 from lockstep.fuzzing import elements
 from lockstep.fuzzing.builder import Builder, Shape
-from lockstep.fuzzing.elements import BOOL, DOUBLE, FLOAT8E8M0, STRING, Array
+from lockstep.fuzzing.elements import BOOL, DOUBLE, FLOAT8E8M0, STRING
 from lockstep.fuzzing.operators._data import bounded, scattered
 from lockstep.fuzzing.registry import recipe
 

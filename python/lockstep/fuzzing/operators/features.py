@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
+from lockstep._util.arrays import Array
 from lockstep.fuzzing import elements
 from lockstep.fuzzing.builder import Builder, Shape, Value, tensor_type
-from lockstep.fuzzing.elements import DOUBLE, FLOAT, INT64, STRING, Array
+from lockstep.fuzzing.elements import DOUBLE, FLOAT, INT64, STRING
 from lockstep.fuzzing.operators._tables import ML, class_labels, reals, row_count
 from lockstep.fuzzing.registry import recipe
 

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from lockstep._util.arrays import Array
 from lockstep.fuzzing import elements
 from lockstep.fuzzing.builder import Builder, Shape, Value
-from lockstep.fuzzing.elements import FLOAT, INT64, Array
+from lockstep.fuzzing.elements import FLOAT, INT64
 from lockstep.fuzzing.registry import recipe
 
 _TRANSFORMS = ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric", "tf_crop_and_resize")

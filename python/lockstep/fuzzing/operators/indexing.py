@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
+from lockstep._util.arrays import Array
 from lockstep.fuzzing import elements
 from lockstep.fuzzing.builder import Builder, Shape, Value
-from lockstep.fuzzing.elements import Array
 from lockstep.fuzzing.operators._data import any_shape, moved_type, payload, resized
 from lockstep.fuzzing.registry import recipe
 

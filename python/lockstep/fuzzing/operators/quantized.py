@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from lockstep._util.arrays import Array
 from lockstep.fuzzing import elements
 from lockstep.fuzzing.builder import Builder, Shape, Value
-from lockstep.fuzzing.elements import FLOAT, INT8, INT32, UINT8, Array
+from lockstep.fuzzing.elements import FLOAT, INT8, INT32, UINT8
 from lockstep.fuzzing.operators._matrices import matmul_shapes
 from lockstep.fuzzing.operators._windows import layer
 from lockstep.fuzzing.registry import recipe

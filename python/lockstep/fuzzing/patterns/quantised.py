@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from lockstep._util.arrays import Array
 from lockstep.fuzzing import elements
 from lockstep.fuzzing.builder import Builder, Value
 from lockstep.fuzzing.elements import FLOAT, INT4, INT8, INT16, INT32, UINT4, UINT8, UINT16
@@ -53,7 +54,7 @@ def quantised_pair(b: Builder) -> None:
     _finish(b, y, shared if shared and b.chance(0.8) else parts.grid(b, stored=stored))
 
 
-def _weights(b: Builder, shape: Sequence[int], axis: int) -> tuple[Value, elements.Array]:
+def _weights(b: Builder, shape: Sequence[int], axis: int) -> tuple[Value, Array]:
     """Dequantised weights with their scale, which is per tensor, per channel, or along another axis."""
     if b.chance(0.1):
         return b.tensor(FLOAT, shape, 1, low=-1, high=1), elements.array(0.01, FLOAT)

@@ -1,4 +1,4 @@
-"""Runs a checkpoint on real MXNet. This file imports nothing of Lockstep's, so that any interpreter can load it."""
+"""Runs a checkpoint on real MXNet."""
 
 from __future__ import annotations
 
