@@ -10,7 +10,7 @@ from lockstep import _core
 from lockstep._cli import _limits, _progress
 from lockstep._cli._guard import guarded
 from lockstep._cli.convert import conclude
-from lockstep._convert.converting import Plan, claim_outputs
+from lockstep._convert.converting import ConversionJob, claim_outputs
 from lockstep._inputs.stated import Stated
 from lockstep._model.loading import to_model
 from lockstep._model.sources import model_files
@@ -43,7 +43,7 @@ def caffe2_to_onnx(argv: Sequence[str] | None = None) -> int:
                 list_initializers=True,
                 name=args.caffe2_net_name.encode(errors="replace").decode(),
             )
-            conversion = Plan("caffe2", files, "onnx", paths).carry_out(model, model)
+            conversion = ConversionJob("caffe2", files, "onnx", paths).carry_out(model, model)
         return conclude(conversion)
 
     return guarded(parser.prog, work, args)
@@ -62,7 +62,7 @@ def onnx_to_caffe2(argv: Sequence[str] | None = None) -> int:
         claim_outputs(paths, "caffe2", model_files(args.model))
         with _progress.showing("Converting"):
             model = to_model(args.model)
-            conversion = Plan("onnx", [args.model], "caffe2", paths).carry_out(model, model)
+            conversion = ConversionJob("onnx", [args.model], "caffe2", paths).carry_out(model, model)
         return conclude(conversion)
 
     return guarded(parser.prog, work, args)

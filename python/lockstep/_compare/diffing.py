@@ -121,7 +121,7 @@ def _gravity(report: DiffReport) -> tuple[bool, int, float]:
 
 
 def _merge(reports: list[DiffReport]) -> DiffReport:
-    """Each finding and each parting once, and each output at its worst."""
+    """Each finding and each divergence once, and each output at its worst."""
     reports = sorted(reports, key=_gravity, reverse=True)
     findings: dict[object, Remark] = {}
     for finding in (finding for report in reports for finding in report.findings):
@@ -130,16 +130,16 @@ def _merge(reports: list[DiffReport]) -> DiffReport:
     for versions in zip(*(report.outputs for report in reports if report.outputs), strict=True):
         worst = max(versions, key=lambda output: (GRAVITY[output.verdict], output.gap.relative))
         outputs.append(dataclasses.replace(worst, resolution=min(output.resolution for output in versions)))
-    partings = {parting.tensor: parting for report in reports for parting in report.partings}
-    for parting in (parting for report in reversed(reports) for parting in report.partings):
-        if parting.reaches or not partings[parting.tensor].reaches:
-            partings[parting.tensor] = parting
+    partings = {divergence.tensor: divergence for report in reports for divergence in report.partings}
+    for divergence in (divergence for report in reversed(reports) for divergence in report.partings):
+        if divergence.reaches or not partings[divergence.tensor].reaches:
+            partings[divergence.tensor] = divergence
     unjudged = {(entry.kind, entry.reason, entry.tensor): entry for report in reports for entry in report.unjudged}
     return dataclasses.replace(
         reports[0],
         findings=sorted(findings.values(), key=lambda finding: -GRAVITY[finding.verdict]),
         outputs=outputs,
-        partings=sorted(partings.values(), key=lambda parting: not (parting.reaches or parting.weights)),
+        partings=sorted(partings.values(), key=lambda divergence: not (divergence.reaches or divergence.weights)),
         weights=max((report.weights for report in reports), key=len),
         notes=list(dict.fromkeys(note for report in reports for note in report.notes)),
         unjudged=list(unjudged.values()),

@@ -19,7 +19,7 @@ _SLIGHT = 2.0**-22  # A few float32 roundings, by which any rewrite upstream mov
 
 
 @dataclass
-class Parting:
+class Divergence:
     """A tensor of the copy that differs, though all that it is made from is the same."""
 
     tensor: str
@@ -39,9 +39,9 @@ class Parting:
     gap: Gap | None = None
 
 
-def find_partings(
+def find_divergences(
     original: Trace, copy: Trace, pairs: Mapping[str, Pair], weights: Weights, outputs: Collection[str]
-) -> list[Parting]:
+) -> list[Divergence]:
     """Those that matter come first. `outputs` are the copy's that differ."""
     same = {name for name, pair in pairs.items() if pair.same}
     same_originals = {pairs[name].original for name in same}
@@ -50,7 +50,7 @@ def find_partings(
         for output in outputs
     }
     tainted: set[str] = set()
-    partings = []
+    divergences = []
     for node in copy.outline.nodes:
         unlike = [name for name in node.outputs if name and name not in same]
         first = next((name for name in unlike if name in pairs), None)
@@ -63,8 +63,8 @@ def find_partings(
         theirs = _stretch(original.outline, pairs[first].original, same_originals)
         reads = _reads(ours)
         weights.pair_within(_reads(theirs), reads)
-        partings.append(
-            Parting(
+        divergences.append(
+            Divergence(
                 first,
                 pairs[first].original,
                 pairs[first].by,
@@ -77,19 +77,19 @@ def find_partings(
                 [output for output in outputs if first in feeding[output]],
             )
         )
-    return sorted(partings, key=lambda parting: not (parting.reaches or parting.weights))
+    return sorted(divergences, key=lambda divergence: not (divergence.reaches or divergence.weights))
 
 
-def measure(partings: list[Parting], original: Trace, copy: Trace) -> None:
+def measure(divergences: list[Divergence], original: Trace, copy: Trace) -> None:
     """Compares the first few element by element."""
-    chosen = partings[:_MOST_MEASURED]
+    chosen = divergences[:_MOST_MEASURED]
     if chosen:
-        theirs = original.values([parting.original_tensor for parting in chosen])
-        ours = copy.values([parting.tensor for parting in chosen])
-        for parting in chosen:
+        theirs = original.values([divergence.original_tensor for divergence in chosen])
+        ours = copy.values([divergence.tensor for divergence in chosen])
+        for divergence in chosen:
             # The digits past a tensor's own type would only clutter the report.
-            a = _as_declared(original, parting.original_tensor, theirs)
-            parting.gap = Gap.of(compare(a, _as_declared(copy, parting.tensor, ours), _SLIGHT))
+            a = _as_declared(original, divergence.original_tensor, theirs)
+            divergence.gap = Gap.of(compare(a, _as_declared(copy, divergence.tensor, ours), _SLIGHT))
 
 
 def _as_declared(trace: Trace, name: str, values: Mapping[str, object]) -> object:

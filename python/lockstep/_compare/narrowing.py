@@ -79,7 +79,7 @@ def precision(
             report.unjudged = [Unjudged(finding.kind, finding.reason, finding.nodes) for finding in report.findings]
             return report
         rights.append(outputs)
-    _Study(outline, data.feeds, rights, report).fill()
+    _BlockListSearch(outline, data.feeds, rights, report).fill()
     return report
 
 
@@ -88,7 +88,7 @@ def _is_mostly_nan(value: Any) -> bool:
     return 2 * sum(int(np.isnan(part).sum()) for part in floats) > sum(part.size for part in floats)
 
 
-class _Study:
+class _BlockListSearch:
     """Tries block lists, as ONNX Runtime's converter would apply them."""
 
     def __init__(self, outline: Outline, feeds: list[Feeds], rights: list[list[Any]], report: PrecisionReport) -> None:

@@ -57,7 +57,7 @@ def _may_have_jumped(change: OutputChange) -> bool:
     return bool(change.gap.mismatch) or (few and (change.gap.relative > 2.0**-10 or not change.gap.error))
 
 
-class Outputs:
+class OutputJudge:
     """`originals` gives the original's name for each of the copy's outputs, by which they are kept here."""
 
     def __init__(self, a: Trace, b: Trace, originals: Mapping[str, str], max_error: float | None) -> None:

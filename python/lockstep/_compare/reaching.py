@@ -32,11 +32,11 @@ class Search:
     """Starts from a run in which both models ran whole, and that has been reported."""
 
     def __init__(self, models: Models, run: Run, data_set: int, seed: int) -> None:
-        assert run.comparison is not None
+        assert run.differences is not None
         self._models, self._first, self._data_set, self._seed = models, run.original, data_set, seed
-        self._pairs, self._lossy = run.comparison.pairs, run.comparison.lossy
+        self._pairs, self._lossy = run.differences.pairs, run.differences.lossy
         self._rewrites = Rewrites(
-            models.interfaces, run.original, run.comparison.copy, self._pairs, lossy=self._lossy, seed=seed
+            models.interfaces, run.original, run.differences.copy, self._pairs, lossy=self._lossy, seed=seed
         )
         self._sides = self._rewrites.original, self._rewrites.copy
         self._resizer = Resizer(run.original.feeds, self._open_inputs(), seed)
@@ -54,8 +54,8 @@ class Search:
 
     def note_bodies(self, run: Run) -> None:
         """Counts the branches and loop bodies that this run entered."""
-        assert run.comparison is not None
-        for side, trace in zip(self._sides, (run.original, run.comparison.copy), strict=True):
+        assert run.differences is not None
+        for side, trace in zip(self._sides, (run.original, run.differences.copy), strict=True):
             if any(map(trace.outline.bodies, trace.outline.nodes)):
                 side.entered |= _core.bodies_entered(trace.outline.model, trace.feeds)
 
@@ -159,9 +159,9 @@ class Search:
             run = Run(models, feeds)
         except LockstepError:
             return None
-        if run.comparison is None or not run.is_whole:
+        if run.differences is None or not run.is_whole:
             return run
-        original, copy = run.original, run.comparison.copy
+        original, copy = run.original, run.differences.copy
         spoilt = not _is_finite(original.outputs) and _is_finite(self._first.outputs)
         # The oracle has an infinity only where a model casts.
         narrowed = copy.unit > original.unit and _is_finite(feeds) and not _is_finite(copy.outputs)
@@ -171,13 +171,13 @@ class Search:
         """Returns whether the inputs were fit to try."""
         if (run := self._run(self._models, variation.feeds)) is None:
             return False
-        if (comparison := run.comparison) is None or not run.is_whole:
+        if (differences := run.differences) is None or not run.is_whole:
             broken = not variation.doubtful
         else:
             # A quantised copy is calibrated for real values, so on ours only another shape tells against it.
-            wrong = [output for output in comparison.outputs() if output.verdict == "wrong"]
+            wrong = [output for output in differences.outputs() if output.verdict == "wrong"]
             broken = any(output.gap.mismatch or not self._lossy for output in wrong)
-            broken |= any(self._models.interfaces.broken_declarations(run.original, comparison.copy))
+            broken |= any(self._models.interfaces.broken_declarations(run.original, differences.copy))
             if _agrees(run):
                 self.note_bodies(run)
                 self._note_accepted(run)
@@ -188,9 +188,9 @@ class Search:
         return True
 
     def _note_accepted(self, run: Run) -> None:
-        assert run.comparison is not None
-        for suspect in self._suspects() if run.comparison.lossy and not self._lossy else ():
-            if (pair := self._pairs.get(suspect.tensor)) and run.comparison.parts_at(suspect.tensor, pair.original):
+        assert run.differences is not None
+        for suspect in self._suspects() if run.differences.lossy and not self._lossy else ():
+            if (pair := self._pairs.get(suspect.tensor)) and run.differences.diverges_at(suspect.tensor, pair.original):
                 self._accepted.add(suspect.tensor)
                 reason = f"{suspect.what}, which stays within the limit on the inputs that reached it"
                 self._summary.findings.append(Remark("imprecise", suspect.nodes, reason, kind="reached"))
@@ -227,7 +227,7 @@ class Search:
 
 
 def _agrees(run: Run) -> bool:
-    outputs = run.comparison.outputs() if run.comparison and run.is_whole else None
+    outputs = run.differences.outputs() if run.differences and run.is_whole else None
     return outputs is not None and all(GRAVITY[output.verdict] <= GRAVITY["imprecise"] for output in outputs)
 
 

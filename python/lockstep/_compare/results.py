@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from lockstep._check.judging import Difference, decide
-from lockstep._compare.divergences import Parting
+from lockstep._compare.divergences import Divergence
 from lockstep._compare.gaps import Gap
 from lockstep._compare.weights import WeightChange
 from lockstep._inputs.feeds import InputInfo
@@ -19,7 +19,7 @@ from lockstep._report.results import Account, Finding, NodeVerdict, OutputResult
 from lockstep._report.text import input_lines, some
 from lockstep._util.text import counted, printable
 
-_MOST_PARTINGS = 3
+_MOST_DIVERGENCES = 3
 _MOST_LISTED = 8
 
 
@@ -101,7 +101,8 @@ class DiffReport(_Result):
 
     original: str = "the original"
     copy: str = "the copy"
-    partings: list[Parting] = field(default_factory=list)
+    partings: list[Divergence] = field(default_factory=list)
+    """The places where the models diverge."""
     weights: list[WeightChange] = field(default_factory=list)
     tensors: TensorCounts = field(default_factory=TensorCounts)
     same_weights: int = 0
@@ -206,17 +207,17 @@ def _worth(report: DiffReport) -> Iterator[str]:
 
 
 def render_diff(report: DiffReport) -> str:
-    shown = [parting for parting in report.partings if parting.reaches or parting.weights] if report.findings else []
+    shown = [divergence for divergence in report.partings if divergence.reaches or divergence.weights] if report.findings else []
     changes = {change.name: change for change in report.weights}
-    explained = {name for parting in shown[:_MOST_PARTINGS] for name in parting.weights}
+    explained = {name for divergence in shown[:_MOST_DIVERGENCES] for name in divergence.weights}
     others = [_weight(change) for change in report.weights if change.name not in explained and report.findings]
-    counts, rejoined = report.tensors, [parting.tensor for parting in report.partings if parting not in shown]
+    counts, rejoined = report.tensors, [divergence.tensor for divergence in report.partings if divergence not in shown]
     return _join(
         [f"{report.verdict.upper()}  {report.original} and {report.copy}: {_diff_gist(report)}"],
         _remarks(each for each in report.findings if each.kind not in ("parting", "weight")),
-        *(_parting(parting, changes, first=not i) for i, parting in enumerate(shown[:_MOST_PARTINGS])),
-        [f"  They also part at {some([each.tensor for each in shown[_MOST_PARTINGS:]])}"]
-        * (len(shown) > _MOST_PARTINGS),
+        *(_divergence(divergence, changes, first=not i) for i, divergence in enumerate(shown[:_MOST_DIVERGENCES])),
+        [f"  They also part at {some([each.tensor for each in shown[_MOST_DIVERGENCES:]])}"]
+        * (len(shown) > _MOST_DIVERGENCES),
         _first(others, "  "),
         _outputs(f"Outputs{_shown_by(report)}:", report.outputs),
         [
@@ -255,19 +256,19 @@ def _weight(change: WeightChange) -> str:
     return f"the weight '{change.name}'{formerly}, read by {some(change.nodes) or 'no node'}, has changed: {change.gap}"
 
 
-def _parting(parting: Parting, changes: dict[str, WeightChange], *, first: bool) -> Iterator[str]:
+def _divergence(divergence: Divergence, changes: dict[str, WeightChange], *, first: bool) -> Iterator[str]:
     def chain(op_types: list[str]) -> str:
         return "..., " * (len(op_types) > _MOST_LISTED) + ", ".join(op_types[-_MOST_LISTED:])
 
-    yield f"  They {'first' if first else 'also'} part at {parting.op_types[-1]} '{parting.nodes[-1]}'"
-    if parting.op_types != parting.original_op_types:
-        yield f"    {chain(parting.original_op_types)} became {chain(parting.op_types)}"
-    yield from (f"    {_weight(changes[name])}" for name in parting.weights)
-    yield from (f"    the attribute {change}" for change in parting.attributes)
-    partner = f" (paired by {parting.paired_by} with '{parting.original_tensor}')" * (parting.paired_by != "name")
-    yield f"    its output '{parting.tensor}'{partner}{f': {parting.gap}' if parting.gap else ' differs'}"
-    if parting.reaches:
-        yield f"    that reaches the output {some(parting.reaches)}"
+    yield f"  They {'first' if first else 'also'} part at {divergence.op_types[-1]} '{divergence.nodes[-1]}'"
+    if divergence.op_types != divergence.original_op_types:
+        yield f"    {chain(divergence.original_op_types)} became {chain(divergence.op_types)}"
+    yield from (f"    {_weight(changes[name])}" for name in divergence.weights)
+    yield from (f"    the attribute {change}" for change in divergence.attributes)
+    partner = f" (paired by {divergence.paired_by} with '{divergence.original_tensor}')" * (divergence.paired_by != "name")
+    yield f"    its output '{divergence.tensor}'{partner}{f': {divergence.gap}' if divergence.gap else ' differs'}"
+    if divergence.reaches:
+        yield f"    that reaches the output {some(divergence.reaches)}"
 
 
 def render_precision(report: PrecisionReport) -> str:

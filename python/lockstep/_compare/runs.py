@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from lockstep._compare.divergences import Parting, find_partings, measure
+from lockstep._compare.divergences import Divergence, find_divergences, measure
 from lockstep._compare.interfaces import Interfaces
-from lockstep._compare.outputs import Outputs
+from lockstep._compare.outputs import OutputJudge
 from lockstep._compare.pairing import Pair, judge_pairs, pair_tensors
 from lockstep._compare.results import DiffReport, OutputChange, Remark, TensorCounts
 from lockstep._compare.traces import Trace
@@ -43,7 +43,7 @@ class Run:
             if not unsupported:
                 raise LockstepError(f"{models.original_label} cannot run on these inputs: {message}")
         copy = self._run_copy(interfaces.feeds_for_copy(feeds))
-        self.comparison = _Comparison(self.original, copy, models) if isinstance(copy, Trace) else None
+        self.differences = _Differences(self.original, copy, models) if isinstance(copy, Trace) else None
         self._failure = [] if isinstance(copy, Trace) else [copy]
 
     def _run_copy(self, feeds: Feeds) -> Trace | Remark:
@@ -61,17 +61,17 @@ class Run:
     @property
     def is_whole(self) -> bool:
         """Whether every node of both models ran."""
-        return self.comparison is not None and not (self.original.refusals or self.comparison.copy.refusals)
+        return self.differences is not None and not (self.original.refusals or self.differences.copy.refusals)
 
     def report(self, data_set: int, trial: str | None = None) -> DiffReport:
-        report = self.comparison.report() if self.comparison else DiffReport(findings=self._failure)
+        report = self.differences.report() if self.differences else DiffReport(findings=self._failure)
         report.data_set, report.trial = data_set, trial
         for finding in report.findings:
             finding.data_set, finding.trial = data_set, trial
         return report
 
 
-class _Comparison:
+class _Differences:
     """The outputs are judged at once, and the tensors before them only for a report."""
 
     def __init__(self, a: Trace, b: Trace, models: Models) -> None:
@@ -79,7 +79,7 @@ class _Comparison:
         self.copy, self._weights, self._max_error = b, models.weights, models.max_error
         self._originals = models.interfaces.originals
         self._report = DiffReport()
-        self._judged = Outputs(a, b, self._originals, models.max_error)
+        self._judged = OutputJudge(a, b, self._originals, models.max_error)
         self._outputs, self._fine, self._coarse = self._judged.changes, self._judged.fine, self._judged.coarse
         self.lossy = self._judged.lossy
         self.pairs: dict[str, Pair] = {}
@@ -87,7 +87,7 @@ class _Comparison:
     def outputs(self) -> list[OutputChange]:
         return list(self._outputs.values())
 
-    def parts_at(self, name: str, original_name: str) -> bool:
+    def diverges_at(self, name: str, original_name: str) -> bool:
         """Whether a tensor of the copy differs from the original's by more than rounding."""
         pairs = {name: Pair(original_name, "place")}
         judge_pairs(pairs, self._a, self._b, self._coarse)
@@ -106,7 +106,7 @@ class _Comparison:
         judge_pairs(pairs, a, b, yardstick)
         for name in pairs.keys() & self._outputs.keys():
             pairs[name].same = name not in differing
-        report.partings = find_partings(a, b, pairs, self._weights, differing)
+        report.partings = find_divergences(a, b, pairs, self._weights, differing)
         self._judged.find_resolutions()
         report.outputs = self.outputs()
         report.weights = list(self._weights.changes.values())
@@ -131,14 +131,14 @@ class _Comparison:
         explained: set[str] = set()
         changes = self._weights.changes
         blamed: set[str] = set()
-        for parting in self._report.partings:
+        for divergence in self._report.partings:
             # A rewrite that keeps the function, such as a folding, changes two things or more.
-            alone = len(changes) == 1 and parting.op_types == parting.original_op_types
-            if parting.reaches or (parting.weights and (differing or alone)):
-                reached = parting.reaches or differing
+            alone = len(changes) == 1 and divergence.op_types == divergence.original_op_types
+            if divergence.reaches or (divergence.weights and (differing or alone)):
+                reached = divergence.reaches or differing
                 explained.update(reached)
-                blamed.update(parting.weights)
-                yield self._blame(parting, reached)
+                blamed.update(divergence.weights)
+                yield self._blame(divergence, reached)
         for change in changes.values():
             if change.edited and change.nodes and change.name not in blamed:
                 verdict = self._verdict_on(differing)
@@ -152,14 +152,14 @@ class _Comparison:
             return "wrong" if self._max_error is None else "imprecise"
         return max((self._outputs[name].verdict for name in outputs), key=GRAVITY.__getitem__)
 
-    def _blame(self, parting: Parting, outputs: list[str]) -> Remark:
+    def _blame(self, divergence: Divergence, outputs: list[str]) -> Remark:
         verdict = self._verdict_on(outputs)
-        if not parting.weights:
-            reason = f"the models part at '{parting.tensor}'"
-            return Remark(verdict, parting.nodes[-_MOST_BLAMED:], reason, kind="parting")
-        readers = {node for name in parting.weights for node in self._weights.changes[name].nodes}
-        names = ", ".join(f"'{name}'" for name in parting.weights)
-        nodes = [node for node in parting.nodes if node in readers]
+        if not divergence.weights:
+            reason = f"the models part at '{divergence.tensor}'"
+            return Remark(verdict, divergence.nodes[-_MOST_BLAMED:], reason, kind="parting")
+        readers = {node for name in divergence.weights for node in self._weights.changes[name].nodes}
+        names = ", ".join(f"'{name}'" for name in divergence.weights)
+        nodes = [node for node in divergence.nodes if node in readers]
         return Remark(verdict, nodes, f"the weight {names} has changed", kind="weight")
 
     def _gaps_in_knowledge(self) -> Iterator[Remark]:

@@ -118,8 +118,8 @@ def convert(
                 source_format, files, opset=opset or _core.DEFAULT_OPSET, inputs=stated, dynamic_batch=dynamic_batch
             )
         result = _core.convert_opset(model, opset) if opset and source_format == target == "onnx" else model
-        plan = Plan(source_format, files, target, paths, inputs=inputs, shapes=shapes, expected=expected, seed=seed)
-        conversion = plan.carry_out(model, result, check=check)
+        job = ConversionJob(source_format, files, target, paths, inputs=inputs, shapes=shapes, expected=expected, seed=seed)
+        conversion = job.carry_out(model, result, check=check)
     conversion.checks.notes += notes
     return conversion
 
@@ -133,7 +133,7 @@ def claim_outputs(paths: list[str], target_format: str, read: Iterable[str]) -> 
 
 
 @dataclass
-class Plan:
+class ConversionJob:
     """Where a model came from, where it goes, and what to check it with."""
 
     source_format: str

@@ -267,11 +267,11 @@ class Evaluator:
     def _run_watched(
         self, plan: _Plan, names: Sequence[str] | None, feeds: dict[str, Any], intermediate: bool, check_shapes: bool
     ) -> Any:
-        from lockstep._engine.trace import Trace
+        from lockstep._engine.trace import TracePrinter
 
         weights, computed = _core.value_names(plan.model)
         weights = [name for name in weights if name not in feeds]
-        trace = Trace(self.verbose) if self.verbose > 0 else None
+        trace = TracePrinter(self.verbose) if self.verbose > 0 else None
         if trace and trace.wants_values:
             trace.show("+C", dict(zip(weights, plan.engine.run(feeds, weights) if weights else (), strict=True)))
             trace.show("+I", feeds)

@@ -16,7 +16,7 @@ def _print(depth: int, line: str) -> None:
     print("  " * depth + printable(line))
 
 
-class Trace:
+class TracePrinter:
     def __init__(self, level: int) -> None:
         self._level = level
         self.wants_values = level >= _VALUES

@@ -7,7 +7,7 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
-from lockstep._suite.results import FORMAT, Cell, Fixed, Row, Sighting, SuiteReport
+from lockstep._suite.results import FORMAT, Cell, Fixed, Row, SuiteFinding, SuiteReport
 from lockstep.errors import LockstepError
 
 # A runtime, a verdict, a cause, operators and a kind of failure: a group without what a release may reword or rename.
@@ -22,7 +22,7 @@ class _Earlier:
     judged: bool  # Whether a finding would have been seen.
 
 
-def _outline(found: Sighting) -> _Outline:
+def _outline(found: SuiteFinding) -> _Outline:
     s = found.signature
     return s.runtime, s.verdict, s.cause, s.operators, s.failure
 
@@ -86,7 +86,7 @@ class Baseline:
             if key in fixed
         ]
 
-    def _is_new(self, found: Sighting, earlier: _Earlier | None) -> bool:
+    def _is_new(self, found: SuiteFinding, earlier: _Earlier | None) -> bool:
         if earlier is not None and _outline(found) in earlier.outlines.values():
             return False
         # A model that was seen without it has regressed, even if other models had it. And a model that goes unjudged is

@@ -19,7 +19,7 @@ from lockstep._report import grouping, text
 from lockstep._report.report import Report
 from lockstep._report.results import Finding
 from lockstep._suite import builds
-from lockstep._suite.results import Cell, Column, Sighting, unjudged
+from lockstep._suite.results import Cell, Column, SuiteFinding, unjudged
 from lockstep._util.files import write_files
 from lockstep.errors import LockstepError
 from lockstep.runtimes import Runtime, RuntimeFailure
@@ -90,7 +90,7 @@ def judge(job: Job) -> Cell:
             reason = _portable(str(error), job, folder)
             kind = re.sub(r"^(?:_ )+", "", grouping.gist(reason, [job.model]))
             return unjudged("error", reason, kind[:_HEAD])
-        findings = [_sighting(finding, job, folder) for finding in report.findings]
+        findings = [_suite_finding(finding, job, folder) for finding in report.findings]
     return Cell(report.verdict, len(report.nodes), findings)
 
 
@@ -105,7 +105,7 @@ def reproduce(job: Job) -> dict[str, tuple[str, dict[str, bytes]]]:
         except LockstepError:
             return {}
         for finding in sorted(report.findings, key=lambda f: not (f.reproducer and f.reproducer.confirmed)):
-            key = _sighting(finding, job, folder).signature.key
+            key = _suite_finding(finding, job, folder).signature.key
             if key in job.wanted and key not in made and finding.reproducer and finding.reproducer.folder:
                 made[key] = subject(finding, finding.reproducer), read_folder(finding.reproducer.folder)
     return made
@@ -148,12 +148,12 @@ def _check_soundly(job: Job, folder: str) -> Report:
     runtime = _runtime(job)
     if not isinstance(runtime, IsolatedRuntime):
         return _check(job, folder)
-    has_canary = _sang_at_first(runtime)
+    has_canary = _passed_canary_at_first(runtime)
     report = _check(job, folder)
 
     def is_spoilt() -> bool:  # As a GPU's context is, for good, after one bad access.
         survived = any(finding.verdict == "wrong" or finding.failure == "refused" for finding in report.findings)
-        return has_canary and survived and not _sings(runtime)
+        return has_canary and survived and not _passes_canary(runtime)
 
     killed = any(finding.failure == "crashed" and _KILLED.search(finding.reason or "") for finding in report.findings)
     has_time = job.deadline - time.monotonic() > job.settings.seconds / 2
@@ -170,7 +170,7 @@ def _canary() -> bytes:
     return _core.parse_model(_CANARY).serialize()
 
 
-def _sings(runtime: IsolatedRuntime) -> bool:
+def _passes_canary(runtime: IsolatedRuntime) -> bool:
     """Whether the runtime gets a trivial model right."""
     try:
         with runtime.prepare(_canary(), optimize=False) as session:
@@ -179,7 +179,7 @@ def _sings(runtime: IsolatedRuntime) -> bool:
         return False
 
 
-_sang_at_first: Callable[[IsolatedRuntime], bool] = functools.cache(_sings)
+_passed_canary_at_first: Callable[[IsolatedRuntime], bool] = functools.cache(_passes_canary)
 
 
 def _check(job: Job, folder: str, reproducer: str | None = None) -> Report:
@@ -227,13 +227,13 @@ def _portable(message: str, job: Job, folder: str) -> str:
     return message if len(message) <= _HEAD + _TAIL + 5 else f"{message[:_HEAD]} ... {message[-_TAIL:]}"
 
 
-def _sighting(finding: Finding, job: Job, folder: str) -> Sighting:
+def _suite_finding(finding: Finding, job: Job, folder: str) -> SuiteFinding:
     if finding.reason:
         finding.reason = _portable(finding.reason, job, folder)
         if finding.verdict == "wrong" and any(node.op_type.startswith(_RANDOM) for node in finding.details):
             finding.reason = grouping.gist(finding.reason)
     nameless = replace(finding, reason=finding.reason and finding.reason.replace(f" {job.model or '_'} ", " _ "))
-    return Sighting(
+    return SuiteFinding(
         grouping.signature(nameless, job.column.name),
         finding.nodes,
         finding.reason,

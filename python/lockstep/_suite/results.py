@@ -27,7 +27,7 @@ _MOST_FIXED = 20
 
 
 @dataclass
-class Sighting:
+class SuiteFinding:
     """One finding in one model. It has no measured values, since a faulty runtime need not repeat them."""
 
     signature: Signature
@@ -55,24 +55,24 @@ class Cell:
     verdict: CellVerdict
     nodes: int = 0
     """The number that were looked at."""
-    findings: list[Sighting] = field(default_factory=list)
+    findings: list[SuiteFinding] = field(default_factory=list)
 
     def to_record(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> Cell:
-        def sighting(fields: dict[str, Any]) -> Sighting:
+        def finding(fields: dict[str, Any]) -> SuiteFinding:
             parts = {key: tuple(v) if isinstance(v, list) else v for key, v in fields["signature"].items()}
-            return Sighting(**{**fields, "signature": Signature(**parts)})  # type: ignore[arg-type]
+            return SuiteFinding(**{**fields, "signature": Signature(**parts)})  # type: ignore[arg-type]
 
-        return cls(record["verdict"], record["nodes"], [sighting(fields) for fields in record["findings"]])
+        return cls(record["verdict"], record["nodes"], [finding(fields) for fields in record["findings"]])
 
 
 def unjudged(verdict: Literal["error", "incomplete"], reason: str, kind: str) -> Cell:
     """A model that Lockstep could not read or could not finish. Its group is by `kind`, and blames no runtime."""
     signature = Signature("", "error" if verdict == "error" else "unchecked", None, (), None, (), kind)
-    return Cell(verdict, 0, [Sighting(signature, reason=reason)])
+    return Cell(verdict, 0, [SuiteFinding(signature, reason=reason)])
 
 
 @dataclass
@@ -105,7 +105,7 @@ class Group:
     """One bug, as far as findings tell, with every model that shows it."""
 
     signature: Signature
-    example: tuple[Row, str, Sighting] = field(repr=False)
+    example: tuple[Row, str, SuiteFinding] = field(repr=False)
     """The smallest model, a new one if there is any, with the runtime and the finding."""
     models: list[str] = field(default_factory=list)
     new_models: list[str] = field(default_factory=list)
@@ -248,7 +248,7 @@ def _plain_cell(cell: Cell) -> dict[str, Any]:
 
 def gather_groups(rows: list[Row]) -> list[Group]:
     """The gravest first, and of those the most widespread."""
-    places: dict[Signature, list[tuple[Row, str, Sighting]]] = {}
+    places: dict[Signature, list[tuple[Row, str, SuiteFinding]]] = {}
     for row in rows:
         for runtime, cell in row.results.items():
             for found in cell.findings:
@@ -295,7 +295,7 @@ def headline(report: SuiteReport) -> str:
     return f"{subject}: {', '.join(parts[:3]) or ('nothing is new' if new else 'nothing is wrong')}"
 
 
-def finding_lines(found: Sighting) -> Iterator[str]:
+def finding_lines(found: SuiteFinding) -> Iterator[str]:
     """What one finding adds to its group's title."""
     yield from found.details
     if found.reason:

@@ -101,9 +101,9 @@ def check_export(
             report.notes.append(f"There is no GPU, so {kind.name} ran on the CPU.")
         _warn_of_training(first, report)
         trials = _trials(first, given, dynamic, report, vary=vary)
-        plan = _Plan(trials, dynamic, [ops] if isinstance(ops, str) else list(ops), judged)
+        checker = _ExportChecker(trials, dynamic, [ops] if isinstance(ops, str) else list(ops), judged)
         for adapter in adapters:
-            report.results += [plan.check(dataclasses.replace(first, framework=adapter), opset) for opset in wanted]
+            report.results += [checker.check(dataclasses.replace(first, framework=adapter), opset) for opset in wanted]
 
     findings = [finding for result in report.results for finding in result.findings]
     report.findings = sorted(findings, key=lambda finding: -GRAVITY[finding.verdict])
@@ -209,7 +209,7 @@ def _is_finite(outputs: Sequence[Any]) -> bool:
 
 
 @dataclass
-class _Plan:
+class _ExportChecker:
     """What is done with each export."""
 
     trials: list[Trial]

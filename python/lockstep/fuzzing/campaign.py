@@ -30,7 +30,7 @@ from lockstep.fuzzing.generating import maker, require_known, selection
 from lockstep.fuzzing.mutating import MUTATIONS
 from lockstep.fuzzing.originals import Original
 from lockstep.fuzzing.results import ITSELF, FuzzReport, Group
-from lockstep.fuzzing.tasks import Hit, Outcome, Plan, Saved, Task
+from lockstep.fuzzing.tasks import Hit, Outcome, Settings, Saved, Task
 
 _Result = TypeVar("_Result")
 
@@ -103,7 +103,7 @@ def fuzz(
     known = set() if baseline is None else _known_keys(baseline)
 
     token = os.urandom(8).hex() if originals else None
-    plan = Plan(
+    settings = Settings(
         seed, only, names, tuple((options or {}).items()), DEFAULT_TIMEOUT if timeout is None else timeout, token
     )
     report = FuzzReport(seed, dict.fromkeys(names, "unknown"), list(only), [o.name for o in originals], first)
@@ -114,11 +114,11 @@ def fuzz(
     if count is None and time is None:
         count = DEFAULT_COUNT
 
-    def reproduce(crew: _Crew) -> None:
+    def reproduce(dispatcher: _Dispatcher) -> None:
         for group in report.groups:
             group.known = group.key in known
         if output is not None:
-            crew.reproduce(report, os.fspath(output), lambda: tell("reduce", report))
+            dispatcher.reproduce(report, os.fspath(output), lambda: tell("reduce", report))
 
     with current_outputs() as outputs:
         outputs.protect(itertools.chain(model_files(models), value_files(inputs), named_paths([baseline, scheduler])))
@@ -127,15 +127,15 @@ def fuzz(
         searched = False
         try:
             with open_workers() as workers:
-                crew = _Crew(workers, plan, originals)
-                crew.search(report, count, time, lambda: tell("search", report))
+                dispatcher = _Dispatcher(workers, settings, originals)
+                dispatcher.search(report, count, time, lambda: tell("search", report))
                 searched = True
-                reproduce(crew)
+                reproduce(dispatcher)
         except KeyboardInterrupt:
             report.interrupted = True
             if not searched:  # The first Ctrl-C ends the search, and a second one the reducing.
                 with contextlib.suppress(KeyboardInterrupt), open_workers() as workers:
-                    reproduce(_Crew(workers, plan, originals))
+                    reproduce(_Dispatcher(workers, settings, originals))
     return report
 
 
@@ -174,15 +174,15 @@ class _Queue(Iterator[Task]):
 
 
 @dataclasses.dataclass
-class _Crew:
+class _Dispatcher:
     """The workers of a run."""
 
     workers: Workers
-    plan: Plan
+    settings: Settings
     originals: tuple[Original, ...]
 
     def search(self, report: FuzzReport, count: int | None, seconds: float | None, tell: Callable[[], None]) -> None:
-        versions = self._one(tasks.versions, Task(self.plan, 0))
+        versions = self._one(tasks.versions, Task(self.settings, 0))
         if isinstance(versions, Lost):
             raise LockstepError(f"cannot start the runtime: {versions}")
         report.runtimes = versions
@@ -190,9 +190,9 @@ class _Crew:
         indices = itertools.islice(itertools.count(report.first), count)
         in_time = itertools.takewhile(lambda index: index == report.first or clock.monotonic() < end, indices)
         early: dict[int, Outcome] = {}
-        for task, outcome in self._each(tasks.judge, (Task(self.plan, index) for index in in_time)):
+        for task, outcome in self._each(tasks.judge, (Task(self.settings, index) for index in in_time)):
             if isinstance(outcome, Lost):
-                outcome = _as_outcome(outcome, maker(self.plan.seed, task.index, self.plan.only, self.originals).name)
+                outcome = _as_outcome(outcome, maker(self.settings.seed, task.index, self.settings.only, self.originals).name)
             early[task.index] = outcome
             while report.first + report.count in early:
                 report.add(early.pop(report.first + report.count))
@@ -200,14 +200,14 @@ class _Crew:
 
     def reproduce(self, report: FuzzReport, output: str, tell: Callable[[], None]) -> None:
         new = {group.signature: group for group in report.bugs if not group.known}
-        work = [Task(self.plan, group.example, found) for found, group in new.items() if found.runtime != ITSELF]
+        work = [Task(self.settings, group.example, found) for found, group in new.items() if found.runtime != ITSELF]
         tell()
         for task, saved in self._each(tasks.reduce, work):
             if isinstance(saved, Saved):
                 _write(saved, new.pop(task.detail), output)
                 tell()
         for group in new.values():
-            whole = None if group.signature.runtime == ITSELF else self._one(tasks.keep, Task(self.plan, group.example))
+            whole = None if group.signature.runtime == ITSELF else self._one(tasks.keep, Task(self.settings, group.example))
             if saved := whole if isinstance(whole, Saved) else self._rescue(group.example):
                 _write(saved, group, output)
                 tell()
@@ -216,7 +216,7 @@ class _Crew:
         """The model, or, where generating it brings a worker down, the last one that the oracle was given."""
         last = None
         for passed in itertools.count():
-            saved = self._one(tasks.keep, Task(self.plan, index, passed))
+            saved = self._one(tasks.keep, Task(self.settings, index, passed))
             if isinstance(saved, Lost):
                 break
             last = saved

@@ -27,7 +27,7 @@ _LONG_LIST = re.compile(r"\{([^{},\n]+(?:,[^{},\n]+){23}),[^{}\n]+\}")
 
 
 @dataclass
-class Case:
+class GeneratedModel:
     """A generated model with its inputs."""
 
     index: int
@@ -49,13 +49,13 @@ class Case:
         )
 
 
-def generate(seed: int, index: int, only: Sequence[str] = (), originals: Sequence[Original] = ()) -> Case:
+def generate(seed: int, index: int, only: Sequence[str] = (), originals: Sequence[Original] = ()) -> GeneratedModel:
     """One valid model, which depends on these arguments alone.
 
     It is a mutation of one of the `originals`, if there are any. `only` names recipes or their kinds, or mutations.
     """
     source = maker(seed, index, only, originals)
-    case = Case(index, source.name)
+    case = GeneratedModel(index, source.name)
     for attempt in range(_ATTEMPTS):
         try:
             stream = f"{seed}/{index}/{attempt}"

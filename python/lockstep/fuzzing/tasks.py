@@ -18,7 +18,7 @@ from lockstep._report.report import Report, from_engine
 from lockstep._report.results import Finding
 from lockstep._report.text import finding_lines
 from lockstep.fuzzing import oracle
-from lockstep.fuzzing.generating import Case, generate
+from lockstep.fuzzing.generating import GeneratedModel, generate
 from lockstep.fuzzing.originals import Original
 from lockstep.runtimes.cached import cached_runtime
 
@@ -26,7 +26,7 @@ _Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
-class Plan:
+class Settings:
     """What all the models of a run share."""
 
     seed: int
@@ -40,7 +40,7 @@ class Plan:
 
 @dataclass(frozen=True)
 class Task:
-    plan: Plan
+    settings: Settings
     index: int
     detail: Any = None
     originals: tuple[Original, ...] = ()
@@ -87,7 +87,7 @@ _originals: dict[str, tuple[Original, ...]] = {}
 
 def perform(job: Callable[[Task], _Result], task: Task) -> _Result | NeedsOriginals:
     """Runs any of the jobs below."""
-    token = task.plan.token
+    token = task.settings.token
     if token is not None and token not in _originals:
         if not task.originals:
             return NeedsOriginals()
@@ -98,17 +98,17 @@ def perform(job: Callable[[Task], _Result], task: Task) -> _Result | NeedsOrigin
 
 def versions(task: Task) -> dict[str, str]:
     """Starts the runtimes, and so finds any mistake in their names and options."""
-    return {name: _runtime(task.plan, name).version() for name in task.plan.runtimes}
+    return {name: _runtime(task.settings, name).version() for name in task.settings.runtimes}
 
 
 def judge(task: Task) -> Outcome:
     """Generates the model, and checks it on each runtime."""
-    case = _case(task)
+    case = _generated(task)
     size = len(case.model) + sum(value.nbytes for value in case.feeds.values() if isinstance(value, np.ndarray))
     outcome = Outcome(case.recipe, size, discards=case.discards)
-    for name in task.plan.runtimes if case.model else ():
+    for name in task.settings.runtimes if case.model else ():
         raw = _core.check(
-            _core.parse_model(case.model), case.feeds, _runtime(task.plan, name), source=case.model, threads=1
+            _core.parse_model(case.model), case.feeds, _runtime(task.settings, name), source=case.model, threads=1
         )
         report = from_engine(raw)
         hits = {signature(finding, name): finding for finding in reversed(report.findings)}
@@ -128,12 +128,12 @@ def is_refusal(finding: Finding | Signature) -> bool:
 
 def reduce(task: Task) -> Saved | None:
     """The reproducer of the finding whose signature is the task's detail, if that shows again and can be reduced."""
-    case = _case(task)
-    for name in task.plan.runtimes:
+    case = _generated(task)
+    for name in task.settings.runtimes:
         if name.partition("@")[0] != task.detail.runtime:
             continue
         with scratch_folder() as folder:
-            report = check(case.model, case.feeds, _runtime(task.plan, name), reproducer=folder, threads=1)
+            report = check(case.model, case.feeds, _runtime(task.settings, name), reproducer=folder, threads=1)
             for finding in report.findings:
                 small = finding.reproducer
                 if signature(finding, name) == task.detail and small and small.confirmed and small.folder:
@@ -147,25 +147,25 @@ def keep(task: Task) -> Saved:
     If the task's detail is a number, it is what the generator hands the oracle after that many others, with no outputs.
     """
     if task.detail is None:
-        case = _case(task)
+        case = _generated(task)
         return _as_test_case(case.model, case.feeds, oracle.run(case.model, case.feeds))
     try:
         with oracle.intercepting(task.detail):
-            case = _case(task)
+            case = _generated(task)
         return _as_test_case(case.model, case.feeds, [])
     except oracle.Intercepted as stop:
         return Saved(_as_test_case(stop.model, stop.feeds, []).files, final=False)
 
 
-def _case(task: Task) -> Case:
-    plan = task.plan
-    return generate(plan.seed, task.index, plan.only, _originals[plan.token] if plan.token else ())
+def _generated(task: Task) -> GeneratedModel:
+    settings = task.settings
+    return generate(settings.seed, task.index, settings.only, _originals[settings.token] if settings.token else ())
 
 
-def _runtime(plan: Plan, name: str) -> runtimes.Runtime:
+def _runtime(settings: Settings, name: str) -> runtimes.Runtime:
     if name == "lockstep":
-        return _own_engine(plan.options)
-    return cached_runtime(name, dict(plan.options), plan.timeout)
+        return _own_engine(settings.options)
+    return cached_runtime(name, dict(settings.options), settings.timeout)
 
 
 @functools.cache

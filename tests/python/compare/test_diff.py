@@ -120,8 +120,8 @@ def test_one_element_of_a_large_tensor_is_seen():
         )
 
     copy = altered(model(), "w", lambda w: w.__setitem__((123, 45), 50))
-    (parting,) = lockstep.diff(model(), copy).partings
-    assert (parting.nodes, parting.gap.changed, parting.gap.index, parting.reaches) == (["add"], 1, [123, 45], ["y"])
+    (divergence,) = lockstep.diff(model(), copy).partings
+    assert (divergence.nodes, divergence.gap.changed, divergence.gap.index, divergence.reaches) == (["add"], 1, [123, 45], ["y"])
 
 
 def test_a_rescaling_that_cancels_is_no_change():
@@ -130,7 +130,7 @@ def test_a_rescaling_that_cancels_is_no_change():
         return parse(text, u=normal(16, 8) * factor, v=normal(8, 8, seed=1) / factor)
 
     report = lockstep.diff(model(1), model(3), X)
-    assert (report.verdict, [parting.reaches for parting in report.partings]) == ("ok", [[]])
+    assert (report.verdict, [divergence.reaches for divergence in report.partings]) == ("ok", [[]])
     assert "meet again at 'a'" in str(report)
 
 

@@ -343,7 +343,7 @@ def test_every_data_set_keeps_its_findings():
     report = lockstep.diff(model("Relu", "Relu"), model("Abs", "Abs"), sets)
     assert sorted((finding.nodes, finding.data_set) for finding in report.findings) == [(["first"], 1), (["second"], 2)]
     assert [output.verdict for output in report.outputs] == ["wrong", "wrong"]
-    assert {parting.tensor for parting in report.partings} == {"y", "z"}
+    assert {divergence.tensor for divergence in report.partings} == {"y", "z"}
 
 
 def test_the_command_exits_1_for_a_broken_copy_and_2_for_an_unreadable_one(tmp_path):

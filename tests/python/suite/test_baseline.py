@@ -3,7 +3,7 @@ import pytest
 from lockstep import LockstepError
 from lockstep._report.grouping import Signature
 from lockstep._suite.baseline import Baseline
-from lockstep._suite.results import Cell, Column, Row, Sighting, SuiteReport, gather_groups, unjudged
+from lockstep._suite.results import Cell, Column, Row, SuiteFinding, SuiteReport, gather_groups, unjudged
 
 
 def cell(state):
@@ -12,7 +12,7 @@ def cell(state):
         return Cell("ok") if state == "ok" else unjudged("error" if state == "bad" else "incomplete", "why", "kind")
     verdict, operator, *rewrites = state.split()
     operators = () if operator == "-" else (operator,)
-    return Cell(verdict, 1, [Sighting(Signature("acme", verdict, None, operators, None, tuple(rewrites), None))])
+    return Cell(verdict, 1, [SuiteFinding(Signature("acme", verdict, None, operators, None, tuple(rewrites), None))])
 
 
 def report(states, baseline=None):

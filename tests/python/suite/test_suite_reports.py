@@ -6,7 +6,7 @@ import pytest
 
 from lockstep._report.grouping import Signature
 from lockstep._suite import html, junit
-from lockstep._suite.results import Cell, Column, Row, Sighting, SuiteReport, gather_groups, unjudged
+from lockstep._suite.results import Cell, Column, Row, SuiteFinding, SuiteReport, gather_groups, unjudged
 from lockstep._util.text import printable
 
 
@@ -14,7 +14,7 @@ from lockstep._util.text import printable
 def zoo(hostile):
     def cell(verdict, operator, new):
         signature = Signature("acme", verdict, "kernel", (operator,), None, (), None)
-        return Cell(verdict, 1, [Sighting(signature, [hostile], hostile, [hostile], new=new)])
+        return Cell(verdict, 1, [SuiteFinding(signature, [hostile], hostile, [hostile], new=new)])
 
     rows = [Row(f"net{i:04}", str(i), {"acme": Cell("ok", 1), "other": Cell("ok", 1)}) for i in range(5000)]
     for row in rows[:300]:
