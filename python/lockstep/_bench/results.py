@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from lockstep._inputs.feeds import InputInfo
+from lockstep._report.report import JsonReport
 from lockstep._report.text import input_lines
 from lockstep._util.text import counted, printable
 
@@ -77,7 +77,7 @@ class Profile:
 
 
 @dataclass
-class BenchReport:
+class BenchReport(JsonReport):
     """The result of a benchmark. `str(report)` is what the command line prints."""
 
     model: str
@@ -93,9 +93,6 @@ class BenchReport:
 
     def to_dict(self) -> dict[str, Any]:
         return {"format": FORMAT, **dataclasses.asdict(self)}
-
-    def to_json(self) -> str:
-        return json.dumps(self.to_dict(), indent=1, allow_nan=False) + "\n"
 
     def __str__(self) -> str:
         return render(self)

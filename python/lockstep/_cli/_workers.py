@@ -8,8 +8,6 @@ from lockstep._cli._common import whole_number
 from lockstep._cli._units import duration, size
 from lockstep._process.sandbox import Budget
 
-__all__ = ["add_executor_flags", "duration", "size"]
-
 
 def add_executor_flags(parser: argparse.ArgumentParser, *, seconds: float = Budget.seconds) -> None:
     """Adds `jobs`, `scheduler`, `model_time` (by default `seconds`) and `model_memory`."""

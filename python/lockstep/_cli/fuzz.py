@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 
 from lockstep._check.checking import Progress
-from lockstep._cli import _common, _paths, _progress, _workers
+from lockstep._cli import _common, _paths, _progress, _units, _workers
 from lockstep._cli._guard import INTERRUPTED
 from lockstep._inputs.gathering import parse_shapes
 from lockstep._util.text import counted, printable
@@ -35,9 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="see `lockstep runtimes`; may be repeated (default: onnxruntime)",
     )
     _common.add_options(parser)
-    parser.add_argument(
-        "--time", type=_workers.duration, metavar="TIME", help="search this long, such as 90s, 10m or 1h"
-    )
+    parser.add_argument("--time", type=_units.duration, metavar="TIME", help="search this long, such as 90s, 10m or 1h")
     parser.add_argument("--count", type=number, metavar="N", help="check N models (default without --time: 1000)")
     parser.add_argument("--seed", type=number, default=0, metavar="N", help="the seed of the models")
     parser.add_argument("--index", type=number, metavar="N", help="print and check model N alone")

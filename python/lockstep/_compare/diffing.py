@@ -130,16 +130,16 @@ def _merge(reports: list[DiffReport]) -> DiffReport:
     for versions in zip(*(report.outputs for report in reports if report.outputs), strict=True):
         worst = max(versions, key=lambda output: (GRAVITY[output.verdict], output.gap.relative))
         outputs.append(dataclasses.replace(worst, resolution=min(output.resolution for output in versions)))
-    partings = {divergence.tensor: divergence for report in reports for divergence in report.partings}
+    divergences = {divergence.tensor: divergence for report in reports for divergence in report.partings}
     for divergence in (divergence for report in reversed(reports) for divergence in report.partings):
-        if divergence.reaches or not partings[divergence.tensor].reaches:
-            partings[divergence.tensor] = divergence
+        if divergence.reaches or not divergences[divergence.tensor].reaches:
+            divergences[divergence.tensor] = divergence
     unjudged = {(entry.kind, entry.reason, entry.tensor): entry for report in reports for entry in report.unjudged}
     return dataclasses.replace(
         reports[0],
         findings=sorted(findings.values(), key=lambda finding: -GRAVITY[finding.verdict]),
         outputs=outputs,
-        partings=sorted(partings.values(), key=lambda divergence: not (divergence.reaches or divergence.weights)),
+        partings=sorted(divergences.values(), key=lambda divergence: not (divergence.reaches or divergence.weights)),
         weights=max((report.weights for report in reports), key=len),
         notes=list(dict.fromkeys(note for report in reports for note in report.notes)),
         unjudged=list(unjudged.values()),

@@ -14,10 +14,10 @@ from lockstep._compare.gaps import Gap
 from lockstep._compare.weights import WeightChange
 from lockstep._inputs.feeds import InputInfo
 from lockstep._report import coverage
-from lockstep._report.report import FORMAT, Report, to_plain
+from lockstep._report.report import FORMAT, JsonReport, Report, to_plain
 from lockstep._report.results import Account, Finding, NodeVerdict, OutputResult, Unjudged, Verdict
 from lockstep._report.text import input_lines, some
-from lockstep._util.text import counted, printable
+from lockstep._util.text import counted, paragraphs
 
 _MOST_DIVERGENCES = 3
 _MOST_LISTED = 8
@@ -62,7 +62,7 @@ class OutputChange:
 
 
 @dataclass
-class _Result:
+class _Result(JsonReport):
     findings: list[Remark] = field(default_factory=list)
     outputs: list[OutputChange] = field(default_factory=list)
     inputs: list[InputInfo] = field(default_factory=list)
@@ -80,9 +80,6 @@ class _Result:
     def to_dict(self) -> dict[str, Any]:
         """The JSON report. A number that is not finite becomes None."""
         return {"format": FORMAT, "verdict": self.verdict, **to_plain(self)}
-
-    def to_json(self) -> str:
-        return json.dumps(self.to_dict(), indent=1, allow_nan=False) + "\n"
 
 
 @dataclass
@@ -158,10 +155,6 @@ class PrecisionReport(_Result):
         return render_precision(self)
 
 
-def _join(*sections: Iterable[str]) -> str:
-    return "\n\n".join(filter(None, ("\n".join(map(printable, lines)) for lines in sections)))
-
-
 def _first(lines: list[str], indent: str) -> Iterator[str]:
     yield from (indent + line for line in lines[:_MOST_LISTED])
     if len(lines) > _MOST_LISTED:
@@ -207,12 +200,16 @@ def _worth(report: DiffReport) -> Iterator[str]:
 
 
 def render_diff(report: DiffReport) -> str:
-    shown = [divergence for divergence in report.partings if divergence.reaches or divergence.weights] if report.findings else []
+    shown = (
+        [divergence for divergence in report.partings if divergence.reaches or divergence.weights]
+        if report.findings
+        else []
+    )
     changes = {change.name: change for change in report.weights}
     explained = {name for divergence in shown[:_MOST_DIVERGENCES] for name in divergence.weights}
     others = [_weight(change) for change in report.weights if change.name not in explained and report.findings]
     counts, rejoined = report.tensors, [divergence.tensor for divergence in report.partings if divergence not in shown]
-    return _join(
+    return paragraphs(
         [f"{report.verdict.upper()}  {report.original} and {report.copy}: {_diff_gist(report)}"],
         _remarks(each for each in report.findings if each.kind not in ("parting", "weight")),
         *(_divergence(divergence, changes, first=not i) for i, divergence in enumerate(shown[:_MOST_DIVERGENCES])),
@@ -265,7 +262,9 @@ def _divergence(divergence: Divergence, changes: dict[str, WeightChange], *, fir
         yield f"    {chain(divergence.original_op_types)} became {chain(divergence.op_types)}"
     yield from (f"    {_weight(changes[name])}" for name in divergence.weights)
     yield from (f"    the attribute {change}" for change in divergence.attributes)
-    partner = f" (paired by {divergence.paired_by} with '{divergence.original_tensor}')" * (divergence.paired_by != "name")
+    partner = f" (paired by {divergence.paired_by} with '{divergence.original_tensor}')" * (
+        divergence.paired_by != "name"
+    )
     yield f"    its output '{divergence.tensor}'{partner}{f': {divergence.gap}' if divergence.gap else ' differs'}"
     if divergence.reaches:
         yield f"    that reaches the output {some(divergence.reaches)}"
@@ -275,7 +274,7 @@ def render_precision(report: PrecisionReport) -> str:
     troubled = [_loss(loss, report.to) for loss in report.losses if loss.trouble]
     lossy = [_loss(loss, report.to) for loss in report.losses if not loss.trouble][:5]
     best = "With the list below:" if report.node_block_list else "With every node in float32 that can be:"
-    return _join(
+    return paragraphs(
         [f"{report.verdict.upper()}  {report.model} in {report.to}: {_precision_gist(report)}"],
         _remarks(finding for finding in report.findings if finding.verdict == "unchecked"),
         ["  Out of range:", *_first(troubled, "    ")] * bool(troubled),

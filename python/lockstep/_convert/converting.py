@@ -118,7 +118,9 @@ def convert(
                 source_format, files, opset=opset or _core.DEFAULT_OPSET, inputs=stated, dynamic_batch=dynamic_batch
             )
         result = _core.convert_opset(model, opset) if opset and source_format == target == "onnx" else model
-        job = ConversionJob(source_format, files, target, paths, inputs=inputs, shapes=shapes, expected=expected, seed=seed)
+        job = ConversionJob(
+            source_format, files, target, paths, inputs=inputs, shapes=shapes, expected=expected, seed=seed
+        )
         conversion = job.carry_out(model, result, check=check)
     conversion.checks.notes += notes
     return conversion

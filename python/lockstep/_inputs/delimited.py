@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import csv
 import io
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import islice
 from typing import NamedTuple
 
 from lockstep._inputs.fitting import is_missing, parse_number
@@ -20,7 +18,7 @@ from lockstep.errors import LockstepError
 # Where several fit, the first is right: the later ones are the likelier to occur within a value.
 _SEPARATORS = "\t;|, "
 _NO_SEPARATOR = "\x1f"
-_ROWS_TO_JUDGE_BY = 200
+_CHARACTERS_TO_JUDGE_BY = 1 << 15  # Hundreds of rows, and less than the longest cell that a CSV parser takes.
 _WITH_COMMA = re.compile(r"\s*[-+\N{MINUS SIGN}]?[0-9]*,[0-9]+([eE][+-]?[0-9]+)?\s*")
 _MAYBE_THOUSANDS = re.compile(r"\s*[-+\N{MINUS SIGN}]?[1-9][0-9]{0,2},[0-9]{3}\s*")
 
@@ -66,23 +64,23 @@ def _usual_width(lines: list[_Line]) -> int:
 
 
 def _separator(text: str, wanted: Wanted) -> str:
-    """The one that cuts most lines into the same number of cells."""
+    """The one that gives the most regular rows and the most plausible cells, unless the model takes one column."""
     first = text.lstrip().partition("\n")[0].strip().strip('"')
     lone = wanted.type_of(wanted.required[0]) if len(wanted.required) == 1 else None
     is_one_column = lone is not None and (row_width(lone) == 1 or lone.shape == [None])
     has_spaces = not is_one_column or all(map(_is_number, first.split()))
     if is_one_column and not set(first) & set(_SEPARATORS if has_spaces else _SEPARATORS[:-1]):
         return _NO_SEPARATOR
-    scores = {_NO_SEPARATOR: 0}
-    for separator in _SEPARATORS:
-        if separator not in text or (separator == " " and max(scores.values()) > 1):
-            continue
-        lines: list[_Line] = []
-        with contextlib.suppress(LockstepError):  # The lines up to there still count.
-            lines.extend(islice(_split(text, separator), _ROWS_TO_JUDGE_BY))
-        width = _usual_width(lines)
-        scores[separator] = sum(len(line.cells) == width > 1 for line in lines)
-    return max(scores, key=scores.__getitem__)
+    sample = text[:_CHARACTERS_TO_JUDGE_BY].replace("\0", "")
+    present = [separator for separator in _SEPARATORS if separator in sample]
+    if len(present) < 2:
+        return present[0] if present else _NO_SEPARATOR
+    from clevercsv.consistency import ConsistencyDetector  # It is slow to import.
+    from clevercsv.dialect import SimpleDialect
+
+    dialects = [SimpleDialect(separator, '"', "") for separator in present]
+    scores = ConsistencyDetector(skip=False).compute_consistency_scores(sample, dialects)
+    return str(max(dialects, key=lambda dialect: scores[dialect].Q or 0).delimiter)
 
 
 def _counts_columns(cells: list[str], below: list[_Line], wanted: Wanted) -> bool:

@@ -25,19 +25,15 @@ class _Test(NamedTuple):
 def render(report: Report, fail_on: str = "wrong") -> str:
     """A wrong node is a failure, a failed one an error, and an unchecked one is skipped rather than passed."""
     outcomes = {**_OUTCOMES, fail_on: "failure"}
-    tests = list(_tests(report))
-    counts = Counter(outcomes.get(test.verdict) for test in tests)
-    totals = {"tests": str(len(tests)), "failures": str(counts["failure"]), "errors": str(counts["error"])}
-
-    root = ElementTree.Element("testsuites", totals, name="lockstep")
+    root = ElementTree.Element("testsuites", name="lockstep")
     title = printable(f"{report.model} on {report.runtime}")
-    suite = ElementTree.SubElement(root, "testsuite", totals, name=title, skipped=str(counts["skipped"]))
+    suite = ElementTree.SubElement(root, "testsuite", name=title)
     properties = ElementTree.SubElement(suite, "properties")
     for name, value in [("verdict", report.verdict), ("runtime_version", report.runtime_version)]:
         ElementTree.SubElement(properties, "property", name=name, value=printable(value))
 
     seen: Counter[tuple[str, str]] = Counter()
-    for test in tests:
+    for test in _tests(report):
         # Nodes may share a name, and CI systems would merge their results.
         seen[test.group, test.name] += 1
         count = seen[test.group, test.name]
@@ -50,6 +46,11 @@ def render(report: Report, fail_on: str = "wrong") -> str:
 
 
 def xml_document(root: ElementTree.Element) -> str:
+    """Counts the tests of each suite, and of all, by their outcomes."""
+    for element in (root, *root):
+        for name, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
+            if element is not root or name != "skipped":  # The schema has no such total for the root.
+                element.set(name, str(len(list(element.iter(tag)))))
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
 

@@ -29,7 +29,17 @@ FORMAT = 1
 """The version of the JSON report."""
 
 
-class Report(Results):
+class JsonReport:
+    """The base of every report that has a JSON form."""
+
+    def to_dict(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def to_json(self) -> str:
+        return json.dumps(self.to_dict(), indent=1, allow_nan=False) + "\n"
+
+
+class Report(Results, JsonReport):
     """The result of a check. `str(report)` is what the command line prints."""
 
     def exit_code(self, fail_on: str = "wrong") -> int:
@@ -42,9 +52,6 @@ class Report(Results):
     def to_dict(self) -> dict[str, Any]:
         """The JSON report. A number that is not finite becomes None."""
         return {"format": FORMAT, "verdict": self.verdict, **to_plain(self)}
-
-    def to_json(self) -> str:
-        return json.dumps(self.to_dict(), indent=1, allow_nan=False) + "\n"
 
     def __str__(self) -> str:
         return text.render(self)

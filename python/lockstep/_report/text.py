@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from lockstep._inputs.feeds import InputInfo
 from lockstep._report import coverage
 from lockstep._report.results import Evidence, Finding, NodeInfo, Results, Workaround
-from lockstep._util.text import counted, printable
+from lockstep._util.text import counted, paragraphs
 
 _MOST_FINDINGS = 20
 _MOST_LISTED = 5
@@ -31,15 +31,14 @@ _GISTS = {
 
 def render(report: Results, next_command: str | None = None) -> str:
     """Plain text, in which every line is printable whatever the model's names hold."""
-    sections = [
+    return paragraphs(
         [f"{report.verdict.upper()}  {headline(report)}"],
         *_findings(report),
         list(_summary(report)),
         list(input_lines(report.inputs)),
         list(_workaround(report)),
         [f"Next: {next_command}"] if next_command else [],
-    ]
-    return "\n\n".join("\n".join(map(printable, lines)) for lines in sections if lines)
+    )
 
 
 def headline(report: Results) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from xml.etree import ElementTree
 
 from lockstep._report.junit import xml_document
@@ -17,30 +16,21 @@ def render(report: SuiteReport, fail_on: str = "wrong") -> str:
     """Wrong is a failure, and failed or invalid an error. What went unchecked, or the baseline knows, is skipped."""
     outcomes = {**_OUTCOMES, fail_on: "failure"}
     root = ElementTree.Element("testsuites", name="lockstep")
-    overall: Counter[str | None] = Counter()
     for column in report.runtimes:
         runtime = printable(column.name)
         suite = ElementTree.SubElement(root, "testsuite", name=runtime)
         properties = ElementTree.SubElement(suite, "properties")
         ElementTree.SubElement(properties, "property", name="runtime_version", value=printable(column.version))
-        counts: Counter[str | None] = Counter()
         for row in report.models:
             case = ElementTree.SubElement(suite, "testcase", name=printable(row.name), classname=runtime)
-            counts[_explain(case, row.results[column.name], outcomes)] += 1
-        suite.attrib.update(_totals(counts), skipped=str(counts["skipped"]))
-        overall += counts
-    root.attrib.update(_totals(overall))
+            _explain(case, row.results[column.name], outcomes)
     return xml_document(root)
 
 
-def _totals(counts: Counter[str | None]) -> dict[str, str]:
-    return {"tests": str(counts.total()), "failures": str(counts["failure"]), "errors": str(counts["error"])}
-
-
-def _explain(case: ElementTree.Element, cell: Cell, outcomes: dict[str, str]) -> str | None:
-    """Adds the findings to a test, and returns its outcome."""
+def _explain(case: ElementTree.Element, cell: Cell, outcomes: dict[str, str]) -> None:
+    """Adds the findings to a test."""
     if not cell.findings:
-        return None
+        return
     ranks = ["failure", "error", "skipped"]
     counting = [
         ("skipped" if found.new is False else outcomes[found.verdict], found)
@@ -57,4 +47,3 @@ def _explain(case: ElementTree.Element, cell: Cell, outcomes: dict[str, str]) ->
     for found in cell.findings:
         lines += [found.signature.title, *(f"  {line}" for line in results.finding_lines(found))]
     element.text = "\n".join(map(printable, lines))
-    return outcome

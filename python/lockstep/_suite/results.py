@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-import json
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from lockstep._report.grouping import Signature
+from lockstep._report.report import JsonReport
 from lockstep._report.results import GRAVITY
-from lockstep._util.text import counted, printable
+from lockstep._util.text import counted, paragraphs
 
 FORMAT = 1
 """The version of the suite's JSON report."""
@@ -137,7 +137,7 @@ class Fixed:
 
 
 @dataclass
-class SuiteReport:
+class SuiteReport(JsonReport):
     """The result of a suite. `str(report)` is what the command line prints."""
 
     runtimes: list[Column]
@@ -200,9 +200,6 @@ class SuiteReport:
                 for row in self.models
             ],
         }
-
-    def to_json(self) -> str:
-        return json.dumps(self.to_dict(), indent=1) + "\n"
 
     def __str__(self) -> str:
         return render(self)
@@ -267,14 +264,13 @@ def gather_groups(rows: list[Row]) -> list[Group]:
 
 def render(report: SuiteReport, next_command: str | None = None) -> str:
     """Plain text, in which every line is printable whatever the models' names hold."""
-    sections = [
+    return paragraphs(
         [f"{report.deciding_verdict.upper()}  {headline(report)}"],
         *(list(_groups(report, verdict, most)) for verdict, most in _MOST_OF_A_VERDICT.items()),
         list(_since_baseline(report)),
         list(_counts(report)),
         [f"Next: {next_command}"] if next_command else [],
-    ]
-    return "\n\n".join("\n".join(map(printable, lines)) for lines in sections if lines)
+    )
 
 
 def runtime_title(column: Column) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 
 
 def printable(text: str) -> str:
@@ -18,3 +19,8 @@ def file_name(text: str) -> str:
 def counted(count: int, noun: str) -> str:
     """Such as `1 node` or `1,200 nodes`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def paragraphs(*sections: Iterable[str]) -> str:
+    """Printable lines, with an empty one between the sections that have any."""
+    return "\n\n".join(filter(None, ("\n".join(map(printable, lines)) for lines in sections)))

@@ -12,7 +12,7 @@ from lockstep._check.judging import decide
 from lockstep._report import coverage, text
 from lockstep._report.report import Report
 from lockstep._report.results import Finding, Verdict
-from lockstep._util.text import counted, file_name, printable
+from lockstep._util.text import counted, file_name, paragraphs
 
 if TYPE_CHECKING:
     import onnx
@@ -101,13 +101,12 @@ class ExportReport(Report):
         return _save(self, folder)
 
     def __str__(self) -> str:
-        sections = [
+        return paragraphs(
             [f"{self.verdict.upper()}  {self.model} from {self.framework} on {self.runtime}: {self._gist()}"],
             [f"  {result.title}: {_state(result)}" for result in self.results],
             *self._finding_sections(),
             [f"  {line}" for line in self._footnotes()],
-        ]
-        return "\n\n".join("\n".join(map(printable, lines)) for lines in sections if lines)
+        )
 
     __repr__ = __str__
 

@@ -267,10 +267,6 @@ class Builder(Choices):
         self._exposed[value.name] = declared
         return value
 
-    def ignore(self, *values: Value) -> None:
-        """Keeps values that no node reads from becoming outputs of the model."""
-        self._read.update(value.name for value in values)
-
     def name(self, stem: str) -> str:
         return f"{self.prefix}{stem}{next(self._numbers)}"
 

@@ -30,7 +30,7 @@ from lockstep.fuzzing.generating import maker, require_known, selection
 from lockstep.fuzzing.mutating import MUTATIONS
 from lockstep.fuzzing.originals import Original
 from lockstep.fuzzing.results import ITSELF, FuzzReport, Group
-from lockstep.fuzzing.tasks import Hit, Outcome, Settings, Saved, Task
+from lockstep.fuzzing.tasks import Hit, Outcome, Saved, Settings, Task
 
 _Result = TypeVar("_Result")
 
@@ -192,7 +192,9 @@ class _Dispatcher:
         early: dict[int, Outcome] = {}
         for task, outcome in self._each(tasks.judge, (Task(self.settings, index) for index in in_time)):
             if isinstance(outcome, Lost):
-                outcome = _as_outcome(outcome, maker(self.settings.seed, task.index, self.settings.only, self.originals).name)
+                outcome = _as_outcome(
+                    outcome, maker(self.settings.seed, task.index, self.settings.only, self.originals).name
+                )
             early[task.index] = outcome
             while report.first + report.count in early:
                 report.add(early.pop(report.first + report.count))
@@ -207,7 +209,9 @@ class _Dispatcher:
                 _write(saved, new.pop(task.detail), output)
                 tell()
         for group in new.values():
-            whole = None if group.signature.runtime == ITSELF else self._one(tasks.keep, Task(self.settings, group.example))
+            whole = (
+                None if group.signature.runtime == ITSELF else self._one(tasks.keep, Task(self.settings, group.example))
+            )
             if saved := whole if isinstance(whole, Saved) else self._rescue(group.example):
                 _write(saved, group, output)
                 tell()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import textwrap
 from collections import Counter
 from collections.abc import Iterator
@@ -12,7 +11,8 @@ from xml.etree import ElementTree
 
 from lockstep._report.grouping import Signature, steady
 from lockstep._report.junit import xml_document
-from lockstep._util.text import counted, printable
+from lockstep._report.report import JsonReport
+from lockstep._util.text import counted, paragraphs, printable
 from lockstep.fuzzing.tasks import Outcome, is_refusal
 
 FORMAT = 1
@@ -80,7 +80,7 @@ class Group:
 
 
 @dataclass
-class FuzzReport:
+class FuzzReport(JsonReport):
     """The result of `fuzz`. `str(report)` is what the command line prints."""
 
     seed: int
@@ -160,9 +160,6 @@ class FuzzReport:
             },
         }
 
-    def to_json(self) -> str:
-        return json.dumps(self.to_dict(), indent=1) + "\n"
-
     def __str__(self) -> str:
         return text(self)
 
@@ -178,15 +175,14 @@ def text(report: FuzzReport, next_command: str | None = None, *, verbose: bool =
     new = [group for group in report.bugs if not group.known]
     shown = new if verbose else new[:_MOST_BUGS]
     rest = [f"  {group.title}: {counted(group.count, 'model')}" for group in new[len(shown) :]]
-    sections = [
+    return paragraphs(
         [f"{report.verdict.upper()}  {_headline(report)}"],
         *(list(_bug(group)) for group in shown),
         rest and [f"  ... and {len(rest):,} more, which --verbose shows in full:", *rest],
         *(list(_lesser(report, kind, verbose)) for kind in _LESSER),
         list(_summary(report, verbose)),
         [f"Next: {next_command}"] if next_command else [],
-    ]
-    return "\n\n".join("\n".join(map(printable, lines)) for lines in sections if lines)
+    )
 
 
 def _headline(report: FuzzReport) -> str:
@@ -245,11 +241,8 @@ def junit(report: FuzzReport, fail_on: str = "wrong") -> str:
     skipped = [group for group in report.groups if not group.fails(fail_on) and group.kind in KINDS[:4]]
     blamed = {recipe for group in failing for recipe in group.recipes}
     passing = sorted(name for name, count in report.recipes.items() if count and name not in blamed)
-    errors = sum(group.signature.verdict == "failed" for group in failing)
-    tests = len(failing) + len(skipped) + len(passing)
-    totals = {"tests": str(tests), "failures": str(len(failing) - errors), "errors": str(errors)}
-    root = ElementTree.Element("testsuites", totals, name="lockstep fuzz")
-    suite = ElementTree.SubElement(root, "testsuite", totals, name=f"seed {report.seed}", skipped=str(len(skipped)))
+    root = ElementTree.Element("testsuites", name="lockstep fuzz")
+    suite = ElementTree.SubElement(root, "testsuite", name=f"seed {report.seed}")
     for group in failing + skipped:
         case = ElementTree.SubElement(suite, "testcase", name=group.title, classname=printable(group.signature.runtime))
         tag = "skipped" if not group.fails(fail_on) else "error" if group.signature.verdict == "failed" else "failure"

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from lockstep._process.interpreters import variable
 from lockstep.errors import LockstepError
 from lockstep.runtimes.base import Runtime, one_paragraph, overridden
 from lockstep.runtimes.guarded import GuardedRuntime, describe
@@ -59,7 +60,7 @@ def plug_ins() -> dict[str, EntryPoint]:
 
 def named_interpreter(name: str) -> str:
     """The interpreter that the environment names for a runtime that seldom fits beside Lockstep, or nothing."""
-    return os.environ.get("LOCKSTEP_MXNET_PYTHON", "") if name == "mxnet" else ""
+    return os.environ.get(variable(name), "") if name == "mxnet" else ""
 
 
 def is_installed(name: str) -> bool:

@@ -121,7 +121,12 @@ def test_one_element_of_a_large_tensor_is_seen():
 
     copy = altered(model(), "w", lambda w: w.__setitem__((123, 45), 50))
     (divergence,) = lockstep.diff(model(), copy).partings
-    assert (divergence.nodes, divergence.gap.changed, divergence.gap.index, divergence.reaches) == (["add"], 1, [123, 45], ["y"])
+    assert (divergence.nodes, divergence.gap.changed, divergence.gap.index, divergence.reaches) == (
+        ["add"],
+        1,
+        [123, 45],
+        ["y"],
+    )
 
 
 def test_a_rescaling_that_cancels_is_no_change():

@@ -67,6 +67,11 @@ def test_columns_go_by_their_header(encoding, separator):
     ("declared", "text", "expected"),
     [
         (COLUMNS, "2.5,Rome,7", [{"fare__usd_": [[2.5]], "town": [["Rome"]], "id": [[7]]}]),
+        (
+            "float[N] a, string[N] b",
+            "16.5;well, yes\n-6.75;O'Hare",
+            [{"a": [16.5, -6.75], "b": ["well, yes", "O'Hare"]}],
+        ),
         ("float[N] a, float[N] A", "A,a\n1,2", [{"a": [2], "A": [1]}]),
         ("float[N,2] v, bool[N] on", "on,v[1],v[0]\nTRUE,2,1", [{"v": [[1, 2]], "on": [True]}]),
         ("float[1,2] x", "1,2\n3,4", [{"x": [[1, 2]]}, {"x": [[3, 4]]}]),
