@@ -230,10 +230,11 @@ class TestArchives:
     def test_loading_holds_the_weights_once(self, format, tmp_path):
         cases.save_model(with_weights({"w": np.ones(2**24, np.float32)}), tmp_path / "saved", format)
         code = """if True:
-            import sys, lockstep
+            import sys
+            from lockstep import Evaluator
             peak = lambda: int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
             before = peak()
-            lockstep.Evaluator(sys.argv[1])
+            Evaluator(sys.argv[1])
             print((peak() - before) / 2**16)"""
         assert float(subprocess.check_output([sys.executable, "-c", code, tmp_path / "saved"])) < 1.4
 
