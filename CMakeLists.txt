@@ -41,7 +41,7 @@ include(cmake/Converters.cmake)
 if(NOT LOCKSTEP_SANITIZE)
   file(GLOB_RECURSE cold_sources CONFIGURE_DEPENDS src/convert/*.cc src/verify/*.cc)
   file(GLOB_RECURSE hot_sources CONFIGURE_DEPENDS src/simd/*.cc src/core/convert.cc src/ops/rule.cc src/verify/bounds.cc
-       src/verify/noise.cc src/verify/screen.cc src/verify/spread.cc src/verify/steps.cc)
+       src/verify/noise.cc src/verify/screen.cc src/verify/spread*.cc src/verify/steps.cc)
   set_source_files_properties(${cold_sources} PROPERTIES COMPILE_OPTIONS -O1)
   set_source_files_properties(${hot_sources} PROPERTIES COMPILE_OPTIONS -O3)
 endif()

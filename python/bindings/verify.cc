@@ -137,12 +137,13 @@ CheckOptions options_with(nb::handle progress, int threads) {
 }
 
 nb::dict check_runtime(const Model& model, const nb::dict& feeds, nb::handle runtime, nb::handle source, bool thorough,
-                       double budget, bool reduce, bool anonymize, int threads, nb::handle progress) {
+                       double budget, bool generated, bool reduce, bool anonymize, int threads, nb::handle progress) {
   const Case given{model, to_feeds(feeds, model.graph)};
   PythonRuntime adapter(runtime, source);
   CheckOptions options = options_with(progress, threads);
   options.thorough = thorough;
   options.budget = budget;
+  options.generated = generated;
   options.reduce = reduce;
   options.anonymize = anonymize;
   return to_python(without_gil([&] { return check(given, adapter, options); }));
@@ -192,8 +193,8 @@ nb::tuple reduce_while(const Model& model, const nb::dict& feeds, nb::handle fai
 
 void bind_verify(nb::module_& m) {
   m.def("check", check_runtime, "model"_a, "feeds"_a, "runtime"_a, nb::kw_only(), "source"_a.none() = nb::none(),
-        "thorough"_a = false, "budget"_a = 0.0, "reduce"_a = false, "anonymize"_a = false, "threads"_a = 0,
-        "progress"_a.none() = nb::none(),
+        "thorough"_a = false, "budget"_a = 0.0, "generated"_a = false, "reduce"_a = false, "anonymize"_a = false,
+        "threads"_a = 0, "progress"_a.none() = nb::none(),
         "Judges a runtime. `source` is the path or the bytes of the untouched model.");
   m.def("check_recorded", check_recording, "model"_a, "feeds"_a, "recorded"_a, nb::kw_only(), "devices"_a = true,
         "rounded_constants"_a = false, "precise"_a.none() = nb::none(), "threads"_a = 0,

@@ -221,6 +221,7 @@ def check(
     source: str | bytes | None = None,
     thorough: bool = False,
     budget: float = 0.0,
+    generated: bool = False,
     reduce: bool = False,
     anonymize: bool = False,
     threads: int = 0,

@@ -28,6 +28,7 @@ std::string_view name(Reason reason) {
     case Reason::AmongNeighbours: return "among-neighbours";
     case Reason::WholeTensor: return "whole-tensor";
     case Reason::Invalid: return "invalid";
+    case Reason::MadeUpInputs: return "made-up-inputs";
     case Reason::Refused: return "refused";
     case Reason::NarrowFormat: return "narrow-format";
     case Reason::NarrowSums: return "narrow-sums";

@@ -26,6 +26,7 @@ enum class Reason : uint8_t {
   AmongNeighbours,
   WholeTensor,  // Each element is within its bound, but not all of them together.
   Invalid,
+  MadeUpInputs,
   Refused,
   // Named causes.
   NarrowFormat,

@@ -231,7 +231,7 @@ void Bounds::keep_those_out() {
 }
 
 void Bounds::measure_sums() {
-  constexpr int64_t kFewEnoughToList = 256;
+  constexpr int64_t kFewEnoughToList = 256;  // Listing more elements' terms costs more than rerunning the node.
   if (rule_.magnitudes && std::ssize(out_) > kFewEnoughToList) {
     squares_ = rule_.magnitudes(2);
     return;

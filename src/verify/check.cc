@@ -32,6 +32,7 @@ class Checker {
         options_(options),
         context_{.runtime = &runtime,
                  .thorough = options.thorough,
+                 .generated = options.generated,
                  .window_bytes = options.window_bytes,
                  .progress = options.progress},
         subject_(given, {.cleared = &context_.cleared}),
@@ -257,7 +258,9 @@ class Checker {
   // Every output that is not simply right ends up behind a finding.
   void decide_on(Outcome& outcome) {
     Report& report = context_.report;
-    if (failure_ && !has_fault()) report.findings.push_back(finding_of(*failure_));
+    const bool made_up =
+        has_finding([](const Finding& finding) { return finding.judgement.kind == Reason::MadeUpInputs; });
+    if (failure_ && !has_fault() && !made_up) report.findings.push_back(finding_of(*failure_));
     // A fault of a node keeps its outputs from being judged, so it accounts for none of those that were.
     const bool accounted_for = has_finding([](const Finding& finding) {
       return finding.judgement.verdict >= Verdict::Failed &&

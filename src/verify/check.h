@@ -14,8 +14,9 @@ struct CheckOptions {
   size_t window_bytes = size_t{64} << 20;
   // The seconds that screens and searches may take. 0 leaves it to the size of the model: a minute or more.
   double budget = 0;
-  bool thorough = false;  // Ten times that, for fusions of twice the length, with each judged in full.
-  bool reduce = false;    // Make a reproducer for each wrong or failed finding.
+  bool thorough = false;   // Ten times that, for fusions of twice the length, with each judged in full.
+  bool generated = false;  // Some inputs were made up, and may make no sense to a node that the oracle cannot run.
+  bool reduce = false;     // Make a reproducer for each wrong or failed finding.
   bool anonymize = false;
   // `total` is 0 where it is not known.
   std::function<void(std::string_view stage, size_t done, size_t total)> progress;

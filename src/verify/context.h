@@ -53,6 +53,7 @@ struct Context {
   const Feeds* recorded = nullptr;
   bool whole_model_ran = true;
   bool thorough = false;
+  bool generated = false;
   size_t window_bytes = 0;
   std::function<void(std::string_view stage, size_t done, size_t total)> progress;
   // Is shown the runtime's outputs of each node of the main graph.

@@ -146,6 +146,11 @@ class NodeChecker {
     }
     const Case alone = cut_case(slicer_, {index}, Expose::All, values_);
     const Oracle oracle(alone, {});
+    if (finding.failure == "refused" && context_.generated && !oracle.refusals().empty() && loads(alone)) {
+      finding = unchecked(Reason::MadeUpInputs, fmt::format("the runtime refuses the inputs that were made up for it, "
+                                                            "and Lockstep cannot tell whether they are valid: {}",
+                                                            failure.what()));
+    }
     if (finding.judgement.verdict == Verdict::Failed) {
       finding.blame = Blame::Kernel;
       finding.isolated = alone;
@@ -162,6 +167,12 @@ class NodeChecker {
     for (size_t k = 0; oracle.refusals().empty() && k < oracle.outputs().size(); ++k)
       window.values[alone.model.graph.outputs[k].name] = oracle.outputs()[k].narrowed();
     conclude(window, index, std::move(judged));
+  }
+
+  bool loads(const Case& alone) const try {
+    return context_.runtime->prepare(alone.model, {.optimize = false}) != nullptr;
+  } catch (const RuntimeFailure&) {
+    return false;
   }
 
   static std::optional<std::string> invalidity(const Case& alone, const Oracle& oracle, const RuntimeFailure& failure) {

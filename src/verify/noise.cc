@@ -44,7 +44,7 @@ Tensor sizes_of_sums(const Rule& rule, int64_t count) {
 // Each element's own size, or its row's root mean square if that is more, times what a few rows show of the operator's
 // conditioning. The row's largest value would put far too much noise on the many small shares of a softmax.
 Tensor sizes_of_rows(const Rule& rule, const Tensor& exact, DType precision) {
-  constexpr int64_t kSampledRows = 8;
+  constexpr int64_t kSampledRows = 8;        // Enough for a median.
   constexpr int64_t kFewElements = 1 << 14;  // Witnesses for all their rows take a millisecond.
   const auto values = exact.span<double>();
   const std::vector<double> scales = row_scales(rule.rows, values);

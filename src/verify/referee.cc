@@ -32,7 +32,7 @@ std::optional<std::vector<Tensor>> tensors_like(const Value& value, const Value&
 // More runs cannot widen a bound a hundredfold once there are many samples of the noise.
 bool is_gross(const Judgement& judgement, int runs) {
   constexpr double kGross = 100;
-  constexpr int64_t kManyElements = 32;
+  constexpr int64_t kManyElements = 32;  // The largest of so many in one run is as good as that of a few runs.
   const bool may_yet_be_nan = judgement.bits && judgement.worst->error == kInfinity;
   return judgement.ratio > kGross && !may_yet_be_nan && (runs >= kFewRuns || judgement.out >= kManyElements);
 }
@@ -167,7 +167,7 @@ bool Referee::errs_throughout(size_t output, const Value& got) const {
   // Of normal errors 9 in 10 are over a thirtieth of the largest. A loss that only large values suffer leaves fewer.
   constexpr double kOfTheLargest = 1.0 / 30;
   constexpr size_t kOneIn = 50;
-  constexpr size_t kTooFewToTell = 16;
+  constexpr size_t kTooFewToTell = 16;  // Among fewer, one error may dwarf the others by chance.
   const auto tensors = tensors_like(got, oracle_.outputs()[output]);
   std::vector<double> scores;
   for (size_t i = 0; tensors && i < tensors->size(); ++i) {

@@ -323,7 +323,9 @@ void Screen::judge(const Group& group, const Case& alone, const std::vector<Valu
   const Judgement whole = outcome.gravest;
   std::string failure;
   // A step at its edge, or an open element, blinds what follows it. So the group is tried again without each in turn.
-  while (!outcome.fails() && !outcome.is_tight() && !loose.empty() && !context_.budget.spent()) {
+  while (!outcome.fails() && !outcome.is_tight() && !loose.empty()) {
+    context_.cut_short |= context_.budget.spent();
+    if (context_.cut_short) break;
     const NodeSet before = slicer_.leading_to({loose[0]}, [&](size_t node, const std::string&) {
       return std::binary_search(nodes.begin(), nodes.end(), node) &&
              !slicer_.is_constant(slicer_.node(node).outputs[0]);

@@ -10,6 +10,8 @@ namespace lockstep {
 
 // Sums over the elements that have moved further than smooth noise moves them.
 struct Moments {
+  void add(double error, double right);
+
   double count = 0;
   double sum = 0, squares = 0;        // Of the errors.
   double gain = 0, gain_squares = 0;  // Of each error times its right value.

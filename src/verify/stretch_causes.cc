@@ -24,7 +24,7 @@ void for_each_pair(const Value& value, const Value& right, Pairs visit) {
 // Whether most elements are off by one factor that lies further from 1 than `least`. No rounding does that.
 bool is_scaled(const Value& got, const Value& right, double least) {
   constexpr int64_t kSamples = 1024;
-  constexpr size_t kTooFewToTell = 8;
+  constexpr size_t kTooFewToTell = 8;  // The middle half of fewer may agree by chance.
   std::vector<double> gains;
   for_each_pair(got, right, [&](const Comparison& values) {
     for (const int64_t i : evenly_spaced(is_float(values.type()) ? values.size() : 0, kSamples)) {
@@ -98,7 +98,7 @@ bool follows(const SuspectStretch& s, const Outputs& witness) {
   // they share nothing.
   constexpr double kLeastAgreement = 0.25;
   constexpr double kThreeSigmas = 1.8;
-  constexpr double kAsGoodAsEqual = 0.95;
+  constexpr double kAsGoodAsEqual = 0.95;  // What a few elements must show.
   double agreement = 0;
   double count = 0;
   for (size_t k = 0; k < s.got.size(); ++k) {

@@ -141,7 +141,8 @@ def _check_recordings(
 
 
 def _check_runtime(model: _core.Model, data: DataSets, runtime: Runtime, **options: Any) -> Report:
-    raws = [_core.check(model, feeds, runtime, **options) for feeds in data.feeds]
+    generated = any(info.generated for info in data.infos)
+    raws = [_core.check(model, feeds, runtime, generated=generated, **options) for feeds in data.feeds]
     report = merge([from_engine(raw, index) for index, raw in enumerate(raws)])
     report.runtime = runtime.name
     with contextlib.suppress(RuntimeFailure):

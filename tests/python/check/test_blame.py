@@ -138,3 +138,21 @@ def test_a_constant_that_is_clamped_to_int32_is_judged_by_its_readers(reader, ve
     model = parse(f"(int64[8] x) => (int64[?] y) {{ {nodes} }}", one=np.int64([1]))
     report = lockstep.check(model, {"x": np.arange(8)}, "openvino")
     assert (report.verdict, [finding.nodes for finding in report.findings]) == (verdict, [["y"]] * (verdict == "wrong"))
+
+
+@pytest.mark.parametrize(
+    ("op", "given", "found"),
+    [
+        ("custom.Odd", False, ("unchecked", None)),
+        ("custom.Odd", True, ("failed", "kernel")),
+        ("Exp", False, ("failed", "kernel")),
+    ],
+)
+def test_inputs_that_we_made_up_blame_nobody_unless_the_oracle_ran_them(op, given, found):
+    def runtime(model, feeds, optimize):
+        if any(node.name == "picky" for node in model.graph.node):
+            raise ValueError("x must be sorted")
+        return honest(model, feeds, optimize)
+
+    model = parse(f"(float[8] x) => (float[8] y) {{ [picky] y = {op} (x) }}")
+    assert summary(lockstep.check(model, {"x": normal(8)} if given else None, runtime)) == [(*found, ["picky"])]
