@@ -12,9 +12,9 @@ namespace {
 // `graph` as a model that is fed `values`. What is constant outside stays so.
 Case as_case(const Case& alone, Graph graph, const Opsets& opsets, const Feeds& values,
              const std::unordered_set<std::string>& constants) {
-  Case result{{.opsets = opsets,
-               .functions = alone.model.functions,
-               .ir_version = std::max<int64_t>(alone.model.ir_version, 4)}};
+  Case result{Model{.opsets = opsets,
+                    .functions = alone.model.functions,
+                    .ir_version = std::max<int64_t>(alone.model.ir_version, 4)}};
   std::map<std::string, Type> declared;
   for (const ValueInfo& input : graph.inputs) declared[input.name] = input.type;
   for (const ValueInfo& input : alone.model.graph.inputs) declared.emplace(input.name, input.type);
@@ -86,8 +86,8 @@ std::vector<BodyRun> body_runs(const Case& alone, int64_t leading) {
     return {function_run(alone, *function, outer, constants)};
   if (node.op_type == "If") {
     const std::string branch = outer.at(node.inputs.at(0)).tensor().item<bool>() ? "then_branch" : "else_branch";
-    return {{.name = node.label() + "/" + branch,
-             .body = as_case(alone, node.graph(branch), alone.model.opsets, outer, constants)}};
+    return {BodyRun{.name = node.label() + "/" + branch,
+                    .body = as_case(alone, node.graph(branch), alone.model.opsets, outer, constants)}};
   }
 
   // The oracle runs the node, and each body's inputs are noted as its nodes read them.

@@ -36,7 +36,7 @@ void apply(const Explanation& explanation, Reason kind, Outcome& outcome) {
     if (rejudged->judgements[k].verdict == Verdict::Unchecked) {
       account = rejudged->judgements[k].account;
       judgement.kind = Reason::LowResolution;
-      judgement.reason = fmt::format("it is off, but {} could move it by as much as its own size", explanation.reason);
+      judgement.reason = fmt::format("it is off, but {} could move it too far for a fault to show", explanation.reason);
     }
   } else if (judgement.bits) {
     result.resolution = std::max(result.resolution, std::exp2(-*judgement.bits));

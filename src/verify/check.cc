@@ -114,11 +114,11 @@ class Checker {
     if (failure_->kind() != "refused") return false;
     const Value x = Tensor::scalar(1.0F);
     const Model& model = original_.model;
-    const Case trivial{{.graph = {.nodes = {{"Identity", {"x"}, {"y"}}},
-                                  .inputs = {{"x", Type::of(x)}},
-                                  .outputs = {{"y", Type::of(x)}}},
-                        .opsets = model.opsets,
-                        .ir_version = model.ir_version},
+    const Case trivial{Model{.graph = Graph{.nodes = {{"Identity", {"x"}, {"y"}}},
+                                            .inputs = {{"x", Type::of(x)}},
+                                            .outputs = {{"y", Type::of(x)}}},
+                             .opsets = model.opsets,
+                             .ir_version = model.ir_version},
                        {{"x", x}}};
     try {
       if (model.opsets.contains("")) trivial.run(runtime_, {});

@@ -109,6 +109,21 @@ Judgement Comparison::evidence(const std::vector<int64_t>& out, FunctionRef<doub
 }
 
 double largest_magnitude(const Tensor& tensor) { return magnitude_of(tensor).largest; }
+
+double typical_magnitude(const Tensor& tensor) {
+  constexpr int64_t kSamples = 128;
+  std::vector<double> sizes;
+  for (const int64_t i : evenly_spaced(tensor.size(), kSamples)) {
+    const double size = std::fabs(tensor.view(i, {}).item<double>());
+    if (size > 0 && size < kInfinity) sizes.push_back(size);
+  }
+  if (sizes.empty()) return 0;
+  // The lower quartile, since a causal mask fills half of a tensor.
+  const auto place = sizes.begin() + std::ssize(sizes) / 4;
+  std::nth_element(sizes.begin(), place, sizes.end());
+  return *place;
+}
+
 bool all_finite(const Tensor& tensor) { return magnitude_of(tensor).finite; }
 
 std::optional<Judgement> mismatch_in_form(const Value& got, const Value& right) {

@@ -63,6 +63,8 @@ class Comparison {
 
 // The largest finite magnitude in a tensor of numbers.
 double largest_magnitude(const Tensor& tensor);
+// A typical one, which neither a mask's huge values nor a Relu's zeros move.
+double typical_magnitude(const Tensor& tensor);
 bool all_finite(const Tensor& tensor);
 
 // A wrong judgement if the two differ in kind, type, shape or length; the items of a sequence are not looked at.

@@ -179,6 +179,7 @@ class NodeChecker {
     for (const auto& [index, refusal] : oracle.refusals()) {
       if (!refusal.unsupported) return refusal.message;
     }
+    if (!oracle.refusals().empty()) return std::nullopt;  // The checker would only miss the types of its outputs.
     // The checker objects to much that runs, so it speaks only for a runtime that has refused.
     const std::optional<Case> typed = failure.kind() == "refused" ? with_static_types(alone) : std::nullopt;
     const auto complaint = typed ? checker_complaint(typed->model) : std::nullopt;
@@ -289,7 +290,7 @@ class NodeChecker {
     }
     if (inside.uncleared) return {};
 
-    NodeJudged judged{.finding = {.blame = Blame::Kernel},
+    NodeJudged judged{.finding = Finding{.blame = Blame::Kernel},
                       .right = by_position(node, oracle.outputs()),
                       .departures = std::vector<Departure>(node.outputs.size())};
     Outcome outcome = referee.judge(got);

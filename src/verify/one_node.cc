@@ -2,7 +2,7 @@
 
 #include "model/schema.h"
 #include "verify/bodies.h"
-#include "verify/causes.h"
+#include "verify/cause_tests.h"
 #include "verify/minimize.h"
 #include "verify/trial.h"
 
@@ -54,7 +54,7 @@ class Inquiry {
 
   NodeJudged run() && {
     const OracleCall& call = *computed_.call;
-    result_ = {.finding = {.blame = Blame::Kernel},
+    result_ = {.finding = Finding{.blame = Blame::Kernel},
                .right = call.outputs(),
                .departures = std::vector<Departure>(got_.size())};
     Judgement& judgement = result_.finding.judgement;
@@ -181,6 +181,9 @@ class Inquiry {
     Referee referee(part, std::move(options));
     if (!referee.oracle().refusals().empty()) return std::nullopt;
     Outcome outcome = referee.judge(got, skipped);
+    // The steps before it are shown, so a jump of theirs accounts for no more than a small part of its result.
+    const bool gross = result_.finding.judgement.bits.value_or(kInfinity) < kFewestBits;
+    if (nodes.size() > 1 && gross && (outcome.needed_jumps || outcome.fails())) return std::nullopt;
     // The causes of one node have been tried, and are stricter.
     if (nodes.size() > 1) name_causes(referee, got, outcome);
     return outcome.gravest.verdict != Verdict::Wrong ? std::optional(outcome.gravest) : std::nullopt;

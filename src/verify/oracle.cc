@@ -394,6 +394,13 @@ Oracle::Oracle(const Case& given, OracleOptions options)
   outputs_ = program_.run(given.feeds, &clean);
 }
 
+bool Oracle::has_few_edges() const {
+  constexpr int64_t kFew = 32;  // Those that meet in one element give it many values, which is then seen.
+  int64_t count = 0;
+  for (auto step = decisions_.begin(); step != decisions_.end() && count <= kFew; ++step) count += step->second.edges();
+  return !shifts_ && count <= kFew;
+}
+
 bool Oracle::differs_in(Reading reading) const {
   if (reading != Reading::AsSeen) return reading != options_.reading && exact_differs_;
   return options_.cleared != nullptr && std::any_of(fixed_steps_.begin(), fixed_steps_.end(), [&](const auto& step) {

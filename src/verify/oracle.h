@@ -94,6 +94,8 @@ class Oracle {
   // description.
   const std::map<size_t, std::string>& edges() const { return edges_; }
   bool may_jump() const { return !edges_.empty() || shifts_; }
+  // Whether so few elements can jump that some runs show all that they do.
+  bool has_few_edges() const;
   bool has_labels() const { return has_labels_; }
   // After an open run: the nodes of the main graph that are, or hold, one with open elements.
   const std::map<size_t, Why>& open_nodes() const { return open_nodes_; }

@@ -104,8 +104,9 @@ void Referee::add_smooth_runs(int count) {
 // A run that a jump makes fail shows nothing: the runtime's did not fail.
 void Referee::add_jump_run(Pass pass, int number) {
   const auto run = oracle_.noisy_run(pass, number);
+  const bool few_edges = oracle_.has_few_edges();
   const auto add = [&](Spread& spread, const Tensor& tensor) {
-    pass == Pass::Shifted ? spread.add_reach(tensor) : spread.add_jumps(tensor, pass == Pass::Jumps);
+    pass == Pass::Shifted ? spread.add_reach(tensor) : spread.add_jumps(tensor, pass == Pass::Jumps, few_edges);
   };
   for (size_t k = 0; run && k < spreads_.size(); ++k) {
     if (!add_output(spreads_[k], (*run)[k], oracle_.outputs()[k], add))

@@ -157,10 +157,10 @@ class Slack {
     product.inputs = {"ones", "squares"};
     if (operand == 1) std::swap(product.inputs[0], product.inputs[1]);
     product.outputs = {"sums"};
-    const Feeds sums = trace({{.graph = {.nodes = {std::move(product)},
-                                         .inputs = {{"ones", Type::of(ones)}, {"squares", Type::of(squares)}},
-                                         .outputs = {{"sums"}}},
-                               .opsets = given_.model.opsets},
+    const Feeds sums = trace({Model{.graph = Graph{.nodes = {std::move(product)},
+                                                   .inputs = {{"ones", Type::of(ones)}, {"squares", Type::of(squares)}},
+                                                   .outputs = {{"sums"}}},
+                                    .opsets = given_.model.opsets},
                               {{"ones", ones}, {"squares", squares}}});
     return sums.contains("sums") ? std::sqrt(alpha * largest_magnitude(sums.at("sums").tensor())) : 0;
   }

@@ -42,7 +42,7 @@ Case joined(std::vector<Case> parts, const Model& whole) {
     }
   }
   makers.erase("");
-  Case all{{.graph = {.name = whole.graph.name}, .opsets = whole.opsets, .ir_version = whole.ir_version}};
+  Case all{Model{.graph = Graph{.name = whole.graph.name}, .opsets = whole.opsets, .ir_version = whole.ir_version}};
   Graph& graph = all.model.graph;
   std::set<std::string> inputs;
   std::set<std::string> weights;
@@ -77,18 +77,21 @@ Case joined(std::vector<Case> parts, const Model& whole) {
   return all;
 }
 
-// A typical magnitude, which neither a mask's huge values nor a Relu's zeros move.
-double typical_size(const Comparison& values) {
-  constexpr int64_t kSamples = 128;
-  std::vector<double> sizes;
-  for (const int64_t i : evenly_spaced(values.size(), kSamples)) {
-    if (std::isfinite(values.right(i)) && values.right(i) != 0) sizes.push_back(std::fabs(values.right(i)));
+// For a result that optimisation has changed, and that has no verdict. A step that goes the other way accounts for the
+// change, and so does a result that has cancelled to next to nothing, as the mean of centred values does.
+bool is_harmless(const Outcome& outcome, const Case& group) {
+  constexpr double kNextToNothing = 0x1p-10;  // Of the inputs: the rounding of float16.
+  const Reason kind = outcome.gravest.kind;
+  if (kind != Reason::LowResolution || outcome.needed_jumps)
+    return kind == Reason::LowResolution || kind == Reason::Edge;
+  double size = 0;
+  for (const auto& [name, value] : group.feeds) {
+    if (value.is_tensor() && is_float(value.tensor().declared()))
+      size = std::max(size, typical_magnitude(value.tensor()));
   }
-  if (sizes.empty()) return 0;
-  // The lower quartile, since a causal mask fills half of a tensor.
-  const auto place = sizes.begin() + std::ssize(sizes) / 4;
-  std::nth_element(sizes.begin(), place, sizes.end());
-  return *place;
+  return std::all_of(outcome.outputs.begin(), outcome.outputs.end(), [&](const OutputResult& output) {
+    return output.verdict != Verdict::Unchecked || output.error <= kNextToNothing * size;
+  });
 }
 
 }  // namespace
@@ -284,7 +287,7 @@ bool Screen::parts(const Group& group, const std::string& name, const Value& got
   }
   // Two orders of a long float32 sum are up to 200 u of a typical value apart. In 16 bits, 2^-6 is 32 u or less.
   const double share = group.share > 0 ? 32 * group.share : std::min(1024 * unit_roundoff(type), 0x1p-6);
-  const double typical = typical_size(values);
+  const double typical = typical_magnitude(plain.tensor());
   double errors = 0;
   double squares = 0;
   for (int64_t i = 0; i < values.size(); ++i) {
@@ -321,6 +324,7 @@ void Screen::judge(const Group& group, const Case& alone, const std::vector<Valu
   Outcome outcome = referee.judge(got);
   NodeSet loose = loose_nodes(referee.oracle(), nodes);
   const Judgement whole = outcome.gravest;
+  const bool harmless = whole.verdict == Verdict::Unchecked && is_harmless(outcome, alone);
   std::string failure;
   // A step at its edge, or an open element, blinds what follows it. So the group is tried again without each in turn.
   while (!outcome.fails() && !outcome.is_tight() && !loose.empty()) {
@@ -351,8 +355,7 @@ void Screen::judge(const Group& group, const Case& alone, const std::vector<Valu
     return search_.narrow(nodes, values_, {.judgement = std::move(outcome.gravest), .failure = failure});
   if (whole.verdict != Verdict::Unchecked) return;
   give_up({&group, 1}, whole.kind, fmt::format("optimisation changes their results, but {}", whole.reason));
-  // A step that goes the other way accounts for the change. Of anything else that is open there is no such account.
-  if (whole.kind == Reason::LowResolution || whole.kind == Reason::Edge || std::exchange(told_unchecked_, true)) return;
+  if (harmless || std::exchange(told_unchecked_, true)) return;
   Finding finding{whole};
   finding.judgement.reason = fmt::format("optimisation changes this result, but {}", whole.reason);
   for (const size_t node : group.nodes) finding.nodes.push_back(node_info(slicer_, node, search_.path(), values_));

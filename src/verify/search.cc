@@ -274,7 +274,7 @@ std::optional<Search::Failure> Search::catch_kernel(const NodeSet& nodes, const 
     context_.tell("optimizer", trials_);
     Feeds shown = values_of_run(exposed, session->run(exposed.feeds));
     if (auto wrong = first_wrong_node(slicer_, nodes, shown, before))
-      return Failure{{wrong->first}, {.judgement = std::move(wrong->second), .blame = Blame::Kernel}};
+      return Failure{NodeSet{wrong->first}, Finding{.judgement = std::move(wrong->second), .blame = Blame::Kernel}};
     before = std::move(shown);
   }
   return std::nullopt;

@@ -93,7 +93,8 @@ void Spread::add_own_rounding(const Tensor& result, const Tensor& precise) {
     own_squares_[i] = values.error(i) <= most ? std::pow(values.error(i), 2) : 0;
 }
 
-void Spread::add_jumps(const Tensor& run, bool typical) {
+void Spread::add_jumps(const Tensor& run, bool typical, bool few_edges) {
+  few_edges_ = few_edges;
   if (changes_length(run)) return;
   ++jump_runs_;
   const Comparison values(run, right_);
@@ -109,10 +110,12 @@ void Spread::add_jumps(const Tensor& run, bool typical) {
       set(i, kNotFinite);
       continue;
     }
-    if (!ordinal_ && moves_[i] > 0 && away != lowest_[i] && away != highest_[i]) set(i, kManyValues);
+    const double noise = limits.smooth(i);
+    const auto is_new = [&](double known) { return std::fabs(away - known) > noise; };
+    if (moves_[i] > 0 && is_new(0) && is_new(lowest_[i]) && is_new(highest_[i])) set(i, kManyValues);
     lowest_[i] = std::min(lowest_[i], away);
     highest_[i] = std::max(highest_[i], away);
-    if (std::fabs(away) <= limits.smooth(i)) continue;
+    if (!is_new(0)) continue;
     moves_[i] = std::min(moves_[i] + 1, 2);
     moments.add(away, values.right(i));
   }

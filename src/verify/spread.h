@@ -35,7 +35,8 @@ class Spread {
   // Each takes the tensor's value in one run of the oracle.
   void add_smooth(const Tensor& run, double weight = 1);
   // Only the runs that are `typical` tell how many elements move, and how far in sum.
-  void add_jumps(const Tensor& run, bool typical);
+  // With `few_edges`, numbers too take only the few values that the runs show.
+  void add_jumps(const Tensor& run, bool typical, bool few_edges);
   // Elements that all such runs leave alone are out of any jump's reach, unless another run moves them.
   void add_reach(const Tensor& run);
   void add_open(const Tensor& run, const Oracle::Why& why);
@@ -72,6 +73,7 @@ class Spread {
 
   int jump_runs_ = 0;
   bool knows_reach_ = false;
+  bool few_edges_ = false;
   std::vector<double> lowest_, highest_;  // Of each element's deviations.
   std::vector<uint8_t> moves_;            // In how many runs it moved, up to 2.
   Moments most_;

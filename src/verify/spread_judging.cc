@@ -121,7 +121,7 @@ class Spread::Hearing {
       } else if (std::isinf(away) && spread_.has(i, kNotFinite)) {
         result_.jumped = true;
         at_edge_unjudged_ += std::isfinite(values_.got(i)) ? 1 : 0;  // No finite value is known to hold it against.
-      } else if (spread_.ordinal_ ? std::fabs(away) <= limits_.jump(i) : limits_.allows_label(i, away)) {
+      } else if (limits_.allows_jump(i, away)) {
         jumped_.push_back(i);
       } else if ((!spread_.knows_reach_ || spread_.has(i, kInReach)) &&
                  (!spread_.ordinal_ || std::fabs(away) <= limits_.jump(i, true))) {

@@ -62,13 +62,16 @@ class Spread::Limits {
     const double typical = as_if_moved || spread_.moves_[i] > 0 ? typical_jump_ : 0;
     return std::min(largest_jump(), kOwnJumpMargin * std::max(own_jump(i), typical));
   }
-  // A label must be one that a run gave. If they gave three or more, the tie is wide, and they have not shown all.
-  bool allows_label(int64_t i, double deviation) const {
+  // A label must be one that a run gave, and so must a number that few edges reach. If the runs gave three or more,
+  // they may not have shown all.
+  bool allows_jump(int64_t i, double deviation) const {
     if (spread_.moves_.empty()) return false;
+    if (spread_.ordinal_ && (!spread_.few_edges_ || spread_.moves_[i] == 0)) return std::fabs(deviation) <= jump(i);
     const double low = spread_.lowest_[i];
     const double high = spread_.highest_[i];
-    if (!spread_.has(i, kManyValues)) return deviation == low || deviation == high;
-    return deviation >= low - (high - low) && deviation <= high + (high - low);
+    const double noise = smooth(i) + rounding(deviation);
+    if (!spread_.has(i, kManyValues)) return std::min(std::fabs(deviation - low), std::fabs(deviation - high)) <= noise;
+    return deviation >= low - (high - low) - noise && deviation <= high + (high - low) + noise;
   }
 
   // After a cascade of steps each run moves elements that no other does. Another run will move about as many (Good and

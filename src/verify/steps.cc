@@ -146,6 +146,23 @@ void Decision::note(size_t output, const Tensor& other) {
   at_edge_ |= static_cast<bool>(known);
 }
 
+int64_t Decision::edges() const {
+  int64_t count = 0;
+  for (size_t i = 0; i < others_.size(); ++i) {
+    if (!others_[i]) continue;
+    const Tensor& clean = outputs_[i].tensor();
+    if (others_[i].shape() != clean.shape()) {
+      ++count;
+      continue;
+    }
+    merged(clean, others_[i], clean, [&](int64_t) {
+      ++count;
+      return false;
+    });
+  }
+  return count;
+}
+
 void Decision::find_own_edges(Visit& visit) {
   if (kind_ != Kind::Quantizer || !outputs_[0].is_tensor()) return;
   const Tensor& result = visit.call().result(0);

@@ -24,6 +24,8 @@ class Decision {
   Decision(Visit& visit, Kind kind);
 
   Kind kind() const { return kind_; }
+  // How many elements are at an edge; a change of shape counts as one.
+  int64_t edges() const;
   bool at_edge() const { return at_edge_; }
   const std::vector<Value>& outputs() const { return outputs_; }
 

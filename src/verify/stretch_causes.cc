@@ -59,7 +59,7 @@ Explanations rejudge(const SuspectStretch& s, const Hypothesis& hypothesis) {
   Referee referee(s.referee.oracle().given(), std::move(options));
   for (const Outputs& reading : hypothesis.readings) referee.add_reading(reading);
   referee.estimate_noise(1);
-  const Outcome outcome = referee.judge(s.got, skipped);
+  Outcome outcome = referee.judge(s.got, skipped);
   Explanations found;
   for (size_t k = 0; k < s.got.size(); ++k) {
     if (skipped[k] || outcome.judgements[k].verdict == Verdict::Wrong) continue;
@@ -68,6 +68,13 @@ Explanations rejudge(const SuspectStretch& s, const Hypothesis& hypothesis) {
     for_each_pair(s.got[k], rights(s)[k],
                   [&](const Comparison& values) { fits &= !is_float(values.type()) || keeps_bits(values); });
     if (!hypothesis.shown && !fits) continue;
+    // Steps can blow a small loss up to any size, and then there is no telling it from a fault. Only integer
+    // arithmetic has to be taken as it comes, since it starts at the steps.
+    constexpr double kBitsAfterJumps = 5;
+    const std::optional<double> bits = s.outcome.judgements[k].bits;
+    if (!hypothesis.shown && !hypothesis.assumptions.requantises && outcome.needed_jumps && bits &&
+        *bits < kBitsAfterJumps)
+      outcome.set(k, Judgement::of_all(&Account::unjudged, outcome.outputs[k].account.total()));
     found.push_back({k, hypothesis.reason, outcome});
   }
   return found;
@@ -107,13 +114,16 @@ bool follows(const SuspectStretch& s, const Outputs& witness) {
       continue;
     const Comparison device(s.got[k].tensor(), rights(s)[k].tensor());
     const Comparison narrowed(witness[k].tensor(), rights(s)[k].tensor());
+    // A step that has jumped in both says nothing of the type.
+    const double jump = is_float(device.type()) ? typical_magnitude(rights(s)[k].tensor()) / 4 : kInfinity;
     for (int64_t i = 0; i < device.size(); ++i) {
       const double rounding = 4 * unit_roundoff(device.type()) * std::fabs(device.right(i));
       if (!(device.error(i) > rounding) && !(narrowed.error(i) > rounding)) continue;
       const double a = device.got(i) - device.right(i);
       const double b = narrowed.got(i) - device.right(i);
       const double term = distance(device.got(i), narrowed.got(i), kInfinity) == 0 ? 1 : 2 * a * b / (a * a + b * b);
-      agreement += std::isfinite(term) ? term : 0;
+      agreement +=
+          std::isfinite(term) && !(std::isfinite(a) && std::fabs(a) > jump + std::fabs(device.right(i)) / 8) ? term : 0;
       ++count;
     }
   }
@@ -131,10 +141,14 @@ Explanations narrow_device(const SuspectStretch& s, DType type, bool sums) {
   // Labels can show no type. A quantiser's steps would, by following a witness.
   bool possible = fit.value_or(type == DType::Float16 && !s.referee.oracle().has_quantizers());
   hypothesis.shown = fit == true && !sums;
+  bool scaled = false;
   for (const Narrowed what : {Narrowed::Weights, Narrowed::Everything}) {
     auto witness = run_narrowed(s.referee.oracle().given(), type, what);
     if (!witness) continue;
-    if (!sums && follows(s, *witness)) {
+    // One rounded scalar scales a tensor, and a fault that scales it about as much is not that.
+    for (size_t k = 0; k < s.got.size(); ++k)
+      scaled |= s.is_wrong(k) && is_scaled(s.got[k], (*witness)[k], 8 * unit_roundoff(DType::Float32));
+    if (!sums && !scaled && follows(s, *witness)) {
       possible = hypothesis.shown = true;
       hypothesis.most_gain = kInfinity;
     }
@@ -184,7 +198,17 @@ Explanations flushed_subnormals(const SuspectStretch& s) {
 // A rewrite may swap a norm for a fused one that takes the variance in one pass. That costs u·(mean/σ)², which must be
 // large enough to explain the error.
 Explanations one_pass_variance(const SuspectStretch& s) {
-  const auto keeps_enough = [&](size_t k) { return s.is_wrong(k) && s.outcome.judgements[k].bits >= kOnePassBits; };
+  // Against the largest value, and within two bits of that against each element, lest an outlier excuse the rest.
+  const auto keeps_enough = [&](size_t k) {
+    bool keeps = s.is_wrong(k) && s.outcome.judgements[k].bits >= kOnePassBits && s.got[k].is_tensor();
+    const double typical = keeps ? 4 * typical_magnitude(s.got[k].tensor()) : 0;
+    for_each_pair(s.got[k], rights(s)[k], [&](const Comparison& values) {
+      for (int64_t i = 0; keeps && i < values.size(); ++i)
+        keeps = values.error(i) == 0 ||
+                values.error(i) <= std::exp2(2 - kOnePassBits) * (std::fabs(values.right(i)) + typical);
+    });
+    return keeps;
+  };
   std::optional<double> loss;
   const auto watch = [&](Visit& visit) {
     const std::string& op = visit.node().op_type;

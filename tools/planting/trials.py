@@ -152,7 +152,7 @@ def faulty_trial(seed: int) -> Trial:
                 continue
             subject = replace(_subject(factors), fault=fault)
             try:
-                if not _is_gross_itself(fault, graph, truth):
+                if not _is_gross_itself(fault, graph, truth, _subject(factors)):
                     continue
                 recorded = _record(subject, graph, _shown(rng, factors.mode, graph.model))
             except (Fail, InvalidArgument):  # The damage broke a later node, and a crash tests no judgement.
@@ -202,7 +202,9 @@ def _position(surrounding: range, places: list[int]) -> str:
     return "before" if surrounding.stop <= max(places) else "after"
 
 
-def _is_gross_itself(fault: Fault, graph: Graph, truth: Truth) -> bool:
+def _is_gross_itself(fault: Fault, graph: Graph, truth: Truth, subject: Subject) -> bool:
+    """Also on the subject, which may pass on a NaN that ONNX Runtime drops, and then leaves nothing to damage."""
     tensor = fault.wiring.nodes[fault.node].output[fault.port]
-    (got,) = onnx_runtime(exposing(fault.planted(graph.model, True), [tensor]), graph.feeds, False)
-    return truth.is_gross(tensor, got)
+    faulty = exposing(fault.planted(graph.model, True), [tensor])
+    (got,), (own,) = (run(faulty, graph.feeds, False) for run in (onnx_runtime, subject))
+    return truth.is_gross(tensor, got) and truth.is_gross(tensor, own)

@@ -7,9 +7,9 @@ namespace {
 using simd::Binary;
 using simd::Logic;
 
-class Comparison : public Lossless {
+class Relation : public Lossless {
  public:
-  Comparison(const Node& node, Binary op, bool swapped) : alignment_(node), op_(op), swapped_(swapped) {}
+  Relation(const Node& node, Binary op, bool swapped) : alignment_(node), op_(op), swapped_(swapped) {}
 
   template <class T>
   void run(Call& call) const {
@@ -142,11 +142,11 @@ struct Where : Lossless {
 
 void register_logic(Registry& ops) {
   using Comparable = Types<float, double, int32_t, int64_t, uint64_t, std::string>;
-  ops.add<Comparison, Comparable>("Equal", {}, Binary::Equal, false);
-  ops.add<Comparison, Comparable>("Less", {}, Binary::Less, false);
-  ops.add<Comparison, Comparable>("LessOrEqual", {}, Binary::LessOrEqual, false);
-  ops.add<Comparison, Comparable>("Greater", {}, Binary::Less, true);
-  ops.add<Comparison, Comparable>("GreaterOrEqual", {}, Binary::LessOrEqual, true);
+  ops.add<Relation, Comparable>("Equal", {}, Binary::Equal, false);
+  ops.add<Relation, Comparable>("Less", {}, Binary::Less, false);
+  ops.add<Relation, Comparable>("LessOrEqual", {}, Binary::LessOrEqual, false);
+  ops.add<Relation, Comparable>("Greater", {}, Binary::Less, true);
+  ops.add<Relation, Comparable>("GreaterOrEqual", {}, Binary::LessOrEqual, true);
   ops.add<BinaryLogic>("And", {}, Logic::And, true);
   ops.add<BinaryLogic>("Or", {}, Logic::Or, true);
   ops.add<BinaryLogic>("Xor", {}, Logic::Xor, true);

@@ -153,12 +153,13 @@ class StringSplit {
   int64_t most_splits_;  // Negative for no limit.
 };
 
-// Case changes one character at a time, by Unicode's simple mappings, and so does not depend on the machine's locales.
+// Case changes one character at a time, by Unicode's simple mappings, and so does not depend on the machine's
+// locales.
 class StringNormalizer {
  public:
   explicit StringNormalizer(const Node& node)
-      : change_(node.choice<Case>("case_change_action", {"NONE", "LOWER", "UPPER"})),
-        comparison_(node.attr<bool>("is_case_sensitive") ? Case::Kept : Case::Lower),
+      : change_(node.choice<LetterCase>("case_change_action", {"NONE", "LOWER", "UPPER"})),
+        comparison_(node.attr<bool>("is_case_sensitive") ? LetterCase::Kept : LetterCase::Lower),
         locale_(node.attr<std::string>("locale", "")) {
     for (const std::string& word : node.attr<std::vector<std::string>>("stopwords", {})) {
       stop_words_.insert(in_case(word, comparison_));
@@ -183,7 +184,8 @@ class StringNormalizer {
     return Rule::custom([this, &call](const Tensor& got) {
       const auto words = call.input(0).span<std::string>();
       if (words.empty() && got.size() == 0) return Ruling::unspecified("the result for no words at all is left open");
-      if (change_ == Case::Kept && (comparison_ == Case::Kept || stop_words_.empty())) return Ruling::wrong();
+      if (change_ == LetterCase::Kept && (comparison_ == LetterCase::Kept || stop_words_.empty()))
+        return Ruling::wrong();
       if (got.dtype() != DType::String || got.rank() != call.input(0).rank() || got.size() != got.dim(-1))
         return Ruling::wrong();
       return could_give(words, got.span<std::string>())
@@ -193,7 +195,7 @@ class StringNormalizer {
   }
 
  private:
-  enum class Case : uint8_t { Kept, Lower, Upper };
+  enum class LetterCase : uint8_t { Kept, Lower, Upper };
   static constexpr int32_t kSharpS = 0xdf;
   static constexpr int32_t kCapitalSigma = 0x3a3;
 
@@ -212,13 +214,13 @@ class StringNormalizer {
     std::set<size_t> used = {0};  // How many of `got` the words so far can account for.
     for (const std::string& word : words) {
       const bool open = has_open_case(word);
-      const bool may_match = open && comparison_ != Case::Kept && !stop_words_.empty();
+      const bool may_match = open && comparison_ != LetterCase::Kept && !stop_words_.empty();
       const bool stops = stop_words_.contains(in_case(word, comparison_));
       std::set<size_t> next;
       for (const size_t count : used) {
         if (stops || may_match) next.insert(count);
         if ((stops && !may_match) || count == got.size()) continue;
-        if ((open && change_ != Case::Kept) || got[count] == in_case(word, change_)) next.insert(count + 1);
+        if ((open && change_ != LetterCase::Kept) || got[count] == in_case(word, change_)) next.insert(count + 1);
       }
       used = std::move(next);
     }
@@ -232,12 +234,13 @@ class StringNormalizer {
     return c == kCapitalSigma || utf8proc_decompose_char(c, folded, 4, UTF8PROC_CASEFOLD, &boundary) > 1;
   }
 
-  static std::string in_case(const std::string& word, Case wanted) {
-    if (wanted == Case::Kept) return word;
+  static std::string in_case(const std::string& word, LetterCase wanted) {
+    if (wanted == LetterCase::Kept) return word;
     std::string result;
     const bool valid = for_each_character(word, [&](int32_t c) {
       // Unicode gives the sharp s no simple upper case, though utf8proc does.
-      if (wanted == Case::Lower || c != kSharpS) c = wanted == Case::Lower ? utf8proc_tolower(c) : utf8proc_toupper(c);
+      if (wanted == LetterCase::Lower || c != kSharpS)
+        c = wanted == LetterCase::Lower ? utf8proc_tolower(c) : utf8proc_toupper(c);
       uint8_t bytes[4];
       result.append(reinterpret_cast<const char*>(bytes), utf8proc_encode_char(c, bytes));
     });
@@ -245,8 +248,8 @@ class StringNormalizer {
     return result;
   }
 
-  Case change_;
-  Case comparison_;
+  LetterCase change_;
+  LetterCase comparison_;
   std::string locale_;
   std::unordered_set<std::string> stop_words_;
 };

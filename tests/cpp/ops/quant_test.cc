@@ -55,7 +55,8 @@ TEST(QuantizeLinear, EitherSideOnlyAtAnEdge) {
     return verdict_on("QuantizeLinear", 21, {"", "", {x, scale, "uint8[] 1"}, {y}});
   };
   EXPECT_EQ(verdict("float32[2] 0.25", "float32[] 0.1", "uint8[2] 3 4"), "ok");
-  EXPECT_EQ(verdict("float32[] 0.2501", "float32[] 0.1", "uint8[] 3"), "wrong");
+  EXPECT_EQ(verdict("float32[] 0.2501", "float32[] 0.1", "uint8[] 3"), "imprecise");  // So it is in bfloat16.
+  EXPECT_EQ(verdict("float32[] 0.252", "float32[] 0.1", "uint8[] 3"), "wrong");
   EXPECT_EQ(verdict("float32[] 0.25", "float32[] 0.1", "uint8[] 5"), "wrong");
   EXPECT_EQ(verdict("float32[] 1.25", kHalf, "uint8[] 4"), "wrong");  // A true tie, rounded away from zero.
   EXPECT_EQ(verdict("float32[] inf", kHalf, kZero), "wrong");

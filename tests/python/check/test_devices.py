@@ -131,3 +131,11 @@ def test_a_sum_that_keeps_no_bits_must_be_the_witnesss_own(total, verdict):
     x = np.random.default_rng(0).random((2, 40000)).astype("e")
     y = np.cumsum(x, 1, dtype="e")[:, -1:] if total == "summed" else np.full((2, 1), total, "e")
     assert lockstep.check(model, {"x": x}, lambda *_: [y]).verdict == verdict
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1.0, "imprecise"), (0.9995, "wrong")])
+def test_a_rounded_scalar_explains_only_its_own_factor(factor, verdict):
+    scale = np.float32(1.0025)  # It is 1 in bfloat16.
+    model = parse("(float[64] x) => (float[64] y) { n = Neg (x)  y = Mul (n, scale) }", scale=scale)
+    x = normal(64)
+    assert lockstep.check(model, {"x": x}, outputs={"y": -x * np.float32(factor)}).verdict == verdict

@@ -72,7 +72,9 @@ FLOOR = parse("(float[8] x) => (float[8] y) { a = Div (x, k)  b = Mul (a, k)  y 
 ONE_AT_AN_EDGE = np.float32([3, 1.5, 2.5, 3.5, 4.5, 5.5, 6.5, 7.5])
 
 
-@pytest.mark.parametrize(("index", "value", "verdict"), [(0, 2, "ok"), (0, 3, "ok"), (0, 9, "wrong"), (1, 0, "wrong")])
+@pytest.mark.parametrize(
+    ("index", "value", "verdict"), [(0, 2, "ok"), (0, 3, "ok"), (0, 2.5, "wrong"), (0, 4, "wrong"), (1, 0, "wrong")]
+)
 def test_an_edge_excuses_its_own_element_by_its_own_jump(index, value, verdict):
     y = changed(np.floor(ONE_AT_AN_EDGE), index, value)
     report = judged(FLOOR, {"x": ONE_AT_AN_EDGE}, y=y)
