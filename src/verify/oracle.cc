@@ -293,9 +293,12 @@ class Oracle::NoisyRun final : public Run {
     const Call& call = visit.call();
     const Tensor& output = call.result(i);
     const DType held = assumptions_.held_as(output.declared());
-    // A runtime may skip a narrowing Cast, and noise on its input may tip it by a whole ulp.
+    // A runtime may skip a Cast to a shorter type, and noise on the input may tip any narrowing one by a whole ulp.
     if (visit.kernel().role(i) == Role::Converts && is_float(call.input(0).declared()) &&
         unit_roundoff(output.declared()) > unit_roundoff(call.input(0).declared())) {
+      if (size_of(output.declared()) == size_of(call.input(0).declared()) &&
+          oracle_.case_.feeds.contains(visit.node().inputs[0]))
+        return std::nullopt;
       return Noise::of_storing(held);
     }
     const Rule rule = visit.kernel().error_rule(call, i);

@@ -257,8 +257,10 @@ class Spread::Hearing {
   // Kernels that work in float32 are in the noise already, so this is a constant that a rewrite has cut short.
   bool is_as_accurate_as_float32() const {
     const double coarser = unit_roundoff(DType::Float32) / unit_roundoff(DType::Float64);
+    const double typical = values_.type() == DType::Float64 ? typical_magnitude(spread_.right_) : 0;
     return values_.type() == DType::Float64 && std::all_of(wrong_.begin(), wrong_.end(), [&](int64_t i) {
-             return values_.error(i) <= coarser * limits_.smooth(i);
+             return values_.error(i) <=
+                    std::min(coarser * limits_.smooth(i), kClose * (std::fabs(values_.right(i)) + typical));
            });
   }
 

@@ -39,6 +39,21 @@ bool is_scaled(const Value& got, const Value& right, double least) {
   return (lower > least && upper < 3 * lower) || (upper < -least && lower > 3 * upper);
 }
 
+// Whether each element keeps so many bits of its own size, or of a typical one's. No outlier then excuses the rest.
+bool each_keeps(const Value& got, const Value& right, double bits) {
+  bool keeps = true;
+  judge_tensors(got, right, [&](const Tensor& a, const Tensor& b) {
+    const Comparison values(a, b);
+    const double typical = is_float(values.type()) ? 4 * typical_magnitude(b) : kInfinity;
+    for (int64_t i = 0; keeps && i < values.size(); ++i) {
+      const double error = values.error(i);  // One that is not finite has been judged as an overflow.
+      keeps = !std::isfinite(error) || error <= std::exp2(-bits) * (std::fabs(values.right(i)) + typical);
+    }
+    return Judgement{};
+  });
+  return keeps;
+}
+
 struct Hypothesis {
   std::string reason;
   Assumptions assumptions;
@@ -68,12 +83,12 @@ Explanations rejudge(const SuspectStretch& s, const Hypothesis& hypothesis) {
     for_each_pair(s.got[k], rights(s)[k],
                   [&](const Comparison& values) { fits &= !is_float(values.type()) || keeps_bits(values); });
     if (!hypothesis.shown && !fits) continue;
-    // Steps can blow a small loss up to any size, and then there is no telling it from a fault. Only integer
-    // arithmetic has to be taken as it comes, since it starts at the steps.
+    // Steps and outliers can blow a small loss up to any size, and then there is no telling it from a fault. Only
+    // integer arithmetic has to be taken as it comes, since it starts at the steps.
     constexpr double kBitsAfterJumps = 5;
-    const std::optional<double> bits = s.outcome.judgements[k].bits;
-    if (!hypothesis.shown && !hypothesis.assumptions.requantises && outcome.needed_jumps && bits &&
-        *bits < kBitsAfterJumps)
+    const bool blown_up = outcome.needed_jumps ? s.outcome.judgements[k].bits.value_or(kInfinity) < kBitsAfterJumps
+                                               : !each_keeps(s.got[k], rights(s)[k], kFewestBits);
+    if (!hypothesis.shown && !hypothesis.assumptions.requantises && blown_up)
       outcome.set(k, Judgement::of_all(&Account::unjudged, outcome.outputs[k].account.total()));
     found.push_back({k, hypothesis.reason, outcome});
   }
@@ -198,16 +213,9 @@ Explanations flushed_subnormals(const SuspectStretch& s) {
 // A rewrite may swap a norm for a fused one that takes the variance in one pass. That costs u·(mean/σ)², which must be
 // large enough to explain the error.
 Explanations one_pass_variance(const SuspectStretch& s) {
-  // Against the largest value, and within two bits of that against each element, lest an outlier excuse the rest.
   const auto keeps_enough = [&](size_t k) {
-    bool keeps = s.is_wrong(k) && s.outcome.judgements[k].bits >= kOnePassBits && s.got[k].is_tensor();
-    const double typical = keeps ? 4 * typical_magnitude(s.got[k].tensor()) : 0;
-    for_each_pair(s.got[k], rights(s)[k], [&](const Comparison& values) {
-      for (int64_t i = 0; keeps && i < values.size(); ++i)
-        keeps = values.error(i) == 0 ||
-                values.error(i) <= std::exp2(2 - kOnePassBits) * (std::fabs(values.right(i)) + typical);
-    });
-    return keeps;
+    return s.is_wrong(k) && s.outcome.judgements[k].bits >= kOnePassBits &&
+           each_keeps(s.got[k], rights(s)[k], kOnePassBits - 2);
   };
   std::optional<double> loss;
   const auto watch = [&](Visit& visit) {

@@ -1,4 +1,4 @@
-// Which nodes each rewrite leaves. tests/python/test_fusion.py checks the values on many more near misses.
+// Which nodes each rewrite leaves. tests/python/engine/test_fusion.py checks the values on many more near misses.
 
 #include <gmock/gmock.h>
 

@@ -57,7 +57,7 @@ def confirm_wrong(onnxruntime):
     """Asserts that ONNX Runtime misses `right`, that the oracle meets it, and that `lockstep.check` names the cause.
 
     `right` is the list of the model's outputs, or one array, or a function that tells whether such a list is right. For
-    the cause "optimizer", ONNX Runtime must also meet it with optimisation off.
+    the cause "optimizer", ONNX Runtime must also meet it with optimisation off, unless it `always` rewrites.
     """
 
     def run(model, feeds, optimize):
@@ -68,7 +68,7 @@ def confirm_wrong(onnxruntime):
         session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
         return session.run(None, feeds)
 
-    def confirm(model, feeds, right, *, cause="kernel", tolerance=1e-3):
+    def confirm(model, feeds, right, *, cause="kernel", tolerance=1e-3, always=False):
         def is_right(outputs):
             if callable(right):
                 return right(outputs)
@@ -76,7 +76,7 @@ def confirm_wrong(onnxruntime):
 
         model = valid_model(model)
         assert not is_right(run(model, feeds, optimize=True))
-        assert is_right(run(model, feeds, optimize=False)) == (cause == "optimizer")
+        assert is_right(run(model, feeds, optimize=False)) == (cause == "optimizer" and not always)
         assert is_right(lockstep.Evaluator(model, exact=True).run(None, feeds))
         report = lockstep.check(model, feeds, runtime="onnxruntime")
         assert report.verdict == "wrong"

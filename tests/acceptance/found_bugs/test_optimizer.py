@@ -309,4 +309,5 @@ def test_an_output_between_a_cast_and_a_transpose_is_requantised(confirm_wrong):
 def test_a_cast_from_float16_to_bfloat16_is_dropped_even_with_optimisation_off(confirm_wrong):
     model = "g (float16[256] x) => (uint8[256] y) { short = Cast <to = 16> (x)\n y = Cast <to = 2> (short) }"
     x = (np.arange(256) % 60 + 64.875).astype(np.float16)
-    confirm_wrong(model, {"x": x}, x.astype(ml_dtypes.bfloat16).astype(np.float32).astype(np.uint8), cause=None)
+    right = x.astype(ml_dtypes.bfloat16).astype(np.float32).astype(np.uint8)
+    confirm_wrong(model, {"x": x}, right, cause="optimizer", always=True)

@@ -97,6 +97,12 @@ def test_a_cast_to_an_integer_after_a_narrowing_cast_is_a_step():
     assert verdicts == ["ok", "ok", "wrong"]
 
 
+def test_a_cast_between_types_of_one_size_may_not_be_skipped():
+    model = parse("(float16[3] x) => (int32[3] y) { h = Cast <to = 16> (x)  y = Cast <to = 6> (h) }")
+    x = np.float16([64.875, 1.5, 7.25])
+    assert [judged(model, {"x": x}, y=np.int32(y)).verdict for y in ([65, 1, 7], [64, 1, 7])] == ["ok", "wrong"]
+
+
 def quantised_layers(count, head):
     rng = np.random.default_rng(0)
     weights = {f"w{i}": rng.integers(-63, 64, (64, 64)).astype("i1") for i in range(count)}
