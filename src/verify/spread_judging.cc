@@ -7,7 +7,7 @@ namespace lockstep {
 namespace {
 
 constexpr double kUseless = 0.5;    // A resolution past this cannot tell a result from half of it.
-constexpr double kClose = 0x1p-6;   // Of the typical element: four roundings to bfloat16.
+constexpr double kClose = 0x1p-6;   // Of an element, or of the typical one: four roundings to bfloat16.
 constexpr int64_t kSamples = 2048;  // They give a root mean square to 2%.
 
 double median_of(std::vector<double> values) {
@@ -223,8 +223,17 @@ class Spread::Hearing {
     const double jumping = std::min({median_of(jump_shares), limits_.most_norm() / std::sqrt(squares),
                                      floats() ? limits_.most_gain() / squares : kInfinity});
     // However wide the bounds, a value that is this close has no larger fault, and one that is not gets no verdict.
-    const bool close = floats() && result_.error <= kClose * median_of(sizes);
+    const bool close = floats() && std::max(smooth, jumping) > kUseless && is_close(median_of(sizes));
     return {close && smooth > kUseless ? kClose : smooth, close && jumping > kUseless ? kClose : jumping};
+  }
+
+  bool is_close(double typical) const {
+    if (result_.error <= kClose * typical) return true;
+    for (int64_t i = 0; i < values_.size(); ++i) {
+      const double error = values_.error(i);
+      if (error < kInfinity && error > kClose * std::max(typical, std::fabs(values_.right(i)))) return false;
+    }
+    return true;
   }
 
   Judgement judgement() {

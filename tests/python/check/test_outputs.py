@@ -103,6 +103,14 @@ def test_a_cast_between_types_of_one_size_may_not_be_skipped():
     assert [judged(model, {"x": x}, y=np.int32(y)).verdict for y in ([65, 1, 7], [64, 1, 7])] == ["ok", "wrong"]
 
 
+def test_a_saturated_sigmoid_is_cleared_only_where_every_element_is_close():
+    model = parse("(float[64] x) => (float[64] y) { n = Neg (x)  y = Sigmoid (n) }")
+    x = np.linspace(18, 50, 64, dtype=np.float32)
+    y = 1 / (1 + np.exp(x.astype(np.float64)))
+    verdicts = [judged(model, {"x": x}, y=np.float32(y * factor)).verdict for factor in (1 + 1e-5, 1.5)]
+    assert verdicts == ["ok", "incomplete"]
+
+
 def quantised_layers(count, head):
     rng = np.random.default_rng(0)
     weights = {f"w{i}": rng.integers(-63, 64, (64, 64)).astype("i1") for i in range(count)}
