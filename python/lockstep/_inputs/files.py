@@ -78,6 +78,10 @@ def _read_text(data: bytes, suffix: str, wanted: Wanted) -> Reading:
         if suffix not in (*_JSON, *_TABLES, ".txt"):
             raise LockstepError(f"it is not {_FORMATS}")
         wanted.notes.append(f"A file that is not UTF-8 was read as {encoding.removeprefix('sloppy-')}.")
+    if "\0" in text:
+        raise LockstepError(
+            "it holds NUL bytes, as UTF-32 or UTF-16 without its byte order mark does: save it as UTF-8"
+        )
     text = text.removeprefix("\N{BYTE ORDER MARK}")
     if suffix in _JSON or (suffix not in _TABLES and text.lstrip().startswith(("[", "{"))):
         return read_json(text, wanted)

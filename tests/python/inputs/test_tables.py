@@ -144,6 +144,12 @@ def test_a_short_text_keeps_its_letters(encoding, text):
     assert lists(read_text("string[N] town", "x.csv", f"town\n{text}\n", encoding)) == [{"town": [text]}]
 
 
+@pytest.mark.parametrize("encoding", ["utf-32", "utf-16-le"])
+def test_an_encoding_that_is_not_read_is_named(encoding):
+    with pytest.raises(lockstep.LockstepError, match=r"x\.csv: it holds NUL bytes.*save it as UTF-8"):
+        read_text(MATRIX, "x.csv", "1,2,3\n", encoding)
+
+
 def test_text_that_is_cut_within_a_letter_is_refused(tmp_path):
     (tmp_path / "x.csv").write_bytes("1,2,3".encode("utf-16")[:-1])
     with pytest.raises(lockstep.LockstepError, match=r"x\.csv: it is not valid utf-16"):
