@@ -183,7 +183,8 @@ class Inquiry {
     Outcome outcome = referee.judge(got, skipped);
     // The steps before it are shown, so a jump of theirs accounts for no more than a small part of its result.
     const bool gross = result_.finding.judgement.bits.value_or(kInfinity) < kFewestBits;
-    if (nodes.size() > 1 && gross && (outcome.needed_jumps || outcome.fails())) return std::nullopt;
+    const bool stepped = outcome.needed_jumps && referee.oracle().has_steps();  // Not the edge of a domain.
+    if (nodes.size() > 1 && gross && (stepped || outcome.fails())) return std::nullopt;
     // The causes of one node have been tried, and are stricter.
     if (nodes.size() > 1) name_causes(referee, got, outcome);
     return outcome.gravest.verdict != Verdict::Wrong ? std::optional(outcome.gravest) : std::nullopt;

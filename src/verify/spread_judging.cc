@@ -154,13 +154,22 @@ class Spread::Hearing {
 
   void test_noise_together() {
     if (!past_rounding_ || !floats()) return;
-    double squares = 0;
     const std::vector<int64_t> samples = evenly_spaced(values_.size(), kSamples);
-    for (const int64_t i : samples) {
-      const double error = values_.error(i);
-      if (error > 0 && error <= limits_.smooth(i)) squares += std::pow(error / limits_.scale(i), 2);
+    const auto passes = [&](bool after_jumps) {
+      double squares = 0;
+      for (const int64_t i : samples) {
+        const double error = values_.error(i);
+        const double rest = error - (after_jumps ? limits_.jump_towards(i, deviation(values_, i)) : 0);
+        if (rest > 0 && error <= limits_.smooth(i)) squares += std::pow(rest / limits_.scale(i), 2);
+      }
+      return std::sqrt(squares / static_cast<double>(samples.size())) <= limits_.mean_margin();
+    };
+    if (passes(false)) return;
+    // One jump before a mean moves every element, and each by less than its bound.
+    if (spread_.jump_runs_ > 0 && passes(true)) {
+      result_.jumped = true;
+      return;
     }
-    if (std::sqrt(squares / static_cast<double>(samples.size())) <= limits_.mean_margin()) return;
     whole_ = "rounding moves single elements so far, but not all of them";
     for (int64_t i = 0; i < values_.size(); ++i) {
       const double error = values_.error(i);

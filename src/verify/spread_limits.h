@@ -62,6 +62,10 @@ class Spread::Limits {
     const double typical = as_if_moved || spread_.moves_[i] > 0 ? typical_jump_ : 0;
     return std::min(largest_jump(), kOwnJumpMargin * std::max(own_jump(i), typical));
   }
+  // The furthest that a run with jumps has moved the element that way.
+  double jump_towards(int64_t i, double deviation) const {
+    return deviation < 0 ? -spread_.lowest_[i] : spread_.highest_[i];
+  }
   // A label must be one that a run gave, and so must a number that few edges reach. If the runs gave three or more,
   // they may not have shown all.
   bool allows_jump(int64_t i, double deviation) const {

@@ -21,6 +21,18 @@ def test_no_verdict_is_false_and_nearly_all_are_right(honest, first):
     assert not (lines := planting.shortfalls(results)), "\n".join(lines)
 
 
+@pytest.mark.parametrize(
+    ("draw", "seed", "verdicts"),
+    [
+        pytest.param(planting.honest_trial, 20104, {"ok"}, id="a small jump before a mean"),
+        pytest.param(planting.honest_trial, 21628, {"ok"}, id="the Log of what is shown as zero"),
+        pytest.param(planting.faulty_trial, 2196, {"wrong", "incomplete"}, id="one row beside outliers"),
+    ],
+)
+def test_rare_surroundings(draw, seed, verdicts):
+    assert draw(seed).judge().verdict in verdicts
+
+
 @pytest.mark.parametrize("draw", [planting.faulty_trial, planting.honest_trial])
 def test_a_trial_is_a_valid_model_and_a_function_of_its_seed(draw):
     for seed in range(10):
