@@ -82,6 +82,8 @@ Case joined(std::vector<Case> parts, const Model& whole) {
 bool is_harmless(const Outcome& outcome, const Case& group) {
   constexpr double kNextToNothing = 0x1p-10;  // Of the inputs: the rounding of float16.
   const Reason kind = outcome.gravest.kind;
+  // What a lone node leaves open may be anything, even another value each time, and its other elements were judged.
+  if (kind == Reason::Unspecified && group.model.graph.nodes.size() == 1) return true;
   if (kind != Reason::LowResolution || outcome.needed_jumps)
     return kind == Reason::LowResolution || kind == Reason::Edge;
   double size = 0;
