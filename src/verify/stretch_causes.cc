@@ -86,8 +86,10 @@ Explanations rejudge(const SuspectStretch& s, const Hypothesis& hypothesis) {
     // Steps and outliers can blow a small loss up to any size, and then there is no telling it from a fault. Only
     // integer arithmetic has to be taken as it comes, since it starts at the steps.
     constexpr double kBitsAfterJumps = 5;
-    const bool blown_up = outcome.needed_jumps ? s.outcome.judgements[k].bits.value_or(kInfinity) < kBitsAfterJumps
-                                               : !each_keeps(s.got[k], rights(s)[k], kFewestBits);
+    // A label keeps no bits, and the noise of narrow sums is wide enough to move almost any.
+    const double bits = s.outcome.judgements[k].bits.value_or(hypothesis.assumptions.narrow_sums ? 0 : kInfinity);
+    const bool blown_up =
+        outcome.needed_jumps ? bits < kBitsAfterJumps : !each_keeps(s.got[k], rights(s)[k], kFewestBits);
     if (!hypothesis.shown && !hypothesis.assumptions.requantises && blown_up)
       outcome.set(k, Judgement::of_all(&Account::unjudged, outcome.outputs[k].account.total()));
     found.push_back({k, hypothesis.reason, outcome});
