@@ -153,6 +153,12 @@ std::string Builder::sizes(const std::string& x, int64_t first, int64_t last) {
   return part.rank() == rank(x) ? shape : slice(shape, 0, first, last);
 }
 
+std::string Builder::range(const std::string& count) {
+  const std::string y = add("Range", {scalar(0, DType::Int64), count, scalar(1, DType::Int64)});
+  declare(y, Type::tensor(DType::Int64, {known(count) != nullptr ? known(count)->item<int64_t>() : -1}));
+  return y;
+}
+
 std::string Builder::placeholder(Type type) {
   const std::string name = values_.fresh(stem_ + "/input");
   declare(name, std::move(type));

@@ -59,6 +59,8 @@ class Builder : public Facts {
   std::string slice(const std::string& x, int64_t axis, int64_t start, int64_t end);
   // The sizes of those axes as a vector of int64, which is a constant if they are known.
   std::string sizes(const std::string& x, int64_t first, int64_t last);
+  // 0, 1 and so on below an int64 scalar.
+  std::string range(const std::string& count);
 
   // Nodes go into a subgraph from begin_graph() to end_graph(). Its inputs are made by placeholder(). The outputs of
   // the node that holds it are for the caller to declare().

@@ -282,10 +282,7 @@ std::string Import::with_axis_at(const std::string& x, int64_t axis, int64_t pos
 }
 
 std::string Import::positions(const std::string& x, int64_t axis) const {
-  const int64_t size = b.dim(x, axis);
-  const std::string count = b.squeeze(b.sizes(x, axis, axis + 1), {0});
-  const std::string range = b.add("Range", {b.scalar(0, DType::Int64), count, b.scalar(1, DType::Int64)});
-  b.declare(range, Type::tensor(DType::Int64, {size}));
+  const std::string range = b.range(b.squeeze(b.sizes(x, axis, axis + 1), {0}));
   return b.unsqueeze(range, axes_from(1, b.rank(x) - axis));
 }
 
