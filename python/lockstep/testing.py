@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from lockstep._check.checking import check
 from lockstep._inputs.gathering import InputSource, gather
+from lockstep._inputs.given import given
+from lockstep._inputs.preprocessing import PreprocessingOptions
 from lockstep._model.loading import ModelSource, to_model
 from lockstep._report.report import Report
 from lockstep.errors import LockstepError
@@ -61,6 +63,9 @@ def assert_model(model: ModelSource, inputs: InputSource = None, *, fail_on: str
     """`lockstep.check`, which raises as `assert_export` does."""
     __tracebackhide__ = True
     _validate(fail_on)
+    # An iterator can be read only once, and a failure is saved with its inputs.
+    options: Any = {key: more.pop(key) for key in PreprocessingOptions.__annotations__ if key in more}
+    inputs = given(inputs, model, more.pop("prompt", None), options)
     report = check(model, inputs, **{"runtime": default_runtime(), **more})
     if report.exit_code(fail_on):
         generating: dict[str, Any] = {key: more[key] for key in ("shapes", "samples", "seed") if key in more}

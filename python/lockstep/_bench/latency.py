@@ -7,17 +7,22 @@ import math
 import os
 import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from lockstep._bench.profiling import profile_engine
 from lockstep._bench.results import BenchReport, Latency
 from lockstep._check.checking import load_for_runtime
 from lockstep._inputs.feeds import Feeds
 from lockstep._inputs.gathering import InputSource, gather
+from lockstep._inputs.given import Prompt, given
+from lockstep._inputs.preprocessing import PreprocessingOptions
 from lockstep._model.loading import ModelSource
 from lockstep._util.machine import cores
 from lockstep.errors import LimitError, LockstepError
 from lockstep.runtimes import Runtime, RuntimeFailure, Session, resolve, timing
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 # What `check` takes as a runtime, alone or with options of its own.
 Choice: TypeAlias = "str | Runtime | Callable[..., Any] | tuple[str, Mapping[str, str]]"
@@ -51,6 +56,8 @@ def bench(
     time: float = 2.0,
     timeout: float | None = None,
     profile: bool = False,
+    prompt: Prompt = None,
+    **preprocessing: Unpack[PreprocessingOptions],
 ) -> BenchReport:
     """Times a model on each runtime, in interleaved rounds after a warm-up. It does not judge the outputs.
 
@@ -63,10 +70,12 @@ def bench(
         time: Seconds for all the rounds together, of which there are at least three.
         timeout: Seconds for each load and each round of a named runtime.
         profile: Also times each step of Lockstep's engine: of the exact path, if that is among the runtimes.
+        prompt, preprocessing: As for `check`.
 
     Raises:
         LockstepError: The model, the inputs or an argument is invalid. A runtime that fails is a row instead.
     """
+    inputs = given(inputs, model, prompt, preprocessing)
     if not (0 <= time < math.inf and 0 <= threads < 1000):
         raise LockstepError("the time must be a number of seconds, and the threads from 0 to 999")
     is_pair = isinstance(runtimes, tuple) and len(runtimes) == 2 and isinstance(runtimes[1], Mapping)

@@ -10,11 +10,13 @@ import numbers
 import os
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from lockstep import _core
 from lockstep._inputs.feeds import Feeds
 from lockstep._inputs.gathering import DataSets, InputSource, gather, gather_recordings
+from lockstep._inputs.given import Prompt, given
+from lockstep._inputs.preprocessing import PreprocessingOptions
 from lockstep._model.loading import ModelSource, plain_file, to_model
 from lockstep._model.sources import model_files, value_files
 from lockstep._report.report import Report, from_engine, merge
@@ -23,6 +25,9 @@ from lockstep._util.formats import format_of
 from lockstep._util.outputs import current_outputs
 from lockstep.errors import LockstepError
 from lockstep.runtimes import Runtime, RuntimeFailure, resolve
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 # Is told the stage, the work done in it, and the total, which is 0 where unknown.
 Progress: TypeAlias = Callable[[str, int, int], None]
@@ -45,6 +50,8 @@ def check(
     anonymize: bool = False,
     threads: int = 0,
     progress: Progress | None = None,
+    prompt: Prompt = None,
+    **preprocessing: Unpack[PreprocessingOptions],
 ) -> Report:
     """Judges whether a runtime computes a model correctly, node by node and with no tolerance to pick.
 
@@ -64,10 +71,13 @@ def check(
         reproducer: A folder, which gets one small test case for each wrong or failed finding.
         anonymize: Strips names and metadata from the reproducers.
         threads: The oracle's threads; 0 means every core.
+        prompt: A text or several, for the tokenizer.json beside the model or for its string input.
+        preprocessing: For images `scale`, `mean`, `std` and `bgr`; for text `tokenizer`; for sound `sample_rate`.
 
     Raises:
         LockstepError: The model, the inputs or an argument is invalid. A runtime that fails is a finding instead.
     """
+    inputs = given(inputs, model, prompt, preprocessing)
     if budget is not None and (isinstance(budget, bool) or not isinstance(budget, numbers.Real) or not budget > 0):
         raise LockstepError(f"the budget must be a positive number of seconds, not {budget!r}")
     with contextlib.ExitStack() as stack:

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from lockstep import _core
-from lockstep._cli import _paths, _units
+from lockstep._cli import _paths, _preprocessing, _units
 from lockstep._cli._streams import is_terminal
 from lockstep._inputs.gathering import DataSets, gather, parse_shapes
 from lockstep._model.loading import to_model
@@ -58,7 +58,8 @@ def add_files(parser: argparse.ArgumentParser, flag: str, summary: str, kind: st
 
 
 def add_inputs(parser: argparse.ArgumentParser) -> None:
-    add_files(parser, "--inputs", "an .npz, .npy, .pb, JSON or CSV file, or a data set's folder")
+    add_files(parser, "--inputs", "a file of tensors, a table, an image, a text or a sound, or a folder of them")
+    _preprocessing.add_arguments(parser)
     parser.add_argument(
         "--shape", action="append", default=[], metavar="[NAME=]1x3x224x224", help="the shape of a generated input"
     )
@@ -84,7 +85,8 @@ def model_from(args: argparse.Namespace) -> _core.Model:
 
 def inputs_from(args: argparse.Namespace, model: _core.Model) -> DataSets:
     """The inputs that the flags of `add_model` and `add_inputs` ask for."""
-    return gather(model, args.inputs, source=args.model, shapes=parse_shapes(args.shape), seed=args.seed)
+    inputs = _preprocessing.inputs_of(args)
+    return gather(model, inputs, source=args.model, shapes=parse_shapes(args.shape), seed=args.seed)
 
 
 class _OneRuntime(argparse.Action):

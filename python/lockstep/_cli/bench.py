@@ -6,7 +6,7 @@ import argparse
 
 from lockstep._bench import results
 from lockstep._bench.latency import DEFAULT_RUNTIMES, EXACT, bench
-from lockstep._cli import _common, _paths, _progress, _units
+from lockstep._cli import _common, _paths, _preprocessing, _progress, _units
 from lockstep._inputs.gathering import parse_shapes
 
 
@@ -43,6 +43,7 @@ def run(args: argparse.Namespace) -> int:
             time=args.time,
             timeout=args.timeout,
             profile=args.profile,
+            **_preprocessing.keywords(args),
         )
     _paths.write_reports(args, json=report.to_json)
     print(results.render(report, args.top))

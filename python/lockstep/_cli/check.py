@@ -7,7 +7,7 @@ import os
 import shlex
 
 from lockstep._check.checking import check
-from lockstep._cli import _common, _paths, _progress
+from lockstep._cli import _common, _paths, _preprocessing, _progress
 from lockstep._inputs.gathering import parse_shapes
 from lockstep._report import junit, text
 from lockstep._report.report import Report
@@ -51,6 +51,7 @@ def run(args: argparse.Namespace) -> int:
             anonymize=args.anonymize,
             threads=args.threads,
             progress=progress,
+            **_preprocessing.keywords(args),
         )
     _paths.write_reports(
         args, json=report.to_json, junit=lambda: junit.render(report, args.fail_on), html=lambda: _page(report)

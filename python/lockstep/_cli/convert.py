@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 from lockstep import _core
-from lockstep._cli import _common, _progress
+from lockstep._cli import _common, _preprocessing, _progress
 from lockstep._convert.converting import Conversion, convert
 from lockstep._inputs.gathering import parse_shapes
 from lockstep.errors import LockstepError
@@ -23,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--type", action="append", default=[], metavar="NAME=int32", help="the type of an input")
     _common.add_files(parser, "--inputs", "inputs by name: they give shapes and types, and are run")
+    _preprocessing.add_arguments(parser)
     parser.add_argument("--expected", metavar="FILE", help="the right outputs for those inputs")
     parser.add_argument("--static-batch", action="store_true", help="keep the first axis of the inputs as it is given")
     parser.add_argument("--no-check", action="store_true", help="do not run or compare the result")
@@ -43,6 +44,7 @@ def run(args: argparse.Namespace) -> int:
             dynamic_batch=not args.static_batch,
             check=not args.no_check,
             seed=args.seed,
+            **_preprocessing.keywords(args),
         )
     return conclude(conversion)
 

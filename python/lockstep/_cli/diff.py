@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from lockstep._cli import _common, _comparing, _paths, _progress
+from lockstep._cli import _common, _comparing, _paths, _preprocessing, _progress
 from lockstep._compare.diffing import diff
 from lockstep._inputs.gathering import parse_shapes
 
@@ -29,5 +29,6 @@ def run(args: argparse.Namespace) -> int:
             seed=args.seed,
             max_error=args.max_error,
             budget=args.budget,
+            **_preprocessing.keywords(args),
         )
     return _comparing.finish(args, report)

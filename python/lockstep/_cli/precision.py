@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from lockstep._cli import _common, _comparing, _progress
+from lockstep._cli import _common, _comparing, _preprocessing, _progress
 from lockstep._compare.narrowing import DEFAULT_MAX_ERROR, precision
 from lockstep._inputs.gathering import parse_shapes
 
@@ -26,5 +26,6 @@ def run(args: argparse.Namespace) -> int:
             shapes=parse_shapes(args.shape),
             samples=args.samples,
             seed=args.seed,
+            **_preprocessing.keywords(args),
         )
     return _comparing.finish(args, report)

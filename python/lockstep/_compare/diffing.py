@@ -8,6 +8,7 @@ import math
 import os
 import time
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from lockstep._compare.gaps import check_max_error
 from lockstep._compare.interfaces import Interfaces
@@ -18,10 +19,15 @@ from lockstep._compare.runs import Models, Run
 from lockstep._compare.weights import Weights
 from lockstep._inputs.feeds import Feeds
 from lockstep._inputs.gathering import InputSource, gather
+from lockstep._inputs.given import Prompt, given
+from lockstep._inputs.preprocessing import PreprocessingOptions
 from lockstep._model.loading import ModelSource, to_message, to_model
 from lockstep._model.outline import Outline
 from lockstep._report.results import GRAVITY
 from lockstep.errors import LimitError, LockstepError, UnsupportedError
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 # Without a budget the search may take a minute, or as long as this many comparisons. Trying every place alone costs
 # about five, so an honest copy of any size is cleared.
@@ -39,6 +45,8 @@ def diff(
     seed: int = 0,
     max_error: float | None = None,
     budget: float | None = None,
+    prompt: Prompt = None,
+    **preprocessing: Unpack[PreprocessingOptions],
 ) -> DiffReport:
     """Tells whether two models compute the same but for rounding and, if not, where they first part.
 
@@ -51,10 +59,12 @@ def diff(
         inputs: The original's, as for `check`. The copy gets them in its own types.
         max_error: Accepts, as `imprecise`, outputs that are off by up to this share of their largest value.
         budget: Seconds for trying other values and sizes. What is left untried makes the verdict `incomplete`.
+        prompt, preprocessing: As for `check`.
 
     Raises:
         LockstepError: The original, the inputs or an argument is invalid, or the copy cannot be read.
     """
+    inputs = given(inputs, original, prompt, preprocessing)
     if max_error is not None:
         check_max_error(max_error)
     if budget is not None and not 0 < budget <= math.inf:

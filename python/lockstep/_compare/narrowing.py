@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import ml_dtypes
 import numpy as np
@@ -18,12 +18,17 @@ from lockstep._compare.results import NodeLoss, OutputChange, PrecisionReport, R
 from lockstep._compare.search import smallest_passing
 from lockstep._inputs.feeds import Feeds
 from lockstep._inputs.gathering import InputSource, gather
+from lockstep._inputs.given import Prompt, given
+from lockstep._inputs.preprocessing import PreprocessingOptions
 from lockstep._model.loading import ModelSource, to_model
 from lockstep._model.outline import Node, Outline
 from lockstep._report.results import Unjudged
 from lockstep._util.arrays import Array, is_float
 from lockstep._util.text import counted
 from lockstep.errors import LimitError, LockstepError, UnsupportedError
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 # Some 20 roundings of each type: what a sound network of ordinary depth stays within.
 DEFAULT_MAX_ERROR = {"float16": 0.01, "bfloat16": 0.08}
@@ -41,6 +46,8 @@ def precision(
     shapes: Mapping[str, Sequence[int]] | None = None,
     samples: int = 1,
     seed: int = 0,
+    prompt: Prompt = None,
+    **preprocessing: Unpack[PreprocessingOptions],
 ) -> PrecisionReport:
     """Finds the nodes that overflow or lose the most in a narrower type, and a few to keep in float32.
 
@@ -49,10 +56,12 @@ def precision(
         inputs: As for `check`. The list holds for these inputs, so give real ones.
         to: "float16" or "bfloat16".
         max_error: The error allowed in each output, as a share of its largest value.
+        prompt, preprocessing: As for `check`.
 
     Raises:
         LockstepError: The model, the inputs or an argument is invalid.
     """
+    inputs = given(inputs, model, prompt, preprocessing)
     if to not in DEFAULT_MAX_ERROR:
         raise LockstepError(f"the type must be float16 or bfloat16, not '{to}'")
     limit = DEFAULT_MAX_ERROR[to] if max_error is None else max_error

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 from lockstep import _core
 from lockstep._convert.checks import Checker, Checks, ConversionVerdict
 from lockstep._inputs.gathering import InputSource, inputs_beside
+from lockstep._inputs.given import Prompt, given
+from lockstep._inputs.preprocessing import PreprocessingOptions
 from lockstep._inputs.stated import stated_inputs
 from lockstep._model.loading import ModelSource, to_model, to_proto
 from lockstep._model.paddle import models as paddle_models
@@ -23,6 +25,7 @@ from lockstep.errors import LockstepError
 
 if TYPE_CHECKING:
     import onnx
+    from typing_extensions import Unpack
 
 
 @dataclass
@@ -65,6 +68,8 @@ def convert(
     dynamic_batch: bool = True,
     check: bool = True,
     seed: int = 0,
+    prompt: Prompt = None,
+    **preprocessing: Unpack[PreprocessingOptions],
 ) -> Conversion:
     """Converts a model to ONNX or from it, and checks the result.
 
@@ -80,10 +85,12 @@ def convert(
         dynamic_batch: Makes the first axis of the inputs dynamic where the model allows.
         check: Whether to run and compare the result.
         seed: The seed of the inputs that are generated for the checks where none are given.
+        prompt, preprocessing: As for `check`.
 
     Raises:
         LockstepError: The source or an argument is invalid, or cannot be converted. Nothing has been written.
     """
+    inputs = given(inputs, source, prompt, preprocessing)
     source_format, files = _identify(source)
     if to is None and source_format == "onnx" and opset is None:
         raise LockstepError(f"the source is ONNX already; choose from {_choices()} with --to")

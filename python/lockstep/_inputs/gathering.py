@@ -17,15 +17,14 @@ from lockstep import _core
 from lockstep._inputs.feeds import Feeds, InputInfo
 from lockstep._inputs.files import files_in, read_files
 from lockstep._inputs.fitting import fit_nested
+from lockstep._inputs.given import Given
 from lockstep._inputs.wanted import Reading, Wanted, within
 from lockstep._util.files import to_path
 from lockstep._util.text import counted
 from lockstep.errors import LockstepError
 
 # Values or files by name, several sets of them, or the paths of files, data sets or a test case.
-InputSource: TypeAlias = (
-    "Mapping[str, Any] | Sequence[Mapping[str, Any]] | str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None"
-)
+InputSource: TypeAlias = "Mapping[str, Any] | Iterable[Any] | str | os.PathLike[str] | Given | None"
 
 LONE_INPUT = ""
 """Among shapes, stands for the name of a model's only input."""
@@ -146,6 +145,7 @@ def gather(
     if shapes or samples != 1:
         raise LockstepError("shapes and samples are for generated inputs, but inputs are given")
 
+    inputs = inputs.source if isinstance(inputs, Given) else inputs
     wanted = Wanted.inputs_of(model)
     files = files_in(inputs, wanted)
     reading = read_files(files, wanted, model) if files else _read_objects(model, inputs, wanted)

@@ -10,6 +10,7 @@ import numpy as np
 
 from lockstep._inputs.files import TYPED_SUFFIXES, files_in, read_files
 from lockstep._inputs.gathering import LONE_INPUT, InputSource
+from lockstep._inputs.given import Given
 from lockstep._inputs.wanted import Wanted
 from lockstep.errors import LockstepError
 
@@ -34,9 +35,10 @@ def stated_inputs(
     """What sample values, shapes and types tell of a model's inputs. The last two prevail."""
     if LONE_INPUT in (shapes or {}):
         raise LockstepError("a model that is not ONNX needs each shape with its input's name, as in --shape data=1x3x8")
+    inputs = inputs.source if isinstance(inputs, Given) else inputs
     untyped: set[str] = set()
     if files := files_in(inputs, Wanted()):
-        inputs = {}
+        inputs = dict[str, Any]()
         for file in files:
             values = read_files([file], Wanted()).sets[0]
             inputs |= values

@@ -8,13 +8,17 @@ import os
 from collections.abc import Iterator, Mapping
 
 from lockstep import _core
+from lockstep._inputs.given import Given
+from lockstep._inputs.preprocessing import COMPANIONS, files_beside, folder_of
 from lockstep._util.files import files_under, to_path
 from lockstep.errors import LockstepError
 
 
 def named_paths(source: object) -> Iterator[str]:
     """What exists of all that PATH, NAME=PATH, an open file, or a list or a dict of them may stand for."""
-    if isinstance(source, (Mapping, list, tuple)):
+    if isinstance(source, Given):
+        yield from named_paths([source.source, source.preprocessing.tokenizer])
+    elif isinstance(source, (Mapping, list, tuple)):
         for item in source.values() if isinstance(source, Mapping) else source:
             yield from named_paths(item)
     elif isinstance(source, (str, os.PathLike)):
@@ -29,6 +33,7 @@ def model_files(source: object) -> Iterator[str]:
     """Those of models in any format, with their weights and the inputs in their folders."""
     for path in named_paths(source):
         yield path
+        yield from (file for name in COMPANIONS for file in files_beside(folder_of(path), name))
         with contextlib.suppress(LockstepError):  # Loading it will say what is wrong.
             format_name, files = _core.identify([to_path(path)])
             yield from map(os.fsdecode, _core.model_files(to_path(path))) if format_name == "onnx" else files
