@@ -52,7 +52,7 @@ def run(args: argparse.Namespace) -> int:
 def conclude(conversion: Conversion) -> int:
     """Prints what was compared, and returns the exit code."""
     _common.print_verdict(str(conversion))
-    return {"wrong": 1, "incomplete": 3}.get(conversion.verdict, 0)
+    return conversion.exit_code
 
 
 def _parse_type(flag: str) -> tuple[str, str]:

@@ -45,6 +45,11 @@ class Conversion:
         """That of the gravest comparison, or `unchecked` if there was nothing to compare with."""
         return self.checks.verdict
 
+    @property
+    def exit_code(self) -> int:
+        """What a command that made this conversion exits with."""
+        return {"wrong": 1, "incomplete": 3}.get(self.verdict, 0)
+
     def to_proto(self) -> onnx.ModelProto:
         """The ONNX side of the conversion as a ModelProto."""
         return to_proto(self.model)

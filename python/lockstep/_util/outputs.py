@@ -11,10 +11,13 @@ import contextvars
 import errno
 import functools
 import os
+import shutil
+import sys
+import tempfile
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 
-from lockstep._util.files import is_stream, move_into_place, stand_in, writing
+from lockstep._util.files import is_stream, move_into_place, replacing, stand_in, writing
 from lockstep.errors import LockstepError
 
 # The suffixes that each kind of output may have, besides those that name no format.
@@ -31,6 +34,8 @@ _OF_FORMATS = {suffix for suffixes in _SUFFIXES.values() for suffix in suffixes}
     *(".onnxtxt", ".onnxtext", ".pbtxt", ".prototxt", ".textproto", ".ort", ".params", ".pdmodel", ".tflite"),
     *(".pt", ".pth", ".pkl", ".safetensors", ".h5", ".mat", ".gz", ".tar"),
 }
+
+STANDARD_STREAM = "-"
 
 _current: contextvars.ContextVar[Outputs | None] = contextvars.ContextVar("outputs", default=None)
 
@@ -55,6 +60,9 @@ class Outputs:
         self.failures: list[LockstepError] = []
         self.when_all_written: list[Callable[[], None]] = []
         """To be called only if every result has reached the user."""
+        self.write_through = False
+        """Whether `staged` writes into a file that exists, so that a handle on it reads the result, and takes streams
+        and `-`. Otherwise a new file takes its place, which no failure can leave half-written."""
         self._sources: list[Iterable[str]] = []
         self._inputs: dict[tuple[int, int] | None, str] = {}
         self._files: dict[str, str] = {}  # The user's spelling, by real path.
@@ -87,6 +95,8 @@ class Outputs:
     def claim_file(self, path: str | os.PathLike[str], kind: str | None = None) -> None:
         """Raises unless the file can be written, as that kind, with nothing lost."""
         path = os.fspath(path)
+        if self.write_through and path == STANDARD_STREAM:
+            return
         if not is_stream(path):
             self._claim_place(path)
         suffix = os.path.splitext(path)[1].lower()
@@ -106,8 +116,15 @@ class Outputs:
             holds_it = other in self._files and _lies_within(real, other)
             if holds_it or _lies_within(other, real) or (identity is not None and identity == _identity(other)):
                 raise LockstepError(f"cannot write both {spelling} and {path}: one would take the other's place")
-        _try(path, lambda staged: open(staged, "xb").close(), path)
+        if self._is_written_through(path):
+            with writing(path):
+                os.close(os.open(path, os.O_WRONLY))
+        else:
+            _try(path, lambda staged: open(staged, "xb").close(), path)
         self._files[real] = path
+
+    def _is_written_through(self, path: str) -> bool:
+        return self.write_through and (path == STANDARD_STREAM or os.path.exists(path))
 
     def claim_folder(self, path: str | os.PathLike[str]) -> None:
         """Raises unless files can be written under the folder. It is not made yet."""
@@ -132,10 +149,12 @@ class Outputs:
     @contextlib.contextmanager
     def staged(self, paths: list[str]) -> Iterator[list[str]]:
         """Yields a stand-in for each path. If all goes well they move into place, with any file beside them."""
-        for path in filter(is_stream, paths):
-            raise LockstepError(f"cannot write {path}: it is not a regular file")
+        through = set(filter(self._is_written_through, paths))
+        for path in paths:
+            if is_stream(path) and path not in through:
+                raise LockstepError(f"cannot write {path}: it is not a regular file")
         with contextlib.ExitStack() as stack:
-            stand_ins = [stack.enter_context(stand_in(path)) for path in paths]
+            stand_ins = [stack.enter_context(_scratch_file() if path in through else stand_in(path)) for path in paths]
             try:
                 yield stand_ins
             except LockstepError as error:
@@ -146,12 +165,54 @@ class Outputs:
             moves = [
                 (os.path.join(folder, name), os.path.join(os.path.dirname(os.path.realpath(path)), name))
                 for path, folder in zip(paths, map(os.path.dirname, stand_ins), strict=True)
+                if path not in through
                 for name in os.listdir(folder)
             ]
             for _, target in moves:
                 self.refuse_input(target)
+            _copy_through({path: staged for path, staged in zip(paths, stand_ins, strict=True) if path in through})
             for staged, target in moves:
                 move_into_place(staged, target)
+
+
+def is_standard_output(path: str) -> bool:
+    """Whether the path is `-`, or leads where standard output does."""
+    return path == STANDARD_STREAM or (os.path.exists(path) and _identity(path) == _identity("/dev/stdout"))
+
+
+@contextlib.contextmanager
+def _scratch_file() -> Iterator[str]:
+    """A stand-in for a file that is written through, whose own folder may be closed to us."""
+    with tempfile.TemporaryDirectory(prefix="lockstep-") as folder:
+        yield os.path.join(folder, "output")
+
+
+def _copy_through(stand_ins: dict[str, str]) -> None:
+    """Copies each stand-in into its path. Room is taken for all first, so that a full disk spoils no old contents."""
+    for path, staged in stand_ins.items():
+        if len(os.listdir(os.path.dirname(staged))) > 1:
+            raise LockstepError(f"cannot write {path}: the model needs a second file for its weights; name a new file")
+    files = {path: staged for path, staged in stand_ins.items() if path != STANDARD_STREAM and not is_stream(path)}
+    with contextlib.ExitStack() as undo:
+        for path, staged in files.items():
+            with writing(path), open(path, "ab") as file:
+                undo.callback(os.truncate, path, file.tell())
+                if (growth := os.path.getsize(staged) - file.tell()) > 0:
+                    os.posix_fallocate(file.fileno(), file.tell(), growth)
+        undo.pop_all()
+    for path, staged in stand_ins.items():
+        with open(staged, "rb") as source:
+            if path in files:
+                with writing(path), open(os.open(path, os.O_WRONLY), "wb") as file:
+                    shutil.copyfileobj(source, file)
+                    file.truncate()
+            elif path == STANDARD_STREAM:
+                with writing("to standard output"), contextlib.suppress(BrokenPipeError):
+                    shutil.copyfileobj(source, sys.stdout.buffer)
+                    sys.stdout.buffer.flush()
+            else:
+                with replacing(path) as stream:
+                    shutil.copyfileobj(source, stream)
 
 
 def _try(path: str, create: Callable[[str], None], label: str) -> None:
