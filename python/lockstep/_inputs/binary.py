@@ -1,28 +1,47 @@
-"""Files that state their own types: numpy's, and ONNX's messages."""
+"""Files that state their own types: numpy's, safetensors, and ONNX's messages."""
 
 from __future__ import annotations
 
 import os
 import zipfile
 import zlib
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 
 from lockstep import _core, limits
+from lockstep._inputs.extras import optional_module
 from lockstep._inputs.feeds import Feeds
-from lockstep._inputs.fitting import fit_array
-from lockstep._inputs.wanted import Wanted, within
+from lockstep._inputs.fitting import numpy_type
+from lockstep._inputs.wanted import Wanted
+from lockstep._util.arrays import Array
 from lockstep._util.text import counted
 from lockstep.errors import LockstepError
 
+PICKLE_SUFFIXES = (".pt", ".pth", ".ckpt", ".pkl", ".pickle", ".joblib", ".pdtensor")
+PICKLE_ADVICE = (
+    "it is a pickle, which is never loaded, since that can run any code. Pass the tensors in Python, or save them with "
+    "numpy.savez('inputs.npz', NAME=tensor.numpy()) or "
+    "safetensors.torch.save_file({'NAME': tensor}, 'inputs.safetensors')"
+)
+_SAFETENSORS_TYPES = {
+    **{f"{kind[0].upper()}{bits}": f"{kind}{bits}" for kind in ("int", "uint", "float") for bits in (8, 16, 32, 64)},
+    "BOOL": "bool",
+    "BF16": "bfloat16",
+    "C64": "complex64",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E5M2": "float8_e5m2",
+}
 
-def read_numpy(file: IO[bytes], wanted: Wanted) -> Feeds:
-    """The arrays in an .npz file by name, or the one in an .npy file. Unnamed ones go by their order."""
+
+def load_numpy(file: IO[bytes]) -> dict[str, Array]:
+    """The arrays in an .npz file by name, or the one in an .npy file as "arr_0"."""
     try:
         loaded = np.load(file, allow_pickle=False)
         if not isinstance(loaded, np.ndarray):
-            limits.check_expansion(loaded.zip, os.fstat(file.fileno()).st_size, "the zip")
+            if any(entry.endswith("/data.pkl") for entry in loaded.zip.namelist()):  # As torch.save writes it.
+                raise LockstepError(PICKLE_ADVICE)
+            limits.check_expansion(loaded.zip, file.seek(0, os.SEEK_END), "the zip")
         arrays = {"arr_0": loaded} if isinstance(loaded, np.ndarray) else dict(loaded.items())
     except LockstepError:
         raise
@@ -32,11 +51,40 @@ def read_numpy(file: IO[bytes], wanted: Wanted) -> Feeds:
     for name, array in arrays.items():
         if not isinstance(array, np.ndarray):
             raise LockstepError(f"it is a zip file, but its entry '{name}' is not an array that numpy saved")
+    return arrays
+
+
+def read_numpy(file: IO[bytes], wanted: Wanted) -> Feeds:
+    """Arrays that have no names go by their order."""
+    arrays = load_numpy(file)
     if arrays and list(arrays) == [f"arr_{i}" for i in range(len(arrays))] and not arrays.keys() & wanted.types.keys():
         if len(arrays) != len(wanted.required):
             raise wanted.needs_names(counted(len(arrays), "unnamed array"))
         arrays = dict(zip(wanted.required, arrays.values(), strict=True))
-    return {name: _fitted(name, array, wanted) for name, array in arrays.items()}
+    return {name: wanted.fitted(name, array) for name, array in arrays.items()}
+
+
+def read_safetensors(data: bytes, wanted: Wanted) -> Feeds:
+    """The format has no unnamed tensors, so a lone one is a lone input under any name."""
+    library = optional_module("safetensors", "safetensors")
+    try:
+        tensors = dict(sorted(library.deserialize(data)))  # Its loader for numpy lacks the narrow floats.
+    except library.SafetensorError as error:
+        raise LockstepError(f"it is truncated, damaged or not safetensors: {error}") from None
+    if (
+        len(tensors) == len(wanted.required) == 1
+        and wanted.role == "input"
+        and not tensors.keys() & wanted.types.keys()
+    ):
+        wanted.notes.append(f"The tensor '{min(tensors)}' was taken as '{wanted.required[0]}'.")
+        tensors = {wanted.required[0]: tensors.popitem()[1]}
+    values = {}
+    for name, tensor in tensors.items():
+        if tensor["dtype"] not in _SAFETENSORS_TYPES:
+            raise LockstepError(f"its tensor '{name}' has the type {tensor['dtype']}, which is not read")
+        array = np.frombuffer(tensor["data"], numpy_type(_SAFETENSORS_TYPES[tensor["dtype"]]))
+        values[name] = wanted.fitted(name, array.reshape(tensor["shape"]))
+    return values
 
 
 def read_message(data: bytes, wanted: Wanted) -> Feeds:
@@ -44,16 +92,4 @@ def read_message(data: bytes, wanted: Wanted) -> Feeds:
     name = _core.name_in_message(data)
     if name not in wanted.types and (wanted.types or not name):
         name = wanted.lone(f"a value named '{name}'" if name else "a value with no name")
-    return {name: _fitted(name, _core.parse_value(data, wanted.types.get(name, _core.ValueType())), wanted)}
-
-
-def _fitted(name: str, value: Any, wanted: Wanted) -> Any:
-    # A recorded output of another type is for the judge to see.
-    declared = wanted.type_of(name)
-    if wanted.role != "input" or declared.kind != "tensor" or not isinstance(value, np.ndarray):
-        return value
-    with within(f"the input '{name}'"):
-        result = fit_array(value, declared.dtype)
-    if value.dtype.kind != "V" and result.dtype.name != value.dtype.name:
-        wanted.notes.append(f"The input '{name}' was converted from {value.dtype.name} to {declared.dtype}.")
-    return result
+    return {name: wanted.fitted(name, _core.parse_value(data, wanted.types.get(name, _core.ValueType())))}

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from lockstep import _core
-from lockstep._inputs import binary
+from lockstep._inputs import images, raw, sounds
+from lockstep._inputs.completing import is_encoded
+from lockstep._inputs.formats import MEDIA_SUFFIXES, read_media_files, read_path, suffix_of, system_errors
 from lockstep._inputs.wanted import Reading, Wanted, within
 from lockstep._util.files import to_path
-from lockstep._util.formats import format_of
 from lockstep.errors import LockstepError
 
-_ONE_VALUE = (".npy", ".pb")
-TYPED_SUFFIXES = (".npz", *_ONE_VALUE)
-_JSON = (".json", ".jsonl", ".ndjson")
-_TABLES = (".csv", ".tsv", ".psv", ".tab")
-_FORMATS = "an .npz, .npy, .pb, JSON or CSV file"
+_ONE_VALUE = (".npy", ".pb", *raw.SUFFIXES)
+_BY_NAME = (".npz", ".safetensors")
+TYPED_SUFFIXES = (*_BY_NAME, ".npy", ".pb")
 
 
 class File(NamedTuple):
@@ -27,7 +27,7 @@ class File(NamedTuple):
 
     @property
     def suffix(self) -> str:
-        return os.path.splitext(self.path)[1].lower()
+        return suffix_of(self.path)
 
     @property
     def stem(self) -> str:
@@ -64,36 +64,19 @@ def files_in(source: object, wanted: Wanted) -> list[File] | None:
     return files
 
 
-def _read_text(data: bytes, suffix: str, wanted: Wanted) -> Reading:
-    from ftfy import guess_bytes  # These are slow to import, and most files need none.
-
-    from lockstep._inputs.delimited import read_delimited
-    from lockstep._inputs.json_values import read_json
-
-    try:
-        text, encoding = guess_bytes(data)
-    except UnicodeDecodeError as error:
-        raise LockstepError(f"it is not valid {error.encoding} text: {error.reason}") from None
-    if not encoding.startswith("utf"):
-        if suffix not in (*_JSON, *_TABLES, ".txt"):
-            raise LockstepError(f"it is not {_FORMATS}")
-        wanted.notes.append(f"A file that is not UTF-8 was read as {encoding.removeprefix('sloppy-')}.")
-    if "\0" in text:
-        raise LockstepError(
-            "it holds NUL bytes, as UTF-32 or UTF-16 without its byte order mark does: save it as UTF-8"
-        )
-    text = text.removeprefix("\N{BYTE ORDER MARK}")
-    if suffix in _JSON or (suffix not in _TABLES and text.lstrip().startswith(("[", "{"))):
-        return read_json(text, wanted)
-    return read_delimited(text, wanted)
+def needs_model(file: File) -> bool:
+    """Whether it can be read only for a model's declared inputs, as an image or a raw file."""
+    suffixes = (*MEDIA_SUFFIXES, *raw.SUFFIXES)
+    if os.path.isdir(file.path):
+        found = {one.suffix for one in _files_under(file.path)}
+        return not found.intersection(TYPED_SUFFIXES) and bool(found.intersection(suffixes))
+    return file.suffix in suffixes
 
 
 def read_file(file: File, wanted: Wanted) -> Reading:
-    """The values in one file, whose first bytes or suffix tell its format."""
+    """The values in one file or, if it is named, that value alone."""
     with within(file.path):
-        if file.name is not None and wanted.types and file.name not in wanted.types:
-            raise LockstepError(f"the model has no {wanted.role} '{file.name}'; it has {wanted.listed()}")
-        reading = _read(file, wanted if file.name is None else wanted.only(file.name))
+        reading = read_path(file.path, wanted if file.name is None else wanted.only(wanted.known(file.name)))
         if file.name is None:
             return reading
         for values in reading.sets:
@@ -102,43 +85,27 @@ def read_file(file: File, wanted: Wanted) -> Reading:
         return Reading([{file.name: values[file.name]} for values in reading.sets], reading.by_row)
 
 
-def _read(file: File, wanted: Wanted) -> Reading:
-    try:
-        with open(to_path(file.path), "rb") as stream:
-            if file.suffix in (".xlsx", ".xls", ".ods", ".parquet", ".feather"):
-                raise LockstepError("save the table as CSV, since this format is not read")
-            if format_of(stream.peek()) in ("npy", "zip"):
-                return Reading([binary.read_numpy(stream, wanted)])
-            if file.suffix in (".npz", ".npy"):
-                raise LockstepError("it is not an .npz or .npy file")
-            data = stream.read()
-    except OSError as error:
-        raise LockstepError(error.strerror or str(error)) from None
-    if file.suffix == ".pb":
-        return Reading([binary.read_message(data, wanted)])
-    return _read_text(data, file.suffix, wanted)
-
-
 def _own_name(file: File, wanted: Wanted) -> str | None:
     """The name in a file's message, or else that of the file, if the model has it."""
     if file.suffix == ".pb" and os.path.isfile(file.path):
         with open(file.path, "rb") as stream:
             if (name := _core.name_in_message(stream.read())) in wanted.types:
                 return name
-    return file.stem if file.stem in wanted.types and not os.path.isdir(file.path) else None
+    if os.path.isdir(file.path):
+        return None
+    if file.stem in wanted.types:
+        return file.stem
+    # A file's name cannot hold every character of a tensor's.
+    stem = re.sub(r"\W", "_", file.stem)
+    alike = [name for name in wanted.types if re.sub(r"\W", "_", name) == stem] if file.suffix in raw.SUFFIXES else []
+    return alike[0] if len(alike) == 1 else None
 
 
-def _with_names(files: list[File], wanted: Wanted) -> list[File]:
-    """Files of one value each go by their own names, or else by their order."""
-    if len(files) == 1 and files[0].suffix not in _ONE_VALUE:
-        return files
-    files = [
-        file if file.name is not None or file.suffix == ".npz" else file._replace(name=_own_name(file, wanted))
-        for file in files
-    ]
-    unnamed = [file for file in files if file.name is None and file.suffix in _ONE_VALUE]
-    left = [name for name in wanted.required if name not in {file.name for file in files}]
-    if len(wanted.required) < 2 or not unnamed:
+def _in_order(files: list[File], suffixes: tuple[str, ...], names: list[str], wanted: Wanted) -> list[File]:
+    """Gives the unnamed files of one kind to those of several names that no file has."""
+    unnamed = [file for file in files if file.name is None and file.suffix in suffixes]
+    left = [name for name in names if name not in {file.name for file in files}]
+    if len(names) < 2 or not unnamed:
         return files
     if len(unnamed) != len(left):
         raise LockstepError(
@@ -149,40 +116,103 @@ def _with_names(files: list[File], wanted: Wanted) -> list[File]:
     return [file._replace(name=left.pop(0)) if file in unnamed else file for file in files]
 
 
-def _read_folder(folder: str, wanted: Wanted, model: _core.Model | None) -> Reading:
-    outputs = wanted.role == "output"
-    if model is not None:
-        exposed = _core.expose_all(model) if outputs else model
+def _with_names(files: list[File], wanted: Wanted) -> list[File]:
+    """Files of one value each go by their own names, or else by their order."""
+    if len(files) == 1 and files[0].suffix not in (*_ONE_VALUE, *MEDIA_SUFFIXES):
+        return files
+    files = [
+        file if file.name is not None or file.suffix in _BY_NAME else file._replace(name=_own_name(file, wanted))
+        for file in files
+    ]
+    for suffixes, takers in ((images.SUFFIXES, images.image_inputs), (sounds.SUFFIXES, sounds.sound_inputs)):
+        if wanted.role == "input" and any(file.suffix in suffixes for file in files):
+            files = _in_order(files, suffixes, takers(wanted), wanted)
+    return _in_order(files, _ONE_VALUE, wanted.required, wanted)
+
+
+def _files_under(folder: str) -> list[File]:
+    """In the order of their paths, but for hidden ones, such as those that macOS leaves beside each file."""
+    found = []
+    for root, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
+        found += [os.path.join(root, name) for name in names if not name.startswith(".")]
+    return [File(path) for path in sorted(found)]
+
+
+def _read_folder(folder: str, wanted: Wanted) -> Reading:
+    if wanted.model is not None and wanted.whole is wanted:
         folders = _core.data_set_folders(to_path(folder)) or [to_path(folder)]
-        sets = [_core.load_data_set(one, exposed)[outputs] for one in folders]
+        sets = [_core.load_data_set(one, wanted.model)[wanted.role == "output"] for one in folders]
         if any(sets) or not wanted.required:
             return Reading(sets)
-    found = [File(os.path.join(folder, entry)) for entry in sorted(os.listdir(folder))]
-    files = [file for file in found if os.path.basename(file.path) == f"{wanted.role}s.npz"]
-    files = files or [file for file in found if file.suffix in _ONE_VALUE and _own_name(file, wanted)]
+    with within(folder), system_errors():
+        entries = sorted(os.listdir(folder))
+    # Qualcomm's tools write the outputs of each data set to a folder of its own.
+    if results := sorted((int(m[1]), m[0]) for entry in entries if (m := re.fullmatch(r"Result_([0-9]+)", entry))):
+        return Reading([one for _, entry in results for one in _read_folder(os.path.join(folder, entry), wanted).sets])
+    found = [File(os.path.join(folder, entry)) for entry in entries]
+    named = [file for file in found if os.path.basename(file.path) == f"{wanted.role}s.npz"]
+    named = named or [file for file in found if file.suffix in _ONE_VALUE and _own_name(file, wanted)]
+    media = [file for file in found if file.suffix in MEDIA_SUFFIXES]
+    if wanted.role == "input" and not any(file.suffix == ".npz" for file in named) and len(wanted.required) > 1:
+        named += media if all(_own_name(file, wanted) for file in media) else []
+    return read_files(named, wanted) if named else _read_samples(folder, wanted)
+
+
+def _read_samples(folder: str, wanted: Wanted) -> Reading:
+    """The images, the sounds or the raw files in a folder and below it, each of which is a sample."""
+    found = _files_under(folder) if wanted.role == "input" else []
+    kinds = [kind for kind in (images.SUFFIXES, sounds.SUFFIXES, raw.SUFFIXES) if any(f.suffix in kind for f in found)]
+    if kinds[:2] == [images.SUFFIXES, sounds.SUFFIXES] and sounds.sound_inputs(wanted):
+        kinds.pop(0)
+    files = [file for file in found if kinds and file.suffix in kinds[0]]
     if not files:
-        raise LockstepError(f"{folder} holds no {wanted.role}_N.pb files, nor any named after an {wanted.role}")
-    return read_files(files, wanted, model)
+        samples = ", nor images or sounds" * (wanted.role == "input")
+        raise LockstepError(
+            f"{folder} holds no {wanted.role}_N.pb files, nor any named after an {wanted.role}{samples}"
+        )
+    if others := [file.path for file in found if file.suffix not in kinds[0]]:
+        wanted.notes.append(f"Passed over {others[0]}{f' and {len(others) - 1:,} more' * (len(others) > 1)}.")
+    if files[0].suffix in raw.SUFFIXES:
+        return read_files(files, wanted)
+    return read_media_files([file.path for file in files], wanted)
 
 
-def read_files(files: list[File], wanted: Wanted, model: _core.Model | None = None) -> Reading:
+def _read(file: File, wanted: Wanted) -> Reading:
+    if not os.path.isdir(file.path):
+        return read_file(file, wanted)
+    with within(file.path):
+        part = wanted if file.name is None else wanted.only(wanted.known(file.name))
+    return _read_folder(file.path, part)
+
+
+def read_files(files: list[File], wanted: Wanted) -> Reading:
+    return combine([(file.path, _read(file, wanted)) for file in _with_names(files, wanted)], wanted)
+
+
+def combine(readings: list[tuple[str, Reading]], wanted: Wanted) -> Reading:
     """Files of different values make up a data set together. Each further file of the same values is another set."""
+    if len(readings) == 1:
+        return readings[0][1]
     parts: dict[frozenset[str], Reading] = {}
     holders: dict[str, str] = {}
-    for file in _with_names(files, wanted):
-        is_folder = file.name is None and os.path.isdir(file.path)
-        reading = _read_folder(file.path, wanted, model) if is_folder else read_file(file, wanted)
+    for label, reading in readings:
         names = frozenset(reading.sets[0])
         if names in parts:
             parts[names] = Reading(parts[names].sets + reading.sets)
             continue
         if twice := sorted(names & holders.keys()):
-            raise LockstepError(f"both {holders[twice[0]]} and {file.path} hold the {wanted.role} '{twice[0]}'")
-        holders |= dict.fromkeys(names, file.path)
+            raise LockstepError(f"both {holders[twice[0]]} and {label} hold the {wanted.role} '{twice[0]}'")
+        holders |= dict.fromkeys(names, label)
         parts[names] = reading
-    if len({len(part.sets) for part in parts.values()}) > 1:
+    by_row = all(part.by_row for part in parts.values())
+    # One value, such as a prompt or a state, goes with each of many images, texts or sounds.
+    count = max((len(part.sets) for part in parts.values() if is_encoded(part.sets[0])), default=1)
+    columns = [part.sets * count if len(part.sets) == 1 else part.sets for part in parts.values()]
+    if len(set(map(len, columns))) > 1:
         counts = ", ".join(f"{len(part.sets):,} of '{min(names, default='')}'" for names, part in parts.items())
         raise LockstepError(f"the files must hold as many sets of each {wanted.role}, but there are {counts}")
-    together = zip(*(part.sets for part in parts.values()), strict=True)
-    sets = [{name: value for values in pieces for name, value in values.items()} for pieces in together]
-    return Reading(sets, all(part.by_row for part in parts.values()))
+    together = zip(*columns, strict=True)
+    return Reading(
+        [{name: value for values in pieces for name, value in values.items()} for pieces in together], by_row
+    )

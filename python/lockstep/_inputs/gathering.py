@@ -16,11 +16,11 @@ import numpy as np
 from lockstep import _core
 from lockstep._inputs.feeds import Feeds, InputInfo
 from lockstep._inputs.files import files_in, read_files
-from lockstep._inputs.fitting import fit_nested
-from lockstep._inputs.given import Given
-from lockstep._inputs.wanted import Reading, Wanted, within
+from lockstep._inputs.given import Given, given
+from lockstep._inputs.objects import is_data_frame, read_data_frame, typed
+from lockstep._inputs.reading import read_given
+from lockstep._inputs.wanted import Wanted, within
 from lockstep._util.files import to_path
-from lockstep._util.text import counted
 from lockstep.errors import LockstepError
 
 # Values or files by name, several sets of them, or the paths of files, data sets or a test case.
@@ -62,7 +62,7 @@ def read_values(source: InputSource, model: _core.Model, *, outputs: bool = Fals
     files = files_in(source, wanted)
     if files is None:
         raise LockstepError(f"there is no file {source}")
-    return read_files(files, wanted, model).sets
+    return read_files(files, wanted).sets
 
 
 def gather_recordings(model: _core.Model, outputs: Any) -> tuple[list[Feeds], list[str]]:
@@ -70,11 +70,11 @@ def gather_recordings(model: _core.Model, outputs: Any) -> tuple[list[Feeds], li
     wanted = Wanted.outputs_of(model)
     files = files_in(outputs, wanted)
     if files:
-        sets = read_files(files, wanted, model).sets
-    elif _is_data_frame(outputs):
-        sets = _read_data_frame(outputs, wanted).sets
+        sets = read_files(files, wanted).sets
+    elif is_data_frame(outputs):
+        sets = read_data_frame(outputs, wanted).sets
     else:
-        sets = [{k: _typed(k, v, wanted) for k, v in one.items()} for one in _recorded_sets(outputs, wanted)]
+        sets = [{k: typed(k, v, wanted) for k, v in one.items()} for one in _recorded_sets(outputs, wanted)]
     with within(", ".join(file.path for file in files)) if files else contextlib.nullcontext():
         for number, values in enumerate(sets):
             _check_recorded_names(values, wanted, f"set {number} of the recording" if sets[1:] else "the recording")
@@ -142,76 +142,13 @@ def gather(
         inputs = inputs_beside(source)
     if inputs is None:
         return _generate(model, _checked_shapes(shapes), samples, seed)
-    if shapes or samples != 1:
+    if samples != 1:
         raise LockstepError("shapes and samples are for generated inputs, but inputs are given")
-
-    inputs = inputs.source if isinstance(inputs, Given) else inputs
-    wanted = Wanted.inputs_of(model)
-    files = files_in(inputs, wanted)
-    reading = read_files(files, wanted, model) if files else _read_objects(model, inputs, wanted)
-    with within(", ".join(file.path for file in files)) if files else contextlib.nullcontext():
-        for feeds in reading.sets:
-            model.check_feeds(feeds)
-    notes = list(dict.fromkeys(wanted.notes))
-    if reading.by_row:
-        notes.append(f"The model takes one row at a time, so each of the {len(reading.sets):,} rows is a data set.")
-    infos = [_info(name, value, None) for name, value in reading.sets[0].items()]
-    return DataSets(reading.sets, infos, notes, reading.by_row)
-
-
-def _read_objects(model: _core.Model, inputs: Any, wanted: Wanted) -> Reading:
-    if _is_data_frame(inputs):
-        return _read_data_frame(inputs, wanted)
-    sets = _as_sets(model, inputs, wanted)
-    return Reading([{name: _typed(name, value, wanted) for name, value in one.items()} for one in sets])
-
-
-def _is_data_frame(value: object) -> bool:
-    return hasattr(value, "columns") and hasattr(value, "isna")
-
-
-def _read_data_frame(frame: Any, wanted: Wanted) -> Reading:
-    from lockstep._inputs.tables import of_records, read_table
-
-    # As objects, its columns keep their own types.
-    cells = frame.astype(object).where(~frame.isna(), None)
-    return read_table(of_records(list(frame.columns), cells.to_numpy().tolist(), "row"), wanted)
-
-
-def _typed(name: str, value: Any, wanted: Wanted) -> Any:
-    """Numbers and lists as arrays, since not every runtime takes those."""
-    declared = wanted.type_of(name)
-    if (
-        declared.kind != "tensor"
-        or not declared.dtype
-        or not isinstance(value, (int, float, str, list, tuple))
-        or isinstance(value, np.generic)
-    ):
-        return value
-    with within(f"the {wanted.role} '{name}'"):
-        return fit_nested(value, declared.dtype)
-
-
-def _as_sets(model: _core.Model, inputs: Any, wanted: Wanted) -> list[Feeds]:
-    if isinstance(inputs, Mapping):
-        return [dict(inputs)]
-    items = list(inputs) if isinstance(inputs, (list, tuple)) else [inputs]
-    if items and all(isinstance(item, Mapping) for item in items):
-        return [dict(item) for item in items]
-    names = model.required_input_names
-    if len(names) == 1 and _is_one_tensor(inputs, wanted.type_of(names[0])):
-        items = [inputs]
-    if len(items) != len(names):
-        raise LockstepError(f"the model takes {counted(len(names), 'input')}, but got {len(items)}; give them by name")
-    return [dict(zip(names, items, strict=True))]
-
-
-def _is_one_tensor(value: Any, declared: _core.ValueType) -> bool:
-    """Whether nested lists are as deep as the declared tensor, and so are not a list that holds it."""
-    depth = 0
-    while isinstance(value, (list, tuple)) and value:
-        value, depth = value[0], depth + 1
-    return declared.shape is not None and depth == len(declared.shape) and isinstance(value, (int, float, str))
+    source_of_values = given(inputs, source)
+    assert source_of_values is not None
+    read = read_given(model, source_of_values, _named_shapes(model, _checked_shapes(shapes)), seed)
+    infos = [_info(name, value, read.generated.get(name)) for name, value in read.sets[0].items()]
+    return DataSets(read.sets, infos, read.notes, read.by_row)
 
 
 def _checked_shapes(shapes: Any) -> dict[str, list[int]]:
@@ -221,12 +158,17 @@ def _checked_shapes(shapes: Any) -> dict[str, list[int]]:
         raise LockstepError(f"shapes must be whole sizes by name, as in {{'x': [1, 3, 8]}}, not {shapes!r}") from None
 
 
-def _generate(model: _core.Model, shapes: dict[str, list[int]], samples: int, seed: int) -> DataSets:
+def _named_shapes(model: _core.Model, shapes: dict[str, list[int]]) -> dict[str, list[int]]:
     if LONE_INPUT in shapes:
         if len(model.required_input_names) != 1 or len(shapes) != 1:
             inputs = Wanted.inputs_of(model).listed()
             raise LockstepError(f"a shape needs its input's name, as in --shape NAME=1x3x8; the model takes {inputs}")
-        shapes = {model.required_input_names[0]: shapes[LONE_INPUT]}
+        return {model.required_input_names[0]: shapes[LONE_INPUT]}
+    return shapes
+
+
+def _generate(model: _core.Model, shapes: dict[str, list[int]], samples: int, seed: int) -> DataSets:
+    shapes = _named_shapes(model, shapes)
     made = [_core.generate_inputs(model, {}, shapes, seed + i) for i in range(samples)]
     feeds, choices, notes = made[0]
     infos = [_info(name, feeds[name], choices[name]) for name in model.required_input_names]

@@ -9,6 +9,7 @@ from typing import Any
 
 from lockstep import _core
 from lockstep._inputs.fitting import Misfit, fit_items, fit_nested
+from lockstep._inputs.json_protocols import read_protocol, without_envelope
 from lockstep._inputs.tables import Table, map_type, of_records, read_table
 from lockstep._inputs.wanted import Reading, Rows, Wanted, within
 from lockstep._util.arrays import Array
@@ -159,6 +160,9 @@ def _is_by_name(entries: dict[str, Any], lone: str, wanted: Wanted) -> bool:
 
 def read_json(text: str, wanted: Wanted) -> Reading:
     document = _parse(text)
+    if sets := read_protocol(document, wanted):
+        return Reading(sets)
+    document = without_envelope(document, wanted)
     objects = document if _are_objects(document) else [document] if isinstance(document, dict) else []
     lone = wanted.required[0] if len(wanted.required) == 1 else None
     if lone is not None and objects and (held := map_type(wanted.type_of(lone))):

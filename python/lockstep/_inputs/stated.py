@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from lockstep._inputs.files import TYPED_SUFFIXES, files_in, read_files
+from lockstep._inputs.files import TYPED_SUFFIXES, files_in, needs_model, read_files
 from lockstep._inputs.gathering import LONE_INPUT, InputSource
 from lockstep._inputs.given import Given
+from lockstep._inputs.objects import plain
 from lockstep._inputs.wanted import Wanted
 from lockstep.errors import LockstepError
 
@@ -39,7 +41,7 @@ def stated_inputs(
     untyped: set[str] = set()
     if files := files_in(inputs, Wanted()):
         inputs = dict[str, Any]()
-        for file in files:
+        for file in itertools.filterfalse(needs_model, files):
             values = read_files([file], Wanted()).sets[0]
             inputs |= values
             if file.suffix not in TYPED_SUFFIXES and not os.path.isdir(file.path):  # In text, 1 may well mean 1.0.
@@ -48,7 +50,7 @@ def stated_inputs(
         inputs = inputs[0]
     if inputs is not None and not isinstance(inputs, Mapping):
         raise LockstepError("the inputs of a model that is not ONNX must be given by name")
-    arrays = {name: np.asarray(value) for name, value in (inputs or {}).items()}
+    arrays = {name: np.asarray(plain(value)) for name, value in (inputs or {}).items()}
     all_shapes = {**{name: array.shape for name, array in arrays.items()}, **(shapes or {})}
     all_types = {**{name: array.dtype for name, array in arrays.items() if name not in untyped}, **(types or {})}
     return [

@@ -208,6 +208,10 @@ def _value(table: Table, name: str, columns: list[int], wanted: Wanted) -> Any:
         titles = f" ({_some([table.header[column] for column in columns])})" if table.header else ""
         size = f"{counted(len(table.rows), 'row')} of {counted(len(columns), 'column')}{titles}"
         raise LockstepError(f"it has {size}, but the {wanted.role} '{name}' is {declared}")
+    if declared.dtype == "string" and (gaps := [(row, c) for row in table.rows for c in columns if row[c] is None]):
+        wanted.note_missing_text(name, len(gaps))
+        for row, column in gaps:
+            row[column] = ""
     matrix = table.read(columns, declared.dtype)
     if matrix.dtype.kind == "f" and (count := int(np.isnan(matrix).sum())):
         wanted.notes.append(f"The {wanted.role} '{name}' has {counted(count, 'missing value')}, read as NaN.")

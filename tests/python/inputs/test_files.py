@@ -67,7 +67,7 @@ def test_text_is_the_value_of_a_string_input():
         (lambda: [np.savez("ab.npz", a=[1], b=[2]) or "ab.npz", save("b.npy", 2)], "both ab.npz and b.npy hold"),
         (lambda: [save("a.npy", 1), "a=a.npy", save("b.npy", 2)], "2 of 'a', 1 of 'b'"),
         (lambda: Path("a.pb").write_bytes(b"\xff" * 9) and "a.pb", "a.pb: "),
-        (lambda: Path("a.png").write_bytes(b"\x89PNG\r\n") and "a.png", "a.png: it is not an .npz, .npy, .pb, JSON"),
+        (lambda: Path("a.dat").write_bytes(b"\x89\0\r\n") and "a.dat", "a.dat: it is not an .npz, .npy, .pb, JSON"),
         (lambda: ".", "holds no input_N.pb files"),
     ],
 )

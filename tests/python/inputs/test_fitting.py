@@ -29,12 +29,16 @@ def from_list(declaration, value):
     return read(declaration, {"x": [value, value]}).feeds[0]["x"]
 
 
+def from_array(declaration, value):
+    return read(declaration, {"x": np.array([value, value])}).feeds[0]["x"]
+
+
 def from_evaluator(declaration, value):
     return lockstep.Evaluator(taking(declaration)).run(None, {"x": [value, value]})[0]
 
 
 pytestmark = pytest.mark.filterwarnings("error")
-every_form = pytest.mark.parametrize("form", [from_npy, from_json, from_csv, from_list, from_evaluator])
+every_form = pytest.mark.parametrize("form", [from_npy, from_json, from_csv, from_list, from_array, from_evaluator])
 
 
 @every_form
@@ -112,8 +116,3 @@ def test_narrow_floats_are_read_as_numpy_saves_them_but_not_as_bits():
     np.save("x.npy", values.view(np.uint16))
     with pytest.raises(lockstep.LockstepError, match="the bits of bfloat16"):
         read("bfloat16[N] x", "x.npy")
-
-
-def test_an_array_in_python_keeps_its_type():
-    with pytest.raises(lockstep.LockstepError, match="is float64"):
-        read("float[N] x", {"x": np.zeros(2)})
