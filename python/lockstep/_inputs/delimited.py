@@ -1,4 +1,4 @@
-"""CSV and its kin: which separator, whether there is a header, and how numbers are spelled."""
+"""CSV and its kin: which separator, and which lines are the table."""
 
 from __future__ import annotations
 
@@ -9,8 +9,10 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from lockstep._inputs.fitting import is_missing, parse_number
-from lockstep._inputs.tables import Table, columns_by_name, map_type, read_table, row_width
+from lockstep._inputs.headers import has_header, names_values
+from lockstep._inputs.numerals import is_number, is_word
+from lockstep._inputs.table import Table
+from lockstep._inputs.tables import read_table, row_width
 from lockstep._inputs.wanted import Reading, Wanted
 from lockstep._util.text import counted
 from lockstep.errors import LockstepError
@@ -19,8 +21,8 @@ from lockstep.errors import LockstepError
 _SEPARATORS = "\t;|, "
 _NO_SEPARATOR = "\x1f"
 _CHARACTERS_TO_JUDGE_BY = 1 << 15  # Hundreds of rows, and less than the longest cell that a CSV parser takes.
-_WITH_COMMA = re.compile(r"\s*[-+\N{MINUS SIGN}]?[0-9]*,[0-9]+([eE][+-]?[0-9]+)?\s*")
-_MAYBE_THOUSANDS = re.compile(r"\s*[-+\N{MINUS SIGN}]?[1-9][0-9]{0,2},[0-9]{3}\s*")
+_LINES_OF_HEADINGS = 20  # Exports put a few details above the header, and never a page of them.
+_GROUPED_WITH_POINT = re.compile(r"\s*-?[1-9][0-9]{0,2}\.[0-9]{3}\s*")
 
 
 class _Line(NamedTuple):
@@ -41,19 +43,11 @@ def _split(text: str, separator: str) -> Iterator[_Line]:
         raise LockstepError(f"line {start}: {error}; is a quote left open?") from None
 
 
-def _is_number(cell: str) -> bool:
-    return parse_number(cell) is not None or bool(_WITH_COMMA.fullmatch(cell))
-
-
-def _is_word(cell: str) -> bool:
-    return not (is_missing(cell) or _is_number(cell))
-
-
 def _count_titles(lines: list[_Line], width: int) -> int:
     """The lines above a table that has several columns: comments, and text in the first cell alone."""
     for count, (_, cells) in enumerate(lines):
         is_comment = cells[0].startswith("#") and len(cells) != width
-        if width == 1 or not (is_comment or (not _is_number(cells[0]) and not any(cells[1:]))):
+        if width == 1 or not (is_comment or (not is_number(cells[0]) and not any(cells[1:]))):
             return count
     return 0
 
@@ -68,7 +62,7 @@ def _separator(text: str, wanted: Wanted) -> str:
     first = text.lstrip().partition("\n")[0].strip().strip('"')
     lone = wanted.type_of(wanted.required[0]) if len(wanted.required) == 1 else None
     is_one_column = lone is not None and (row_width(lone) == 1 or lone.shape == [None])
-    has_spaces = not is_one_column or all(map(_is_number, first.split()))
+    has_spaces = not is_one_column or all(map(is_number, first.split()))
     if is_one_column and not set(first) & set(_SEPARATORS if has_spaces else _SEPARATORS[:-1]):
         return _NO_SEPARATOR
     sample = text[:_CHARACTERS_TO_JUDGE_BY].replace("\0", "")
@@ -83,59 +77,34 @@ def _separator(text: str, wanted: Wanted) -> str:
     return str(max(dialects, key=lambda dialect: scores[dialect].Q or 0).delimiter)
 
 
-def _counts_columns(cells: list[str], below: list[_Line], wanted: Wanted) -> bool:
-    """Whether the first line is 0, 1, 2 and on because pandas wrote it for columns that have no names."""
-    if cells[0] == "" and cells[1:] == [str(i) for i in range(len(cells) - 1)]:
-        return len(cells) > 1 and all(line.cells[0] for line in below)
-    if not below or cells != [str(i) for i in range(len(cells))]:
-        return False
-    batch = (wanted.type_of(wanted.required[0]).shape or [None])[0] if wanted.required else None
-    if batch in (len(below), len(below) + 1) and batch != 1:
-        return batch == len(below)
-    if len(cells) > 1 and not any(cell.lstrip("-").isdigit() for line in below for cell in line.cells):
-        return True
-    if len(cells) > 2:
-        raise LockstepError(
-            "its first line counts from 0, so it may be values or the header that pandas writes: "
-            "put a line of names above the values"
-        )
-    wanted.notes.append(f"The first line, {','.join(cells)}, was read as values and not as a header.")
-    return False
+def _count_headings(lines: list[_Line], width: int, wanted: Wanted) -> int:
+    """The lines above a header that are no titles: an export's details, or the names of groups of columns."""
+    for count, (_, cells) in enumerate(lines[:_LINES_OF_HEADINGS]):
+        is_names = len(cells) == width and all(map(is_word, cells[1:]))
+        follows_details = count and is_names and all(len(line.cells) < width for line in lines[:count])
+        if len(cells) == width and (
+            follows_details or (names_values(cells, wanted) and not any(map(is_number, cells)))
+        ):
+            return count
+        if is_number(cells[0]):
+            break
+    return 0
 
 
-def _has_header(cells: list[str], below: list[_Line], wanted: Wanted) -> bool:
-    types = [wanted.type_of(name) for name in wanted.required]
-    if any(map(map_type, types)) or columns_by_name([cell.strip() for cell in cells if not _is_number(cell)], wanted):
-        return True
-    if types and all(declared.dtype == "string" for declared in types):
-        raise LockstepError(
-            f"its first line may be a header or values: start with a line that names the columns as {wanted.listed()}"
-        )
-    if _counts_columns(cells, below, wanted):
-        return True
-    # A line with numbers among its words is more likely values with a mistake, which must not pass for a header.
-    return any(map(_is_word, cells)) and not any(map(_is_number, cells))
+def _doubt_points(table: Table) -> None:
+    """Semicolons go with decimal commas, so 1.500 beside 950 may well be a thousand and a half."""
+    cells = [cell for row in table.rows for cell in row if re.search(r"[0-9][.,][0-9]", cell)]
+    if cells and all(map(_GROUPED_WITH_POINT.fullmatch, cells)):
+        for column in range(table.width):
+            marked = [r for r, row in enumerate(table.rows) if _GROUPED_WITH_POINT.fullmatch(row[column])]
+            bare = [row[column].strip() for row in table.rows if row[column].strip().isdecimal()]
+            if marked and bare and max(map(len, bare)) == 3:
+                cell = f"{table.place(marked[0], column)}: '{table.rows[marked[0]][column]}'"
+                raise LockstepError(f"{cell} may have a decimal point or group thousands: add a 0, or drop the point")
 
 
-def _respell_decimal_commas(table: Table, columns: list[int]) -> None:
-    """Turns decimal commas into points, if some cell shows that they are not there to group thousands."""
-    places = [(r, c) for r, row in enumerate(table.rows) for c in columns if "," in row[c]]
-    places = [(r, c) for r, c in places if _WITH_COMMA.fullmatch(table.rows[r][c])]
-    if not places:
-        return
-    row, column = places[0]
-    first = f"{table.place(row, column)}: '{table.rows[row][column]}'"
-    if all(_MAYBE_THOUSANDS.fullmatch(table.rows[r][c]) for r, c in places):
-        raise LockstepError(f"{first} may have a decimal comma or group thousands: write a point, or no comma")
-    for r, cells in enumerate(table.rows):
-        for c in columns:
-            if "." in cells[c] and parse_number(cells[c]) is not None:
-                raise LockstepError(f"{first} has a decimal comma, but {table.place(r, c)} has a point: '{cells[c]}'")
-    for r, c in places:
-        table.rows[r][c] = table.rows[r][c].replace(",", ".")
-
-
-def _lines_of_table(text: str, wanted: Wanted) -> list[_Line]:
+def _lines_of_table(text: str, wanted: Wanted) -> tuple[list[_Line], str]:
+    """With their separator."""
     stated = re.match(r'"?sep=([^"\r\n])"?[\r\n]', text)  # Excel's own way to name the separator.
     separator = stated[1] if stated else _separator(text, wanted)
     lines = list(_split(text, separator))[1 if stated else 0 :]
@@ -149,15 +118,21 @@ def _lines_of_table(text: str, wanted: Wanted) -> list[_Line]:
         wanted.notes.append(f"{counted(empty, 'row')} of empty cells {'was' if empty == 1 else 'were'} passed over.")
     titles = _count_titles(filled, width)
     # A first row may well have one value alone, but then no header follows it.
-    if titles and any(map(_is_number, filled[titles].cells)) and len(filled[titles - 1].cells) == width:
+    if titles and any(map(is_number, filled[titles].cells)) and len(filled[titles - 1].cells) == width:
         titles = 0
+    titles += _count_headings(filled[titles:], width, wanted) if width > 1 else 0
     if titles:
         wanted.notes.append(f"The table starts at line {filled[titles].number}; the lines above were passed over.")
-    return filled[titles:]
+    table = [line for line in filled[titles:] if len(line.cells) == width or not line.cells[0].startswith("#")]
+    if comments := len(filled) - titles - len(table):
+        wanted.notes.append(
+            f"{counted(comments, 'line')} of comments {'was' if comments == 1 else 'were'} passed over."
+        )
+    return table, separator
 
 
 def read_delimited(text: str, wanted: Wanted) -> Reading:
-    lines = _lines_of_table(text, wanted)
+    lines, separator = _lines_of_table(text, wanted)
     if not lines:
         raise LockstepError("it is empty")
     first = lines[0]
@@ -167,14 +142,16 @@ def read_delimited(text: str, wanted: Wanted) -> Reading:
                 f"line {number} has {counted(len(cells), 'cell')}, but line {first.number} has {len(first.cells):,}"
             )
     header = None
-    if _has_header(first.cells, lines[1:], wanted):
+    if has_header(first.cells, [line.cells for line in lines[1:]], wanted):
         header = [cell.strip() for cell in lines.pop(0).cells]
         header[0] = header[0].removeprefix("# ")  # As numpy.savetxt writes it.
     if not lines:
         raise LockstepError("it has a header, but no values")
 
-    def place(row: int, column: int) -> str:
-        title = f" ('{header[column]}')" if header and header[column] else ""
-        return f"line {lines[row].number}, column {column + 1}{title}"
+    def name_column(column: int) -> str:
+        return f"column {column + 1}" + (f" ('{header[column]}')" if header and header[column] else "")
 
-    return read_table(Table(header, [line.cells for line in lines], place, _respell_decimal_commas), wanted)
+    table = Table(header, [line.cells for line in lines], [f"line {line.number}" for line in lines], name_column)
+    if separator == ";":
+        _doubt_points(table)
+    return read_table(table, wanted)

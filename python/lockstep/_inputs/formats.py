@@ -25,6 +25,7 @@ _ADVICE = {
     **dict.fromkeys((".heic", ".heif", ".svg", ".pdf"), "save the image as PNG"),
     **dict.fromkeys((".m4a", ".aac", ".wma"), "save the sound as WAV"),
 }
+_FENCED = re.compile(r"(\s*)```\w*([\r\n](?:(?!```).)*)```", re.DOTALL)  # As it is copied from a README or a chat.
 _PICKLE_OPENING = re.compile(rb"\x80(\x02[c\x8a}\]]|[\x04\x05]\x95)")
 
 
@@ -104,6 +105,8 @@ def _read_text(text: str, path: str, wanted: Wanted) -> Reading:
     from lockstep._inputs.json_values import read_json
 
     suffix = suffix_of(path)
+    if fenced := _FENCED.fullmatch(text.rstrip()):
+        text = fenced[1] + fenced[2]
     if suffix not in (*_JSON, *_TABLES):
         if texts.takes_text(wanted) and (lines := _lines_of_words(text, wanted)):
             return texts.read_texts(lines, wanted)
@@ -116,7 +119,7 @@ def _read_text(text: str, path: str, wanted: Wanted) -> Reading:
 
 def _lines_of_words(text: str, wanted: Wanted) -> list[str]:
     """The lines that are not blank, unless they are JSON, token ids, files, or a table that names the inputs."""
-    lines = [line for line in re.split(r"\r\n?|\n", text) if line.strip()]
+    lines = [line.rstrip() for line in re.split(r"\r\n?|\n", text) if line.strip()]
     cells = [re.findall(r'[^\s,;|"]+', line) for line in lines]
     if not lines or (cells[0] and all(re.sub(r"_?[0-9]+$", "", cell) in wanted.types for cell in cells[0])):
         return []

@@ -101,7 +101,7 @@ def _has_tensors(message: dict[str, Any], key: str) -> bool:
 
 def _from_trtexec(item: dict[str, Any]) -> dict[str, Any]:
     """What --exportOutput wrote, which states no type."""
-    sizes = [int(size) if size.isdecimal() else size for size in str(item["dimensions"]).strip("()").split("x") if size]
+    sizes = [size for size in str(item["dimensions"]).strip("()").split("x") if size]
     return {"name": item["name"], "shape": sizes, "data": item["values"]}
 
 
@@ -117,11 +117,14 @@ def _tensors(items: list[Any], wanted: Wanted) -> Feeds:
 
 
 def _tensor(item: dict[str, Any], declared: str) -> Array:
-    shape, dtype = item.get("shape"), _KSERVE_TYPES.get(str(item["datatype"])) if "datatype" in item else declared
+    dtype = _KSERVE_TYPES.get(str(item["datatype"])) if "datatype" in item else declared
     if dtype is None:
         raise LockstepError(f"its datatype is {item['datatype']!r:.40}, but must be one of {', '.join(_KSERVE_TYPES)}")
-    if not isinstance(shape, list) or len(shape) > 32 or not all(type(n) is int and 0 <= n < 2**31 for n in shape):
-        raise LockstepError(f"its shape must be a list of sizes, not {shape!r:.60}")
+    with within("its shape"):
+        sizes = fit_nested(item.get("shape"), "uint32")
+        if sizes.ndim != 1 or len(sizes) > 32:
+            raise LockstepError("it must be a list of sizes")
+    shape = sizes.tolist()
     if "data" not in item:
         raise LockstepError("it has no 'data': values that are sent as binary or in shared memory are not read")
     values = fit_nested(item["data"], dtype)

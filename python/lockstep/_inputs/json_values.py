@@ -10,7 +10,8 @@ from typing import Any
 from lockstep import _core
 from lockstep._inputs.fitting import Misfit, fit_items, fit_nested
 from lockstep._inputs.json_protocols import read_protocol, without_envelope
-from lockstep._inputs.tables import Table, map_type, of_records, read_table
+from lockstep._inputs.table import Table, of_records
+from lockstep._inputs.tables import map_type, read_table
 from lockstep._inputs.wanted import Reading, Rows, Wanted, within
 from lockstep._util.arrays import Array
 from lockstep.errors import LockstepError
@@ -32,6 +33,15 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return entries
 
 
+def _cause(before: str, after: str) -> str | None:
+    """What people often write that JSON does not allow."""
+    if after.startswith(("//", "/*", "#")):
+        return "remove the comment"
+    if after.startswith(("'", "True", "False", "None", "array(", "tensor(")):
+        return "it is spelled as in Python, so write it with json.dump"
+    return "remove the comma after the last item" if re.match(r",\s*[\]}]", before[-1:] + after) else None
+
+
 def _parse(text: str) -> Any:
     """One document, or a list of several, as JSON Lines has them."""
     _core.check_json_depth(text.encode(errors="replace"))
@@ -43,7 +53,8 @@ def _parse(text: str) -> Any:
             document, end = decoder.raw_decode(text, start.start())
             documents.append(document)
     except json.JSONDecodeError as error:
-        raise LockstepError(f"line {error.lineno}, column {error.colno}: it is not valid JSON: {error.msg}") from None
+        cause = _cause(text[: error.pos].rstrip(), text[error.pos :]) or error.msg
+        raise LockstepError(f"line {error.lineno}, column {error.colno}: it is not valid JSON: {cause}") from None
     except LockstepError:
         raise
     except (RecursionError, ValueError):

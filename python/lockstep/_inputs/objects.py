@@ -40,7 +40,8 @@ def is_data_frame(value: object) -> bool:
 
 
 def read_data_frame(frame: Any, wanted: Wanted) -> Reading:
-    from lockstep._inputs.tables import of_records, read_table
+    from lockstep._inputs.table import of_records
+    from lockstep._inputs.tables import read_table
 
     if hasattr(frame, "isna"):  # As objects, its columns keep their own types.
         rows = frame.astype(object).where(~frame.isna(), None).to_numpy().tolist()

@@ -4,51 +4,23 @@ from __future__ import annotations
 
 import math
 import re
+import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from lockstep import _core
 from lockstep._inputs.fitting import Misfit, fit_items, is_missing
+from lockstep._inputs.numerals import is_number, is_word, respell_numbers
+from lockstep._inputs.other_rows import drop_headings, drop_totals
+from lockstep._inputs.table import Table
+from lockstep._inputs.uses import Uses
 from lockstep._inputs.wanted import Reading, Rows, Wanted
 from lockstep._util.arrays import Array
 from lockstep._util.text import counted
 from lockstep.errors import LockstepError
-
-
-@dataclass
-class Table:
-    """Rows of equal length. A cell is text, a number, or None."""
-
-    header: list[str] | None
-    rows: list[list[Any]]
-    place: Callable[[int, int], str]
-    """Where the cell of a row and a column is in its file."""
-    respell: Callable[[Table, list[int]], None] | None = None
-    """Is told which columns hold numbers, before they are read."""
-
-    @property
-    def width(self) -> int:
-        return len(self.rows[0])
-
-    def read(self, columns: list[int], dtype: str) -> Array:
-        try:
-            cells = [row[column] for row in self.rows for column in columns]
-            return fit_items(cells, dtype).reshape(len(self.rows), len(columns))
-        except Misfit as misfit:
-            row, column = divmod(misfit.index, len(columns))
-            raise LockstepError(f"{self.place(row, columns[column])}: {misfit}") from None
-
-
-def of_records(header: Sequence[Any], rows: list[list[Any]], row_word: str) -> Table:
-    """A table that was not read from lines of text."""
-    names = [str(name) for name in header]
-    if not rows or not names:
-        raise LockstepError("it holds no values")
-    return Table(names, rows, lambda row, column: f"{row_word} {row + 1}, '{names[column]}'")
 
 
 def row_width(declared: _core.ValueType) -> int | None:
@@ -67,7 +39,7 @@ def map_type(declared: _core.ValueType) -> _core.ValueType | None:
 
 def _key(name: str) -> str:
     """Exporters turn what is not a letter or a digit into underscores."""
-    return re.sub(r"[\W_]+", "_", name.casefold()).strip("_")
+    return re.sub(r"[\W_]+", "_", unicodedata.normalize("NFKC", name).casefold()).strip("_")
 
 
 def columns_by_name(header: Sequence[str], wanted: Wanted) -> dict[str, list[int]]:
@@ -115,6 +87,21 @@ def _data_columns(table: Table, width: int | None) -> list[int]:
     return columns
 
 
+def _without_words(table: Table, name: str, wanted: Wanted) -> list[int]:
+    """The columns of a lone value, less those of names or labels if the others then fill it."""
+    declared = wanted.type_of(name)
+    columns = _data_columns(table, width := row_width(declared))
+    if declared.dtype == "string" or width in (None, len(columns)):
+        return columns
+    # One word alone may be a slip among numbers.
+    words = [c for c in columns if not any(is_number(row[c]) for row in table.rows)]
+    words = [c for c in words if sum(is_word(row[c]) for row in table.rows) > 1]
+    if len(columns) - len(words) != width:
+        return columns
+    wanted.notes += [f"No {wanted.role} takes the words in {table.name_column(column)}." for column in words]
+    return [column for column in columns if column not in words]
+
+
 def _assign(table: Table, wanted: Wanted) -> dict[str, list[int]]:
     if not wanted.types:
         raise wanted.needs_names("a table: pass NAME=FILE")
@@ -141,7 +128,7 @@ def _assign(table: Table, wanted: Wanted) -> dict[str, list[int]]:
             wanted.notes.append(f"The column named {_some(table.header)} was taken as '{lone}'.")
         elif table.header:
             wanted.notes.append(f"The model does not name the columns of '{lone}', so they go in the table's order.")
-        return {lone: _data_columns(table, row_width(wanted.type_of(lone)))}
+        return {lone: _without_words(table, lone, wanted)}
     if table.header:
         raise LockstepError(f"it has no column for {_some(missing or wanted.required)}, only {_some(table.header)}")
     widths = [row_width(wanted.type_of(name)) or 1 for name in wanted.required]
@@ -196,6 +183,37 @@ def _maps(table: Table, columns: list[int], declared: _core.ValueType) -> list[d
     return maps
 
 
+def _respell_categories(table: Table, name: str, columns: list[int], wanted: Wanted) -> None:
+    """Spells a text as the model's category from which nobody could tell it by eye. Any other text stays."""
+
+    def visible(text: str) -> str:
+        return " ".join(unicodedata.normalize("NFC", text).split())
+
+    def loose(text: str) -> str:
+        return _key(text) or text
+
+    known = Uses(wanted.model).categories() if wanted.model and wanted.role == "input" else set()
+    unknown = sorted({row[c] for row in table.rows for c in columns if isinstance(row[c], str)} - known)
+    same, alike = ({key(one): one for one in sorted(known)} for key in (visible, loose))
+    changes = {text: same[visible(text)] for text in unknown if visible(text) in same}
+    for row in table.rows if changes else ():
+        for column in columns:
+            row[column] = changes.get(row[column], row[column])
+    subject = f"The {wanted.role} '{name}' has"
+    if changes:
+        text = min(changes)
+        wanted.notes.append(f"{subject} {text[:40]!a}, which was read as the model's category {changes[text][:40]!a}.")
+    unknown = [text for text in unknown if text not in changes]
+    if near := next((text for text in unknown if loose(text) in alike), None):
+        wanted.notes.append(
+            f"{subject} {near[:40]!r}, which stays, though the model knows only {alike[loose(near)]!r}."
+        )
+    if padded := next((text for text in unknown if text != text.strip()), None):
+        wanted.notes.append(f"{subject} text with spaces around it, which stay: {padded[:40]!r}.")
+    if split := next((text for text in unknown if not unicodedata.is_normalized("NFC", text)), None):
+        wanted.notes.append(f"{subject} accents as characters of their own, which stay: {split[:40]!a}.")
+
+
 def _value(table: Table, name: str, columns: list[int], wanted: Wanted) -> Any:
     declared = wanted.type_of(name)
     if held := map_type(declared):
@@ -212,21 +230,23 @@ def _value(table: Table, name: str, columns: list[int], wanted: Wanted) -> Any:
         wanted.note_missing_text(name, len(gaps))
         for row, column in gaps:
             row[column] = ""
+    if declared.dtype == "string":
+        _respell_categories(table, name, columns, wanted)
     matrix = table.read(columns, declared.dtype)
     if matrix.dtype.kind == "f" and (count := int(np.isnan(matrix).sum())):
         wanted.notes.append(f"The {wanted.role} '{name}' has {counted(count, 'missing value')}, read as NaN.")
-    if declared.dtype == "string" and (padded := next((text for text in matrix.flat if text != text.strip()), None)):
-        wanted.notes.append(f"The {wanted.role} '{name}' has text with spaces around it, which stay: {padded[:40]!r}.")
     return _arranged(matrix, declared.shape)
 
 
 def read_table(table: Table, wanted: Wanted) -> Reading:
     assigned = _assign(table, wanted)
-    if table.respell:
-        element = {
-            name: t.element if (t := map_type(wanted.type_of(name))) else wanted.type_of(name) for name in assigned
-        }
-        table.respell(
-            table, [c for name, columns in assigned.items() if element[name].dtype != "string" for c in columns]
-        )
+    dtypes: dict[int, str] = {}
+    for name, columns in assigned.items():
+        held = map_type(wanted.type_of(name))
+        dtypes |= dict.fromkeys(columns, (held.element if held else wanted.type_of(name)).dtype)
+    numbers = [column for column, dtype in dtypes.items() if dtype != "string"]
+    strings = [column for column, dtype in dtypes.items() if dtype == "string"]
+    wanted.notes += drop_headings(table, numbers, strings)
+    respell_numbers(table, numbers, {column for column in numbers if "int" in dtypes[column]})
+    wanted.notes += drop_totals(table, numbers, strings)
     return Reading.of({name: _value(table, name, columns, wanted) for name, columns in assigned.items()})

@@ -13,6 +13,11 @@ _KEEP_VALUES = ("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze"
 _KEEP_SHAPE = ("Identity", "Cast", "Add", "Sub", "Mul", "Div", "QuantizeLinear", "DequantizeLinear")
 # For each operator that looks up rows, which of its inputs are the table and the indices.
 _LOOKUPS = {"Gather": (0, 1), "GatherBlockQuantized": (0, 1), "EmbedLayerNormalization": (2, 0)}
+_ENCODERS = {
+    "OneHotEncoder": ["cats_strings"],
+    "CategoryMapper": ["cats_strings"],
+    "LabelEncoder": ["keys_strings", "keys_tensor", "classes_strings"],
+}
 
 
 class _Node(NamedTuple):
@@ -58,6 +63,16 @@ class Uses:
         tests = [node for node, _ in self._readers(name, _KEEP_VALUES) if node.op_type == "Equal"]
         others = [self._weight(one) for node in tests for one in node.inputs]
         return [other.item() for other in others if other is not None and other.size == 1 and other.dtype.kind in "iu"]
+
+    def categories(self) -> set[str]:
+        """The strings that the model looks up or tests for, in any input."""
+        arrays: list[Any] = []
+        for index, node in enumerate(self._nodes):
+            if node.op_type == "Equal":
+                arrays += map(self._weight, node.inputs)
+            elif node.op_type in _ENCODERS:
+                arrays += [self._graph.settings(index)[1].get(name) for name in _ENCODERS[node.op_type]]
+        return {str(one) for array in arrays if array is not None and array.dtype.kind == "O" for one in array.flat}
 
     def is_transposed(self, name: str) -> bool:
         """Whether its axes are swapped first, as when a network takes its channels last."""
