@@ -64,6 +64,7 @@ def stock(folder):
     import lockstep
     from faults import exposing, honest
     from graphs import normal, parse
+    from input_files import save_image, save_sound, save_tokenizer
 
     text = "(float[N,4] x) => (float[N,3] Y) { a = Gemm (x, w1, b)  r = Relu (a)  c = MatMul (r, w2)  Y = Softmax (c) }"
     model = parse(text, w1=(4, 8), b=(8,), w2=(8, 3))
@@ -93,6 +94,13 @@ def stock(folder):
     network = parse(
         "(float[1,3,224,224] data) => (float[1,2,4,4] y) { y = Conv <strides = [56,56]> (data, w) }", w=(2, 3, 3, 3)
     )
+    onnx.save(network, folder / "classifier.onnx")
+    (folder / "photos").mkdir()
+    save_image(folder / "photos" / "cat.jpg", 30, 40)
+    save_tokenizer(folder)
+    (folder / "sentences.txt").write_text("the cat sat\nhello\n")
+    onnx.save(parse("(float[N,512] audio) => (float[N,512] y) { y = Abs (audio) }"), folder / "speech.onnx")
+    save_sound(folder / "speech.wav", np.zeros(800), 8000)
     lockstep.convert(network, folder, to="caffe2", check=False)
     lockstep.convert(network, folder / "model", to="mxnet", check=False)
 

@@ -8,8 +8,9 @@ import shlex
 import sys
 import warnings
 
-from lockstep._cli import _common, _paths, _progress, _workers
+from lockstep._cli import _common, _paths, _preprocessing, _progress, _workers
 from lockstep._suite import junit, results
+from lockstep._suite.prompts import takes_prompts
 from lockstep._suite.results import SuiteReport
 from lockstep._suite.running import suite
 from lockstep._util.text import counted, printable
@@ -29,6 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--samples", type=_common.whole_number, default=1, metavar="N", help="sets of inputs for a model that has none"
     )
     _common.add_budget(parser)
+    _preprocessing.add_prompt(parser)
     parser.add_argument("--baseline", metavar="OLD.json", help="fail only on what is new since this report")
     parser.add_argument("--fail-on", choices=["wrong", "imprecise"], default="wrong", help="the least that exits 1")
     _paths.add_reports(
@@ -65,6 +67,7 @@ def run(args: argparse.Namespace) -> int:
             scheduler=args.scheduler,
             store=args.store,
             fresh=args.fresh,
+            prompt=args.prompt,
             progress=progress,
         )
     if report.resumed:
@@ -96,7 +99,9 @@ def _next_command(args: argparse.Namespace, report: SuiteReport) -> str | None:
     column = next(column for column in report.runtimes if column.name == runtime)
     words = ["lockstep", "check", *row.check_arguments, "--runtime", column.spelling]
     words += [word for key, value in column.options.items() for word in ("--option", f"{key}={value}")]
-    if row.generated:
+    if row.generated and args.prompt and takes_prompts(row.check_arguments[0]):
+        words += [f"--prompt={text}" for text in args.prompt]
+    elif row.generated:
         words += ["--seed", str(args.seed)] * bool(args.seed) + ["--samples", str(args.samples)] * (args.samples > 1)
     words += ["--thorough"] * args.thorough + ["--timeout", f"{args.timeout or 0:g}"] * bool(args.timeout)
     words += ["--budget", f"{args.budget or 0:g}"] * bool(args.budget)

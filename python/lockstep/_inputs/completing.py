@@ -77,13 +77,14 @@ class Completer:
         feeds = {name: value.values if isinstance(value, Encoded) else value for name, value in given.items()}
         if not encoded:
             return feeds
+        known = dict(feeds)
         for name in self._wanted.required:
             declared = self._wanted.types[name]
             if name in feeds or declared.kind != "tensor" or declared.dtype in ("", "string"):
                 continue
             # Beside both a text and an image, a mask is the text's unless its name says otherwise.
             data = max(encoded, key=lambda one: (one.mask is None) == ("pixel" in name.lower()))
-            if found := self._derive(name, data, feeds):
+            if found := self._derive(name, data, known):
                 with within(f"the input '{name}'"):
                     feeds[name] = fit_array(np.array(found[0]), declared.dtype)
                 self._filled[found[1]][name] = None

@@ -193,6 +193,8 @@ def fit_array(array: Array, name: str) -> Array:
         return array
     if narrow and array.dtype == np.dtype(f"V{dtype.itemsize}"):  # How numpy saves a type that is not its own.
         return array.view(dtype)
+    if array.dtype.type.__module__ == "ml_dtypes":
+        array = array.astype(np.float32 if "float" in array.dtype.name else np.int16)
     if array.dtype.kind not in ("biufc" if dtype.kind == "c" else "biuf"):
         return array
     if narrow and "float" in name and array.dtype == np.dtype(f"u{dtype.itemsize}"):

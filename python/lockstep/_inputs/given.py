@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
@@ -29,6 +30,14 @@ class Given:
     preprocessing: Preprocessing
 
 
+def prompts_in(prompt: Prompt) -> tuple[str, ...]:
+    prompts = () if prompt is None else tuple(prompt) if isinstance(prompt, (list, tuple)) else (prompt,)
+    texts = tuple(text for text in prompts if isinstance(text, str))
+    if len(texts) != len(prompts):
+        raise LockstepError(f"the prompt must be a text or a list of texts, not {prompt!r:.60}")
+    return texts
+
+
 def given(
     inputs: Any, model: object, prompt: Prompt = None, options: PreprocessingOptions | None = None
 ) -> Given | None:
@@ -36,10 +45,7 @@ def given(
     if isinstance(inputs, Given):
         return inputs
     preprocessing = Preprocessing.of(model, options or {})
-    prompts = () if prompt is None else tuple(prompt) if isinstance(prompt, (list, tuple)) else (prompt,)
-    texts = tuple(text for text in prompts if isinstance(text, str))
-    if len(texts) != len(prompts):
-        raise LockstepError(f"the prompt must be a text or a list of texts, not {prompt!r:.60}")
+    texts = prompts_in(prompt)
     if inputs is not None or texts:
         return Given(_drained(inputs), texts, preprocessing)
     if stated := preprocessing.stated():
@@ -51,8 +57,8 @@ def _drained(inputs: Any) -> Any:
     """An iterable of sets as a list. Anything else stays as it is."""
     if hasattr(inputs, "get_next"):  # ONNX Runtime's CalibrationDataReader.
         inputs = iter(inputs.get_next, None)
-    is_value = any(hasattr(inputs, name) for name in ("shape", "__array__", "__array_interface__", "read"))
-    if is_value or isinstance(inputs, (str, bytes, bytearray, os.PathLike, Mapping, list, tuple)):
+    is_value = any(hasattr(inputs, name) for name in ("shape", "__array__", "__array_interface__"))
+    if is_value or isinstance(inputs, (str, bytes, bytearray, os.PathLike, io.IOBase, Mapping, list, tuple)):
         return inputs
     # PyTorch's Dataset has no __iter__.
     if not isinstance(inputs, Iterable) and isinstance(inputs, Sized) and hasattr(inputs, "__getitem__"):

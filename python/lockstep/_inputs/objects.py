@@ -136,4 +136,4 @@ def _is_one_tensor(value: Any, declared: _core.ValueType) -> bool:
         value, depth = value[0], depth + 1
     if declared.shape is None or not isinstance(value, (int, float, str)):
         return False
-    return depth == len(declared.shape) or (several and depth == len(declared.shape) - 1)
+    return depth == len(declared.shape) or (several and depth < len(declared.shape))

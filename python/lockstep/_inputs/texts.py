@@ -43,6 +43,12 @@ def takes_text(wanted: Wanted) -> bool:
     return bool(names) and bool(find_tokenizer(wanted.preprocessing) or _NAMES_OF_IDS.search(names[0]))
 
 
+def takes_prompt(wanted: Wanted) -> bool:
+    """Whether the model has a place for a text and, if it needs one, a tokenizer."""
+    has_tokenizer = find_tokenizer(wanted.preprocessing) is not None
+    return takes_text(wanted) and (bool(_string_inputs(wanted)) or (has_tokenizer and len(_token_inputs(wanted)) == 1))
+
+
 def read_texts(texts: Sequence[str], wanted: Wanted) -> Reading:
     for text in texts:
         if any("\ud800" <= letter <= "\udfff" for letter in text):

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 
 from lockstep import _core
 from lockstep._inputs.gathering import inputs_beside
+from lockstep._suite.prompts import tokenizer_files
 from lockstep._util.files import digest, to_path
 from lockstep._util.formats import format_of
 from lockstep.errors import LockstepError
@@ -45,6 +46,12 @@ class Entry:
     error: str | None = None
     name: str = ""
     """In reports. It does not depend on where the paths themselves lie."""
+    prompts: tuple[str, ...] = ()
+    """For a model without inputs, in case it takes text."""
+
+    @property
+    def _tokenizer(self) -> dict[str, str]:
+        return tokenizer_files(os.path.join(self.folder, self.model)) if self.prompts else {}
 
     @property
     def data_sets(self) -> list[str]:
@@ -77,6 +84,8 @@ class Entry:
         for name, allowed in self.files.items():
             part = bytes.fromhex(digest(os.path.join(self.folder, name))) if allowed else hashlib.sha256().digest()
             whole.update((b"" if name == self.model else os.fsencode(name)) + b"\0" + part)
+        for text in (*self.prompts, *map(digest, self._tokenizer.values())):
+            whole.update(ascii(text).encode())
         return whole.hexdigest()[:32]
 
     def contents(self) -> dict[str, bytes | None]:
@@ -85,8 +94,9 @@ class Entry:
         A name that ends in a slash is a folder, which may be empty.
         """
         contents: dict[str, bytes | None] = dict.fromkeys(self.files)
-        for name in filter(self.files.get, self.files):
-            with open(os.path.join(self.folder, name), "rb") as file:
+        paths = {name: os.path.join(self.folder, name) for name in filter(self.files.get, self.files)}
+        for name, path in (paths | self._tokenizer).items():
+            with open(path, "rb") as file:
                 contents[name] = file.read()
         return contents | {os.path.join(name, ""): b"" for name in self.data_sets}
 

@@ -14,11 +14,15 @@ import numpy as np
 
 from lockstep import _core
 from lockstep._check.checking import check
+from lockstep._inputs.gathering import InputSource
+from lockstep._inputs.given import Given
+from lockstep._inputs.preprocessing import Preprocessing
 from lockstep._process.inside import off_the_clock, read_folder, scratch_folder
 from lockstep._report import grouping, text
 from lockstep._report.report import Report
 from lockstep._report.results import Finding
 from lockstep._suite import builds
+from lockstep._suite.prompts import sent_tokenizer, takes_prompts
 from lockstep._suite.results import Cell, Column, SuiteFinding, unjudged
 from lockstep._util.files import write_files
 from lockstep.errors import LockstepError
@@ -59,6 +63,7 @@ class Job:
     inputs: str | None
     contents: dict[str, bytes | None] | None = field(repr=False)
     threads: int = 1
+    prompts: tuple[str, ...] = ()
     wanted: frozenset[str] = frozenset()
     """The groups to make reproducers for."""
     anonymize: bool = False
@@ -197,12 +202,16 @@ def _check(job: Job, folder: str, reproducer: str | None = None) -> Report:
 
     if isinstance(runtime, IsolatedRuntime):
         runtime.start_next_model(on_failure)
+    model, tokenizer = os.path.normpath(os.path.join(folder, job.model)), sent_tokenizer(folder)
+    inputs: InputSource = None if job.inputs is None else os.path.normpath(os.path.join(folder, job.inputs))
+    if job.prompts and takes_prompts(model, tokenizer):
+        inputs = Given(None, job.prompts, Preprocessing.of(model, {"tokenizer": tokenizer}))
     try:
         return check(
-            os.path.normpath(os.path.join(folder, job.model)),
-            None if job.inputs is None else os.path.normpath(os.path.join(folder, job.inputs)),
+            model,
+            inputs,
             runtime,
-            samples=settings.samples if job.inputs is None else 1,
+            samples=settings.samples if inputs is None else 1,
             seed=settings.seed,
             thorough=settings.thorough,
             budget=settings.budget,

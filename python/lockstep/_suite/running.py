@@ -14,6 +14,7 @@ from typing import TypeAlias
 from lockstep import limits
 from lockstep._check.checking import Progress
 from lockstep._inputs.gathering import check_sampling
+from lockstep._inputs.given import Prompt, prompts_in
 from lockstep._model.case_folders import write_case
 from lockstep._model.sources import named_paths
 from lockstep._process.executor import Budget, Lost, as_finished, open_executor
@@ -65,6 +66,7 @@ def suite(
     scheduler: str | None = None,
     store: _Path | None = None,
     fresh: bool = False,
+    prompt: Prompt = None,
     progress: Progress | None = None,
 ) -> SuiteReport:
     """Checks every model and test case under the paths on each runtime, and groups the findings.
@@ -87,6 +89,7 @@ def suite(
         scheduler: The address of a Dask scheduler, whose workers then do the checks.
         store: A file that keeps the results for later runs. Without it they are kept only until this run is complete.
         fresh: Ignores the results that are stored.
+        prompt: A text or several, for each model without inputs that takes a string or has a tokenizer.json.
 
     Raises:
         LockstepError: An argument is invalid, or a runtime does not start. A bad model is a row of the report instead.
@@ -101,6 +104,8 @@ def suite(
     earlier = None if baseline is None else Baseline(baseline)
     places = [paths] if isinstance(paths, (str, os.PathLike)) else list(paths)
     entries = discover(places)
+    for entry in entries:
+        entry.prompts = prompts_in(prompt) if entry.inputs is None else ()
 
     with current_outputs() as outputs, contextlib.ExitStack() as stack:
         outputs.protect(os.path.join(entry.folder, name) for entry in entries for name in entry.files)
@@ -275,7 +280,9 @@ class _Run:
         entry = self._entries[number]
         contents = None if self._executor.shares_files or not columns else entry.contents()
         source = os.path.abspath(entry.folder), entry.model, entry.inputs, contents
-        return [judging.Job(number, column, self._settings, *source, self._threads) for column in columns]
+        return [
+            judging.Job(number, column, self._settings, *source, self._threads, entry.prompts) for column in columns
+        ]
 
 
 def _cell_of(lost: Lost) -> Cell:
