@@ -147,16 +147,33 @@ def _read_folder(folder: str, wanted: Wanted) -> Reading:
             return Reading(sets)
     with within(folder), system_errors():
         entries = sorted(os.listdir(folder))
-    # Qualcomm's tools write the outputs of each data set to a folder of its own.
-    if results := sorted((int(m[1]), m[0]) for entry in entries if (m := re.fullmatch(r"Result_([0-9]+)", entry))):
-        return Reading([one for _, entry in results for one in _read_folder(os.path.join(folder, entry), wanted).sets])
     found = [File(os.path.join(folder, entry)) for entry in entries]
     named = [file for file in found if os.path.basename(file.path) == f"{wanted.role}s.npz"]
     named = named or [file for file in found if file.suffix in _ONE_VALUE and _own_name(file, wanted)]
     media = [file for file in found if file.suffix in MEDIA_SUFFIXES]
     if wanted.role == "input" and not any(file.suffix == ".npz" for file in named) and len(wanted.required) > 1:
         named += media if all(_own_name(file, wanted) for file in media) else []
-    return read_files(named, wanted) if named else _read_samples(folder, wanted)
+    if named:
+        return read_files(named, wanted)
+    if numbered := _numbered_sets(found, wanted):
+        return Reading([values for file in numbered for values in _read(file, wanted).sets])
+    return _read_samples(folder, wanted)
+
+
+def _numbered_sets(entries: list[File], wanted: Wanted) -> list[File]:
+    """The JSON files, or the folders of named raw files, in which Polygraphy and Qualcomm's tools keep a set each."""
+
+    def is_set(entry: File) -> bool:
+        if not os.path.isdir(entry.path):
+            return entry.suffix == ".json"
+        return any(file.suffix in raw.SUFFIXES and _own_name(file, wanted) for file in _files_under(entry.path))
+
+    numbers = {
+        entry: re.fullmatch(r"(?:result_|iter[a-z]*_?)?([0-9]+)", entry.stem, re.IGNORECASE) for entry in entries
+    }
+    has_media = any(entry.suffix in MEDIA_SUFFIXES for entry in entries)  # Then 0.json describes 0.jpg.
+    found = [(int(match[1]), entry) for entry, match in numbers.items() if match and not has_media and is_set(entry)]
+    return [entry for _, entry in sorted(found)]
 
 
 def _read_samples(folder: str, wanted: Wanted) -> Reading:

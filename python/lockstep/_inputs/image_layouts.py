@@ -12,6 +12,8 @@ from lockstep._inputs.wanted import Wanted
 from lockstep._util.arrays import Array
 
 _CHANNELS = (3, 1, 4)  # The likeliest first.
+# A smaller matrix is more likely a table, as is a shorter row than that of MNIST's 28 by 28 pixels.
+_LEAST_SIDE, _LEAST_FLAT_SIDE = 8, 28
 
 
 @dataclass(frozen=True)
@@ -46,10 +48,11 @@ def image_layout(name: str, wanted: Wanted) -> ImageLayout | None:
     if declared.kind != "tensor" or declared.dtype in ("string", "bool") or len(shape) < 2 or 0 in shape:
         return None
     if len(shape) == 2:
-        side = math.isqrt(shape[1] or 0)
-        if shape[0] in (None, 1) and shape[1] is not None:
-            return ImageLayout("NF", 1, side, side, (1,)) if side > 1 and side**2 == shape[1] else None
-        return ImageLayout("HW", 1, shape[0], shape[1]) if shape[0] != 1 else None
+        height, width = shape
+        if height in (None, 1) and width and (side := math.isqrt(width)) ** 2 == width:
+            return ImageLayout("NF", 1, side, side, (1,)) if side >= _LEAST_FLAT_SIDE else None
+        is_picture = min(height or 0, width or 0) >= _LEAST_SIDE or (declared.dtype == "uint8" and height == width)
+        return ImageLayout("HW", 1, height, width) if is_picture else None
     first, middle, last = shape[-3:]
     leading = tuple(size or 1 for size in shape[:-3])
     batch = "N" * len(leading)

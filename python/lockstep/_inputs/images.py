@@ -129,9 +129,14 @@ class _Fitter:
 
         if getattr(image, "is_animated", False):
             self._done["first frame only"] = None
-        if image.getexif().get(_ORIENTATION_TAG, 1) != 1:
-            self._done["turned as its EXIF tag says"] = None
-            image = ImageOps.exif_transpose(image) or image
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                if image.getexif().get(_ORIENTATION_TAG, 1) != 1:
+                    image = ImageOps.exif_transpose(image) or image
+                    self._done["turned as its EXIF tag says"] = None
+        except Exception as error:  # Pillow passes on whatever its parser raises.
+            raise LockstepError(f"its EXIF data is damaged, so its rotation is unknown: {error}") from None
         pixels = np.atleast_3d(np.asarray(self._resize(self._convert(image)), np.float64))
         steps, channels = self._steps, self._layout.channels
         if pixels.shape[2] != channels:
@@ -158,7 +163,7 @@ class _Fitter:
                 self._done["16 bits taken as 0 to 255"] = None
             return Image.fromarray((deep / (1 if self._dtype == "uint16" else 257)).astype(np.float32))
         mode = _MODES[self._layout.channels]
-        if "A" in image.getbands()[1:] or "transparency" in image.info:
+        if image.mode in ("RGBA", "LA", "PA") or "transparency" in image.info:
             image = image.convert("RGBA")
             self._done |= {} if mode == "RGBA" else {"alpha dropped": None}
         try:

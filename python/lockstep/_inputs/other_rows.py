@@ -57,8 +57,8 @@ def _matches(row: list[Any], above: Array, columns: list[int], *, sums_only: boo
             continue
         # A spreadsheet adds up more digits than it shows, and those errors add up as a random walk.
         step = _last_digit(row[column])
-        others = known.mean(), np.median(known), known.min(), known.max(), known.size, known.std()
-        others += (known.std(ddof=min(1, known.size - 1)),)
+        others = [known.mean(), np.median(known), known.min(), known.max(), known.size]
+        others += [known.std(ddof=ddof) for ddof in range(min(2, known.size))]
         is_sum = math.isclose(stated, known.sum(), rel_tol=1e-6, abs_tol=step * math.sqrt(known.size))
         found.append(is_sum or (not sums_only and any(math.isclose(stated, x, abs_tol=step) for x in others)))
     return found

@@ -23,6 +23,7 @@ SUFFIXES = (".wav", ".wave", ".flac", ".ogg", ".opus", ".mp3", ".aif", ".aiff")
 _LONGEST_SECONDS = 30  # Speech models are trained on no more, and attention grows with its square.
 # For a model that leaves its length open, yet streams: the usual hops of 32, 16 and 10 ms at 16 kHz, and longer ones.
 _WINDOWS = (512, 256, 160, 1024, 1536, 4096, 16000)
+_SHORTEST_WINDOW = 8  # A shorter axis holds channels, or the columns of a table.
 _SAMPLES_IN_A_BATCH = 1 << 18  # 16 seconds at 16 kHz, so that a batch costs no more than a long clip.
 _UNKNOWN_LENGTH = 0x7F000000  # A program that writes to a pipe cannot know the length, and states one above this.
 _RATES = range(100, 10**6 + 1)
@@ -49,7 +50,8 @@ def _layout(name: str, wanted: Wanted) -> _Layout | None:
         channels = {"CT": (2,), "NCT": (1, 2, None)}.get(axes, (1, 2))
         # An open axis beside a short fixed one is more likely the frames of a spectrogram than its channels.
         is_features = layout.size("C") is None and layout.size("T") is not None
-        if layout.size("C") in channels and layout.size("T") not in (0, 1, 2) and 0 not in shape and not is_features:
+        is_long = (layout.size("T") or _SHORTEST_WINDOW) >= _SHORTEST_WINDOW
+        if layout.size("C") in channels and is_long and 0 not in shape and not is_features:
             return layout
     return None
 

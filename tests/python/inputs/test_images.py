@@ -39,7 +39,7 @@ def gray(pixels):
         ("int8[3,6,6]", lambda p: np.int8(chw(p)[0].astype(int) - 128)),
         ("uint8[1,1,6,6]", lambda p: gray(p)[None, None]),
         ("uint8[N,6,6]", lambda p: gray(p)[None]),
-        ("uint8[N,36]", lambda p: gray(p).reshape(1, 36)),
+        ("uint8[H,W]", gray),
         ("uint8[6,6,4]", lambda p: np.dstack([p, np.full((6, 6), 255, np.uint8)])),
         ("uint8[N]", lambda p: np.fromfile("a.PNG", np.uint8)),
     ],
@@ -47,6 +47,14 @@ def gray(pixels):
 def test_layouts_and_types(declared, expected):
     right = expected(save_image("a.PNG", 6, 6))
     np.testing.assert_array_equal(fed(f"{declared} x", "a.PNG"), right, strict=True)
+
+
+def test_a_row_is_a_square_unless_it_is_short():
+    pixels = save_image("a.png", 28, 28)
+    np.testing.assert_array_equal(fed("uint8[N,784] x", "a.png"), gray(pixels).reshape(1, 784))
+    for declared in ("float[N,16] x", "int64[B,T] x"):
+        with pytest.raises(lockstep.LockstepError, match=r"a\.png: an image needs an input of"):
+            read(declared, "a.png")
 
 
 def test_open_channels_follow_the_first_convolution():

@@ -82,6 +82,12 @@ def run_results(values, runners=("trt",)):
     return {"lst": [[name, [iteration]] for name in runners], "polygraphy_class": "RunResults"}
 
 
+def test_a_folder_with_a_file_for_each_iteration():
+    for number in (2, 10):
+        Path(f"{number}.json").write_text(json.dumps({"x": polygraphy(np.float32([number]))}))
+    assert lists(read("float[1] x", ".")) == [{"x": [2]}, {"x": [10]}]
+
+
 def tensor(name, datatype, shape, data):
     return {"name": name, "datatype": datatype, "shape": shape, "data": data}
 

@@ -10,8 +10,8 @@ import lockstep
 from graphs import parse
 from input_files import lists, read, save_sound
 
-STEREO = np.array([[2, 6], [-8, 0], [16, 16], [0, 4], [10, -10]]) * 1024
-MONO = [0.125, -0.125, 0.5, 0.0625, 0]
+STEREO = np.array([[2, 6], [-8, 0], [16, 16], [0, 4], [10, -10]] * 2) * 1024
+MONO = [0.125, -0.125, 0.5, 0.0625, 0] * 2
 
 
 @pytest.mark.parametrize(
@@ -20,10 +20,10 @@ MONO = [0.125, -0.125, 0.5, 0.0625, 0]
         ("float[T]", [MONO]),
         ("float[N,T]", [[MONO]]),
         ("float[N,1,T]", [[[MONO]]]),
-        ("float[N,3]", [[MONO[:3], [*MONO[3:], 0]]]),
-        ("float[1,3]", [[MONO[:3]], [[*MONO[3:], 0]]]),
+        ("float[N,8]", [[MONO[:8], MONO[8:] + [0] * 6]]),
+        ("float[1,8]", [[MONO[:8]], [MONO[8:] + [0] * 6]]),
         ("int16[1,2,T]", [[STEREO.T.tolist()]]),
-        ("int16[N,5,2]", [[STEREO.tolist()]]),
+        ("int16[N,10,2]", [[STEREO.tolist()]]),
     ],
 )
 def test_samples_take_the_declared_shape(declared, right):
