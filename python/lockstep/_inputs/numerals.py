@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from lockstep._inputs.fitting import is_missing, parse_number
 from lockstep._inputs.table import Table
 from lockstep.errors import LockstepError
 
+_PLAIN = re.compile(r"-?[0-9]+(\.[0-9]+)?(e[+-]?[0-9]+)?")  # Nearly every cell, told quickly.
 _FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("("), ord("9") + 1)}
 _CURRENCY = r"[$€£¥₹₩₽]"
 _SIGN = "[-\N{MINUS SIGN}\N{EN DASH}]"
@@ -63,7 +65,11 @@ def respell_numbers(table: Table, columns: list[int], whole: set[int]) -> None:
     1,234 and 1.234 can each be read in two ways, so they follow the cells that can be read in only one.
     """
     texts = {cell for row in table.rows for c in columns if isinstance(cell := row[c], str)}
-    odd = {text for text in texts if parse_number(text) is None and not is_missing(text)}
+    odd = {
+        text
+        for text in itertools.filterfalse(_PLAIN.fullmatch, texts)
+        if parse_number(text) is None and not is_missing(text)
+    }
     if not odd:
         return
     readings = {text: found for text in texts if any(found := _readings(text))}
