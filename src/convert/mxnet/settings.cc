@@ -39,19 +39,32 @@ bool parse_flag(std::string_view text) {
   fail("'{}' is neither True nor False", text);
 }
 
-Settings::Bounds parse_bounds(std::string_view text) {
+std::vector<std::string_view> entries_of(std::string_view text) {
   if ((text.starts_with('(') && text.ends_with(')')) || (text.starts_with('[') && text.ends_with(']'))) {
     text = trimmed(text.substr(1, text.size() - 2));
   }
   constexpr size_t kLongest = 4096;
-  Settings::Bounds values;
+  std::vector<std::string_view> values;
   while (!text.empty()) {
     if (values.size() == kLongest) fail("it has more than {} entries", kLongest);
     const size_t comma = std::min(text.find(','), text.size());
-    const std::string_view item = trimmed(text.substr(0, comma));
-    values.push_back(item == "None" ? std::nullopt : std::optional(parse_number<int64_t>(item)));
+    values.push_back(trimmed(text.substr(0, comma)));
     text = trimmed(text.substr(std::min(comma + 1, text.size())));
   }
+  return values;
+}
+
+Settings::Bounds parse_bounds(std::string_view text) {
+  Settings::Bounds values;
+  for (const std::string_view item : entries_of(text)) {
+    values.push_back(item == "None" ? std::nullopt : std::optional(parse_number<int64_t>(item)));
+  }
+  return values;
+}
+
+std::vector<double> parse_numbers(std::string_view text) {
+  std::vector<double> values;
+  for (const std::string_view item : entries_of(text)) values.push_back(parse_number<double>(item));
   return values;
 }
 
@@ -112,6 +125,10 @@ bool Settings::flag(std::string_view name, bool fallback) { return parsed<bool>(
 DType Settings::dtype(std::string_view name, DType fallback) { return parsed<DType>(name, fallback, parse_dtype); }
 
 Dims Settings::tuple(std::string_view name) { return parsed<Dims>(name, Dims(), parse_tuple); }
+
+std::vector<double> Settings::numbers(std::string_view name, const std::vector<double>& fallback) {
+  return parsed<std::vector<double>>(name, fallback, parse_numbers);
+}
 
 Settings::Bounds Settings::bounds(std::string_view name) { return parsed<Bounds>(name, Bounds(), parse_bounds); }
 

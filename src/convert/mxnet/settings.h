@@ -27,6 +27,7 @@ class Settings {
   DType dtype(std::string_view name, DType fallback);
   // Empty if it is absent.
   Dims tuple(std::string_view name);
+  std::vector<double> numbers(std::string_view name, const std::vector<double>& fallback);
   // The ends of a slice, which may be None and of any size.
   Bounds bounds(std::string_view name);
   // The value, which must be one of `names`. It is the first if the attribute is absent.

@@ -219,7 +219,6 @@ def lookups(x, ids):
 
 @case(x=(2, 3, 4), ids=floats([0, 3, 7], [-1, 2, 1]), lengths=floats(3, 1), image=(2, 2, 6, 6))
 def one_way(x, ids, lengths, image):
-    """These become operators that ONNX to MXNet does not cover."""
     yield from (S.pick(x, ids), S.pick(x, ids, mode="wrap", keepdims=True), S.one_hot(ids, 4, on_value=2))
     yield from (S.gather_nd(x, S.clip(ids, 0, 1)), S.cumsum(x, axis=1))
     yield S.softmax(x, S.cast(S.clip(ids, 1, 4), "int32"), use_length=True)
@@ -233,6 +232,71 @@ def one_way(x, ids, lengths, image):
     boxes = S.concat(S.reshape(S.clip(lengths - 1, 0, 1), (-1, 1)), S.tile(S.arange(1, 5).reshape((1, 4)), (2, 1)))
     yield S.ROIPooling(image, boxes, pooled_size=(2, 2), spatial_scale=1)
     yield S.contrib.ROIAlign(image, boxes, pooled_size=(2, 3), spatial_scale=0.5, sample_ratio=2)
+
+
+def lattice_rows():
+    """A class, a score, a box and one more number. Scores tie, overlaps hit 0.5, and some boxes are reversed."""
+    rng = np.random.default_rng(0)
+    low = rng.integers(-1, 4, (3, 24, 2))
+    columns = [rng.integers(-1, 3, (3, 24, 1)), rng.integers(-1, 8, (3, 24, 1)) / 8, low]
+    rows = np.concatenate([*columns, low + rng.integers(-1, 5, low.shape), rng.normal(size=(3, 24, 1))], axis=2)
+    rows[1, :, 1] = 0  # An image with nothing in it.
+    return rows.astype(np.float32)
+
+
+@case(rows=lattice_rows(), deltas=(3, 24, 4))
+def suppression(rows, deltas):
+    nms = S.contrib.box_nms
+    yield from (nms(rows), nms(rows, overlap_thresh=0), nms(rows, overlap_thresh=2, topk=5), nms(rows, valid_thresh=9))
+    yield from (nms(rows, overlap_thresh=0.1, id_index=0, topk=topk) for topk in (-1, 0, 1, 10, 99))
+    yield nms(rows, overlap_thresh=0.25, id_index=0, background_id=1, valid_thresh=-1)
+    yield nms(rows, overlap_thresh=0.25, id_index=0, background_id=0, valid_thresh=0.25, force_suppress=True)
+    for formats in [("center", "center"), ("center", "corner"), ("corner", "center")]:
+        yield nms(rows, overlap_thresh=0.2, topk=12, in_format=formats[0], out_format=formats[1])
+    yield nms(S.reverse(rows, 2), coord_start=1, score_index=0, id_index=6, overlap_thresh=0.1, topk=20)
+    yield nms(S.reshape(rows, (-3, 0)), overlap_thresh=0.3, id_index=0, topk=40)
+    yield nms(S.reshape(rows, (0, -4, 2, -1, 0)), overlap_thresh=0.1, topk=6)
+    boxes = S.slice_axis(rows, 2, 2, 6)
+    first = S.slice_axis(boxes, 0, 0, 1)
+    yield S.contrib.box_decode(deltas, first)
+    yield S.contrib.box_decode(deltas, first, std0=0.1, std1=0.2, std2=0.5, std3=2, clip=0.7, format="corner")
+    few = S.slice_axis(S.reshape(first, (-1, 4)), 0, 0, 5)
+    yield from (S.contrib.box_iou(boxes, few), S.contrib.box_iou(few, first, format="center"))
+
+
+@case(image=(3, 1, 3, 4), scores=(3, 4, 36), offsets=(3, 144))
+def multibox(image, scores, offsets):
+    anchors = S.contrib.MultiBoxPrior(image, sizes=(0.5, 0.7), ratios=(1, 2))
+    yield from (anchors, S.contrib.MultiBoxPrior(image))
+    yield S.contrib.MultiBoxPrior(image, sizes=[0.6], ratios=(3, 0.5), steps=(0.3, 0.2), offsets=(0.1, 1), clip=True)
+    smooth, tied = S.softmax(scores, axis=1), S.round(S.softmax(scores, axis=1) * 8) / 8
+    for probabilities, settings in [
+        (smooth, {}),
+        (smooth, {"nms_threshold": 0.2, "force_suppress": True, "clip": False, "variances": (0.3, 0.1, 0.5, 0.4)}),
+        (smooth, {"threshold": 2}),
+        (smooth, {"nms_threshold": 0, "threshold": 0.4, "nms_topk": 3}),
+        (tied, {"nms_threshold": 0.3, "threshold": 0.375, "nms_topk": 9, "background_id": 1}),
+        (tied, {"nms_topk": 99}),
+    ]:
+        yield S.contrib.MultiBoxDetection(probabilities, offsets, anchors, **settings)
+    # Whole and half cells, whose overlap is just the threshold.
+    cells = S.contrib.MultiBoxPrior(image, sizes=(1,), ratios=(1, 4, 0.25), steps=(0.5, 0.375))
+    yield S.contrib.MultiBoxDetection(tied, offsets * 0, cells, nms_threshold=1, force_suppress=True)
+    yield S.contrib.MultiBoxDetection(tied, offsets * 0, cells, nms_threshold=0.5, force_suppress=True)
+
+
+@case(scores=(2, 12, 4, 5), deltas=(2, 24, 4, 5), info=floats([32, 40, 1], [25, 30, 1.5]))
+def proposals(scores, deltas, info):
+    shared = {"scales": (1, 2.5), "feature_stride": 8, "output_score": True}
+    for settings in [
+        {"rpn_post_nms_top_n": 10, "rpn_min_size": 4},
+        {"rpn_pre_nms_top_n": 20, "rpn_post_nms_top_n": 30, "threshold": 0.3, "ratios": (0.3, 1, 1.7)},
+        {"rpn_pre_nms_top_n": -1, "rpn_post_nms_top_n": 130, "rpn_min_size": 7, "iou_loss": True},
+    ]:
+        regions, ranks = S.contrib.MultiProposal(S.round(scores * 4), deltas / 2, info, **shared, **settings)
+        yield from (regions, ranks)
+    last = [S.slice_axis(x, 0, -1, None) for x in (scores, deltas, info)]
+    yield S.contrib.Proposal(*last, scales=(2, 3), feature_stride=8, rpn_post_nms_top_n=7, rpn_min_size=2)
 
 
 @case(x=(5, 2, 3), h=(4, 2, 2), c=(4, 2, 2))

@@ -11,6 +11,8 @@ from convert.onnx_models import CUBE, IMAGE, LINE, ROWS, f32, model
 
 DATA = Path(__file__).parents[2] / "data" / "mxnet"
 CASES = sorted(path.parent.name for path in DATA.glob("*/expected.npz"))
+# These become operators that ONNX to MXNet does not cover.
+ONE_WAY = ("one_way", "suppression", "multibox", "proposals")
 
 
 def recorded(name):

@@ -7,7 +7,7 @@ import pytest
 
 import lockstep
 from convert import onnx_models
-from convert.mxnet_models import CASES, DATA, MODELS, REFUSED, assert_matches, recorded
+from convert.mxnet_models import CASES, DATA, MODELS, ONE_WAY, REFUSED, assert_matches, recorded
 from convert.onnx_models import ROWS, feeds_for, model
 
 
@@ -24,7 +24,7 @@ def test_a_model_comes_back_the_same(name):
     assert "the mxnet model converted back to ONNX" in str(conversion)
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name != "one_way"])
+@pytest.mark.parametrize("name", [name for name in CASES if name not in ONE_WAY])
 def test_a_recorded_case_survives_a_round_trip(name):
     feeds, expected = recorded(name)
     there = lockstep.convert(DATA / name, "net", to="mxnet", inputs=feeds, dynamic_batch=False, check=False)

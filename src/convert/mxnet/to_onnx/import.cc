@@ -9,8 +9,9 @@ namespace lockstep::conversion::mxnet {
 namespace {
 
 const ImportMapping* mapping_of(const SymbolNode& source) {
-  static const auto table = by_operator<ImportMapping>(
-      {layer_imports(), window_imports(), math_imports(), shape_imports(), index_imports(), sequence_imports()});
+  static const auto table =
+      by_operator<ImportMapping>({layer_imports(), window_imports(), math_imports(), shape_imports(), index_imports(),
+                                  sequence_imports(), detector_imports()});
   const auto found = table.find(source.node.op_type);
   return found != table.end() ? found->second : nullptr;
 }
@@ -27,7 +28,9 @@ std::string output_name(const Node& node, size_t output, size_t count) {
   const std::string& op = node.op_type;
   if (op == "RNN") return node.name + (output == 0 ? "_output" : output == 1 ? "_state_output" : "_statecell_output");
   if (op == "_npi_concatenate" || op == "_npi_matmul") return node.name + "_out";
-  return node.name + "_output" + (count > 1 || op == "sort" ? std::to_string(output) : "");
+  if (op.ends_with("Proposal")) return node.name + (output == 0 ? "_output" : "_score");
+  const bool has_hidden_output = op == "sort" || op == "_contrib_box_nms";
+  return node.name + "_output" + (count > 1 || has_hidden_output ? std::to_string(output) : "");
 }
 
 struct Source {
@@ -172,8 +175,12 @@ class Translation {
     } catch (...) {
       rethrow_with_context(fmt::format("the variable '{}'", node.name));
     }
-    if (!type.shape) need_value_info(node.name);
-    return type;
+    if (type.shape) return type;
+    fail(
+        "the input '{0}' needs a shape, since the symbol records none.\n"
+        "Pass --shape {0}=1x3x224x224 or --inputs FILE.npz.\n"
+        "If it is a weight, the .params file is missing or that of another model.",
+        node.name);
   }
 
   const std::string& value(const Entry& entry) const {

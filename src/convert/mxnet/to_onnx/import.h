@@ -66,5 +66,6 @@ std::span<const ImportMapping> math_imports();
 std::span<const ImportMapping> shape_imports();
 std::span<const ImportMapping> index_imports();
 std::span<const ImportMapping> sequence_imports();
+std::span<const ImportMapping> detector_imports();
 
 }  // namespace lockstep::conversion::mxnet

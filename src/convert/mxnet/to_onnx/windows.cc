@@ -302,10 +302,9 @@ Outputs crop(Import& c) {
   return y;
 }
 
-Outputs roi_pooling(Import& c) {
+std::string pool_regions(Import& c, const std::string& rois) {
   const Dims size = per_axis(c, "pooled_size", 2, 1);
   const auto scale = static_cast<float>(c.settings.number("spatial_scale"));
-  const std::string& rois = c.shaped(1, {-1, 5});
   if (c.variant == "MaxRoiPool") {
     return c.b.add("MaxRoiPool", {image(c), rois}, {{"pooled_shape", size}, {"spatial_scale", scale}});
   }
@@ -320,6 +319,15 @@ Outputs roi_pooling(Import& c) {
   }
   const std::string images = c.b.cast(c.b.squeeze(c.b.slice(rois, 1, 0, 1), {1}), DType::Int64);
   return c.b.add("RoiAlign", {image(c), c.b.slice(rois, 1, 1, 5), images}, std::move(attributes));
+}
+
+// A region that names no image gives zeros, where ONNX has an error. Feature pyramids switch regions off in this way.
+Outputs roi_pooling(Import& c) {
+  const std::string& rois = c.shaped(1, {-1, 5});
+  const std::string ids = c.b.slice(rois, 1, 0, 1), images = c.b.cast(c.b.sizes(image(c), 0, 1), c.b.dtype(rois));
+  const std::string above = c.op("Greater", ids, -1.0), named = c.op("And", above, c.op("Less", ids, images));
+  const std::string y = pool_regions(c, c.b.add("Where", {named, rois, c.b.scalar(0, c.b.dtype(rois))}));
+  return c.b.add("Where", {c.b.unsqueeze(named, {2, 3}), y, c.scalar(0)});
 }
 
 constexpr ImportMapping kMappings[] = {
