@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "convert/caffe2/to_onnx/op.h"
+#include "convert/formulas.h"
 
 namespace lockstep::conversion::caffe2 {
 namespace {
@@ -64,14 +65,7 @@ void cbrt(Op& op) {
   op.out(b.add("Mul", {b.add("Sign", {op.in(0)}), with_number(op, "Pow", b.add("Abs", {op.in(0)}), 1.0 / 3)}));
 }
 
-// With u = 1 + x, log(u) * x / (u - 1) cancels the rounding of u, which would take every digit of a tiny x.
-void log1p(Op& op) {
-  Builder& b = op.b;
-  const std::string x = op.in(0), u = with_number(op, "Add", x, 1), kept = with_number(op, "Sub", u, 1);
-  const std::string ratio = b.add("Where", {b.add("Equal", {kept, x}), op.number(1, x), b.add("Div", {x, kept})});
-  const std::string vanished = with_number(op, "Equal", kept, 0);
-  op.out(b.add("Where", {vanished, x, b.add("Mul", {b.add("Log", {u}), ratio})}));
-}
+void log1p(Op& op) { op.out(log_one_plus(op.b, op.in(0))); }
 
 void logit(Op& op) {
   Builder& b = op.b;

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "convert/formulas.h"
 #include "convert/mxnet/to_onnx/import.h"
 
 namespace lockstep::conversion::mxnet {
@@ -40,8 +41,8 @@ Outputs formula(Import& c) {
   if (name == "square") return c.op("Mul", x, x);
   if (name == "log2") return c.op("Div", c.op("Log", x), std::numbers::ln2);
   if (name == "log10") return c.op("Div", c.op("Log", x), std::numbers::ln10);
-  if (name == "log1p") return c.op("Log", c.op("Add", x, 1.0));
-  if (name == "expm1") return c.op("Sub", c.op("Exp", x), 1.0);
+  if (name == "log1p") return log_one_plus(c.b, x);
+  if (name == "expm1") return exp_minus_one(c.b, x);
   if (name == "degrees") return c.op("Mul", x, 180 / std::numbers::pi);
   if (name == "radians") return c.op("Mul", x, std::numbers::pi / 180);
   if (name == "not") return truth(c, c.op("Not", c.b.cast(x, DType::Bool)));
