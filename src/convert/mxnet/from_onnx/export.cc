@@ -229,18 +229,32 @@ Entry Export::unsqueeze(Entry x, int64_t rank, Dims axes) {
 }
 
 Entry Export::padded(const Dims& begin, const Dims& end, std::string_view mode, double value) {
-  Entry x = in();
-  Dims widths, sizes = dims();
+  const auto cropped = [&](Entry x) {
+    for (int64_t axis = 0; axis < rank(); ++axis) {
+      if (begin[axis] >= 0 && end[axis] >= 0) continue;
+      x = slice(x, axis, std::max<int64_t>(-begin[axis], 0), end[axis] < 0 ? std::optional(end[axis]) : std::nullopt);
+    }
+    return x;
+  };
+  Dims widths;
   for (int64_t axis = 0; axis < rank(); ++axis) {
-    const int64_t front = begin[axis], back = end[axis];
-    if (std::min(front, back) < -INT32_MAX || std::max(front, back) > INT32_MAX) unsupported("its pads are too large");
-    if (front < 0 || back < 0)
-      x = slice(x, axis, std::max<int64_t>(-front, 0), back < 0 ? std::optional(back) : std::nullopt);
+    const int64_t front = begin[axis], back = end[axis], size = dims()[axis], widest = std::max(front, back);
+    if (std::min(front, back) < -INT32_MAX || widest > INT32_MAX) unsupported("its pads are too large");
     widths.append({std::max<int64_t>(front, 0), std::max<int64_t>(back, 0)});
-    if ((mode == "reflect" || mode == "wrap") && sizes[axis] >= 0 && std::max(front, back) >= sizes[axis]) {
-      unsupported("a pad of {} is too wide to {} a size of {}", std::max(front, back), mode, sizes[axis]);
+    if (size < 0) continue;
+    const int64_t left = size + std::min<int64_t>(front, 0) + std::min<int64_t>(back, 0);
+    if ((mode == "constant" ? checked_add(size, front + back) : left) < 1) {
+      unsupported("its pads leave nothing of axis {}, and MXNet has no empty tensors", axis);
+    }
+    if ((mode == "reflect" && widest >= left) || (mode == "wrap" && widest > left)) {
+      unsupported("a pad of {} is too wide to {} a size of {}", widest, mode, left);
     }
   }
+  // A crop may reach into the constant at the other end. The other modes take their values from what a crop leaves.
+  return mode == "constant" ? cropped(widened(in(), widths, mode, value)) : widened(cropped(in()), widths, mode, value);
+}
+
+Entry Export::widened(Entry x, const Dims& widths, std::string_view mode, double value) {
   if (widths == Dims(widths.size(), 0)) return x;
   if ((rank() == 4 || rank() == 5) && widths.slice(0, 4) == Dims(4, 0) && is_float(dtype()) && mode != "wrap") {
     return add("Pad", {x}, {{"mode", mode}, {"pad_width", widths}, {"constant_value", value}});

@@ -90,6 +90,10 @@ class Export : public Attributes {
   SymbolBuilder& whole;
   const Facts& facts;
   std::string_view variant;
+
+ private:
+  // `widths` has the front and the back of each axis in turn.
+  Entry widened(Entry x, const Dims& widths, std::string_view mode, double value);
 };
 
 struct ExportMapping {
