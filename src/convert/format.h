@@ -27,6 +27,8 @@ struct Format {
   Names (*output_paths)(const std::string& output);
   // Writes to such a list of paths, all or none.
   void (*save)(const Model& model, const Names& paths);
+  // How its files' names usually end. That is all there is to tell a Git LFS pointer by.
+  std::vector<std::string_view> suffixes;
 };
 
 // Throws the error for an input whose type and shape nobody has given.

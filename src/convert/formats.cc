@@ -17,6 +17,13 @@ namespace fs = std::filesystem;
 const Format* format_of(const std::string& path) {
   std::error_code error;
   if (!fs::is_regular_file(path, error)) return nullptr;
+  if (is_lfs_pointer(path)) {
+    const auto ends_path = [&](std::string_view suffix) { return path.ends_with(suffix); };
+    for (const Format& format : formats()) {
+      if (std::any_of(format.suffixes.begin(), format.suffixes.end(), ends_path)) return &format;
+    }
+    return nullptr;
+  }
   try {
     const MappedFile file(path);
     for (const Format& format : formats()) {
@@ -37,9 +44,16 @@ Names files_in(const fs::path& folder) {
     if (format_of(entry.path()) != nullptr) paths.push_back(entry.path());
   }
   std::sort(paths.begin(), paths.end());
-  const auto twins = [](const std::string& a, const std::string& b) { return b == a + "txt"; };
-  paths.erase(std::unique(paths.begin(), paths.end(), twins), paths.end());
-  return paths;
+  const auto without_twins = [](Names list) {
+    const auto twins = [](const std::string& a, const std::string& b) { return b == a + "txt"; };
+    list.erase(std::unique(list.begin(), list.end(), twins), list.end());
+    return list;
+  };
+  // A Git LFS pointer counts only where a model's two files are not there without it.
+  Names fetched = paths;
+  std::erase_if(fetched, is_lfs_pointer);
+  fetched = without_twins(std::move(fetched));
+  return fetched.size() >= 2 ? fetched : without_twins(std::move(paths));
 }
 
 // The inputs, with `batch` in place of `size` in the first `count` of those whose shape it leads.

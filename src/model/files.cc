@@ -10,6 +10,7 @@
 #include <cerrno>
 #include <cstring>
 #include <filesystem>
+#include <fstream>
 #include <mutex>
 #include <set>
 #include <utility>
@@ -78,11 +79,22 @@ Mappings& mappings() {
 
 }  // namespace
 
+bool is_lfs_pointer(const std::string& path) {
+  constexpr std::string_view kOpening = "version https://git-lfs";
+  constexpr uintmax_t kLongest = 1024;  // By Git LFS's specification.
+  std::error_code error;
+  if (fs::file_size(path, error) > kLongest || error) return false;
+  std::string start(kOpening.size(), '\0');
+  std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
+  return start == kOpening;
+}
+
 MappedFile::MappedFile(const std::string& path) {
   struct stat status {};
   if (stat(path.c_str(), &status) != 0) fail("{}", errno == ENOENT ? "there is no such file" : last_error());
   if (S_ISDIR(status.st_mode)) fail("it is a folder, not a file");
   if (!S_ISREG(status.st_mode)) fail("it is not a regular file");
+  if (is_lfs_pointer(path)) fail("it is a Git LFS pointer, not the file itself; run `git lfs pull`");
   if (status.st_size == 0) return;
   const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
   if (descriptor < 0) fail("{}", last_error());

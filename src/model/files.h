@@ -8,10 +8,13 @@
 
 namespace lockstep {
 
+// Whether the file is only the text that Git LFS leaves in place of one that it has not fetched.
+bool is_lfs_pointer(const std::string& path);
+
 // A read-only mapping of a whole file.
 class MappedFile {
  public:
-  // Throws if the path is not a readable, regular file. The message gives the cause alone.
+  // Throws if the path is not a readable, regular file, or is a Git LFS pointer. The message gives the cause alone.
   explicit MappedFile(const std::string& path);
   MappedFile(const MappedFile&) = delete;
   MappedFile& operator=(const MappedFile&) = delete;

@@ -13,7 +13,7 @@ from lockstep._inputs.feeds import Feeds
 from lockstep._inputs.fitting import parse_number
 from lockstep._inputs.wanted import Reading, Wanted, within
 from lockstep._util.files import to_path
-from lockstep._util.formats import format_of
+from lockstep._util.formats import format_of, refuse_lfs_pointer
 from lockstep.errors import LockstepError
 
 MEDIA_SUFFIXES = (*images.SUFFIXES, *sounds.SUFFIXES)
@@ -43,12 +43,14 @@ def system_errors() -> Iterator[None]:
 
 def _contents(path: str, label: str) -> bytes:
     with within(label), system_errors(), open(to_path(path), "rb") as stream:
+        refuse_lfs_pointer(path)
         return stream.read()
 
 
 def read_path(path: str, wanted: Wanted) -> Reading:
     suffix = suffix_of(path)
     with system_errors(), open(to_path(path), "rb") as stream:
+        refuse_lfs_pointer(path)
         if suffix in _ADVICE:
             raise LockstepError(f"{_ADVICE[suffix]}, since this format is not read")
         if format_of(stream.peek()) in ("npy", "zip"):

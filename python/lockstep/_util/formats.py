@@ -5,13 +5,16 @@ from __future__ import annotations
 import os
 from typing import Literal
 
-Format = Literal["protobuf", "zip", "npy", "other"]
+from lockstep.errors import LockstepError
+
+Format = Literal["protobuf", "zip", "npy", "lfs", "other"]
 
 _OPENINGS: dict[bytes, Format] = {
     b"\x08": "protobuf",  # The key of the IR version, with which an ONNX model opens.
     b"PK\x03\x04": "zip",
     b"PK\x05\x06": "zip",
     b"\x93NUMPY": "npy",
+    b"version https://git-lfs": "lfs",
 }
 
 
@@ -25,3 +28,9 @@ def format_of_file(path: str) -> Format:
         return "other"
     with open(path, "rb") as file:
         return format_of(file.peek())
+
+
+def refuse_lfs_pointer(path: str, label: str = "it") -> None:
+    """Git LFS leaves a few lines of text in place of a file that it has not fetched."""
+    if format_of_file(path) == "lfs":
+        raise LockstepError(f"{label} is a Git LFS pointer, not the file itself; run `git lfs pull`")

@@ -13,9 +13,7 @@ namespace {
 Net load(const std::string& path) try {
   const MappedFile file(path);
   if (!file.bytes().empty() && !looks_like_net(file.bytes())) {
-    fail(file.bytes().starts_with("version https://git-lfs")
-             ? "it is a Git LFS pointer, not the net; run `git lfs pull`"
-             : "it is not a Caffe2 net, or it is truncated or damaged");
+    fail("it is not a Caffe2 net, or it is truncated or damaged");
   }
   return without_scopes(parse_net(file.bytes()));
 } catch (...) {
@@ -98,6 +96,6 @@ void save(const Model& model, const Names& paths) {
 
 }  // namespace
 
-Format format() { return {"caffe2", looks_like_net, init_path, open, output_paths, save}; }
+Format format() { return {"caffe2", looks_like_net, init_path, open, output_paths, save, {".pb", ".pbtxt"}}; }
 
 }  // namespace lockstep::conversion::caffe2

@@ -42,7 +42,6 @@ Importer open(const Names& paths) {
     try {
       const MappedFile file(path);
       const std::string_view bytes = file.bytes();
-      if (bytes.starts_with("version https://git-lfs")) fail("it is a Git LFS pointer; run `git lfs pull`");
       const bool parameters = is_parameters(bytes) || bytes.starts_with("PK");
       if (!parameters && !is_symbol(bytes))
         fail("it is neither an MXNet symbol nor its parameters, or it is truncated");
@@ -91,6 +90,8 @@ void save(const Model& model, const Names& paths) {
 
 }  // namespace
 
-Format format() { return {"mxnet", recognizes, companion, open, output_paths, save}; }
+Format format() {
+  return {"mxnet", recognizes, companion, open, output_paths, save, {kSymbolSuffix, kParametersSuffix}};
+}
 
 }  // namespace lockstep::conversion::mxnet

@@ -11,6 +11,7 @@ from lockstep import _core
 from lockstep._inputs.gathering import gather
 from lockstep._inputs.stated import Stated
 from lockstep._process import interpreters
+from lockstep._util.formats import format_of_file, refuse_lfs_pointer
 from lockstep._util.text import printable
 from lockstep.errors import LockstepError
 
@@ -28,6 +29,8 @@ def _is_program(path: str) -> bool:
         return False
     if not path.endswith(".json"):
         return True
+    if format_of_file(path) == "lfs":
+        return os.path.exists(_stem(path) + _SUFFIXES[".json"])
     try:
         with open(path, "rb") as file:
             return b'"magic":"pir"' in b"".join(file.read(256).split())
@@ -116,6 +119,8 @@ def _export(files: Sequence[str], opset: int, shapes: Shapes) -> onnx.ModelProto
     from lockstep._model.paddle import converter
 
     program, params = files[0], files[1] if len(files) > 1 else None
+    for path in files:
+        refuse_lfs_pointer(path, path)
     python = interpreters.of_framework("paddle")
     if python is None:
         raise LockstepError(
