@@ -18,6 +18,7 @@ __all__ = ["LimitError", "Limits", "applied", "current"]
 _DEFAULTS = _core.get_limits(defaults=True)
 # What any zip may unpack to, as for a model's archive: small arrays of one value shrink a thousandfold.
 _FREE_EXPANSION = 256 << 20
+_FREE_GRAPH_EXPANSION = 4 << 20  # Parsing multiplies a graph again.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,8 +66,13 @@ def applied(limits: Limits | None = None, **changes: Any) -> Iterator[Limits]:
 
 def check_expansion(archive: zipfile.ZipFile, size: int, label: str) -> None:
     """Refuses a zip of `size` bytes by the sizes that it states, past which `zipfile` reads nothing."""
-    unpacked, most = sum(entry.file_size for entry in archive.infolist()), current().max_expansion
-    if unpacked > _FREE_EXPANSION + most * size:
+    check_unpacked(sum(entry.file_size for entry in archive.infolist()), size, label)
+
+
+def check_unpacked(unpacked: int, size: int, label: str, *, graph: bool = False) -> None:
+    """Refuses so many bytes of arrays, or of a graph, from an archive of `size` bytes."""
+    most = current().max_expansion
+    if unpacked > (_FREE_GRAPH_EXPANSION if graph else _FREE_EXPANSION) + most * size:
         raise LimitError(
             f"{label}: it would expand to {unpacked} bytes, past the limit of {most} times the archive's size;"
             " raise it with --max-expansion"

@@ -30,6 +30,7 @@ _VERDICTS: dict[Verdict, ConversionVerdict] = {
     "failed": "wrong",
     "wrong": "wrong",
 }
+_MILDEST_FIRST: tuple[ConversionVerdict, ...] = ("ok", "unchecked", "incomplete", "wrong")
 _FLOAT32 = 1
 _FRAMEWORK_SECONDS = 600
 
@@ -62,16 +63,19 @@ class Checks:
 
     comparisons: list[Comparison] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    shortfalls: list[tuple[ConversionVerdict, str]] = field(default_factory=list)
+    """What keeps a conversion from being `ok` whatever the comparisons say, each with the best verdict it allows."""
 
     @property
     def verdict(self) -> ConversionVerdict:
-        """That of the gravest comparison, or `unchecked` if there was nothing to compare with."""
-        if not self.comparisons:
-            return "unchecked"
-        return _VERDICTS[decide(finding.verdict for each in self.comparisons for finding in each.report.findings)]
+        """That of the gravest comparison or shortfall, or `unchecked` if there was nothing to compare with."""
+        found = decide(finding.verdict for each in self.comparisons for finding in each.report.findings)
+        compared = _VERDICTS[found] if self.comparisons else "unchecked"
+        return max([compared, *(verdict for verdict, _ in self.shortfalls)], key=_MILDEST_FIRST.index)
 
     def lines(self) -> list[str]:
-        return [*map(str, self.comparisons), *map(printable, self.notes)]
+        shortfalls = (printable(text) for _, text in self.shortfalls)
+        return [*shortfalls, *map(str, self.comparisons), *map(printable, self.notes)]
 
 
 class Checker:
@@ -141,21 +145,38 @@ class Checker:
         except UnsupportedError as error:
             self.checks.notes.append(f"Not converted back: {error}")
 
-    def with_framework(self, format_name: str, files: list[str]) -> None:
-        """Compares with the framework itself, if it is there."""
-        python = interpreters.of_framework(format_name)
+    def with_framework(self, format_name: str, files: list[str], *, written: bool = False) -> None:
+        """Compares with the framework itself, if it is there. It must run the files if we have `written` them."""
+        python, variable = interpreters.of_framework(format_name), interpreters.variable(format_name)
         if python is None:
-            variable = interpreters.variable(format_name)
             self.checks.notes.append(f"Not compared with real {format_name}: set {variable} to a Python that has it.")
-        elif self._feeds is not None:
-            package = "_model.paddle" if format_name == "paddle" else "_convert.frameworks"
-            try:
-                with RemoteFunction(f"lockstep.{package}.run_{format_name}", python) as run:
-                    outputs = run(self._feeds, *files, timeout=_FRAMEWORK_SECONDS)
-            except LockstepError as error:
-                self.checks.notes.append(f"Not compared with real {format_name}, which failed: {error}")
+            return
+        if self._feeds is None:
+            return
+        package = "_model.paddle" if format_name == "paddle" else "_convert.frameworks"
+        started = False
+        try:
+            with RemoteFunction(f"lockstep.{package}.run_{format_name}", python) as run:
+                if written:
+                    run({}, timeout=_FRAMEWORK_SECONDS)  # With no files it only answers.
+                    started = True
+                outputs = run(self._feeds, *files, timeout=_FRAMEWORK_SECONDS)
+        except LockstepError as error:
+            if started:
+                self.checks.shortfalls.append(("wrong", f"Real {format_name} fails on what was written: {error}"))
+            elif written:
+                problem = f"Not compared with real {format_name}, which does not start in {python}: {error}"
+                self.checks.shortfalls.append(("incomplete", problem))
             else:
-                self._compare(f"real {format_name}", outputs)
+                self.checks.notes.append(f"Not compared with real {format_name}, which failed on the source: {error}")
+        else:
+            self._compare(f"real {format_name}", outputs)
+
+    def require_comparison(self, step: str) -> None:
+        """The comparisons so far are all that cover this step of a conversion, so there must be one."""
+        if self._feeds is not None and not self.checks.comparisons:
+            advice = f"Nothing checks {step}: pass --inputs and --expected to do so."
+            self.checks.shortfalls.append(("unchecked", advice))
 
     def finish(self) -> Checks:
         if self._feeds is not None and not self.checks.comparisons:

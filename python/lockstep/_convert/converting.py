@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,6 +15,7 @@ from lockstep._inputs.gathering import InputSource, inputs_beside
 from lockstep._inputs.given import Prompt, given
 from lockstep._inputs.preprocessing import PreprocessingOptions
 from lockstep._inputs.stated import stated_inputs
+from lockstep._model import tarballs
 from lockstep._model.loading import ModelSource, to_model, to_proto
 from lockstep._model.paddle import models as paddle_models
 from lockstep._model.sources import model_files, value_files
@@ -42,7 +44,7 @@ class Conversion:
 
     @property
     def verdict(self) -> ConversionVerdict:
-        """That of the gravest comparison, or `unchecked` if there was nothing to compare with."""
+        """That of the gravest check, or `unchecked` if there was nothing to compare with."""
         return self.checks.verdict
 
     @property
@@ -114,7 +116,7 @@ def convert(
     paths = []
     if output is not None:
         paths = [to_path(output)] if target == "onnx" else _core.output_paths(target, to_path(output))
-    with current_outputs():
+    with current_outputs(), contextlib.ExitStack() as stack:
         read = model_files([files, source]), value_files(inputs), value_files(expected, "output")
         claim_outputs(paths, target, itertools.chain(*read))
         stated = [] if source_format == "onnx" else stated_inputs(inputs, shapes, types)
@@ -126,6 +128,7 @@ def convert(
                 files, opset or _core.DEFAULT_OPSET, stated, dynamic_batch=dynamic_batch
             )
         else:
+            files, stated = stack.enter_context(tarballs.unpacked(files, stated))
             model = _core.import_model(
                 source_format, files, opset=opset or _core.DEFAULT_OPSET, inputs=stated, dynamic_batch=dynamic_batch
             )
@@ -182,8 +185,10 @@ class ConversionJob:
         if self.source_format != "onnx":
             checker.with_framework(self.source_format, self.source_files)
         if self.target_format != "onnx":
+            if self.source_format != "onnx":
+                checker.require_comparison(f"the way from {self.source_format} to ONNX")
             checker.with_round_trip(self.target_format, written)
-            checker.with_framework(self.target_format, written)
+            checker.with_framework(self.target_format, written, written=True)
         elif result is not model:
             checker.with_model("the model at its new opset", result)
         return checker.finish()
@@ -201,7 +206,7 @@ def _identify(source: Any) -> tuple[str, list[str]]:
     paths = [to_path(path) for path in source]
     if files := paddle_models.find_files(paths):
         return "paddle", files
-    format_name, files = _core.identify(paths)
+    format_name, files = tarballs.identify(paths)
     if format_name == "onnx" and format_of_file(files[0]) != "protobuf":
         to_model(files[0])  # Says what is wrong with a file that is no model, before any complaint about the flags.
     return format_name, files

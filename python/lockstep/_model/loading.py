@@ -10,6 +10,7 @@ from typing import IO, TYPE_CHECKING, TypeAlias
 from lockstep import _core
 from lockstep._inputs.gathering import InputSource, inputs_beside
 from lockstep._inputs.stated import stated_inputs
+from lockstep._model import tarballs
 from lockstep._util.files import to_path
 from lockstep._util.formats import format_of_file
 from lockstep.errors import LockstepError
@@ -66,12 +67,13 @@ def to_model(
     if isinstance(source, (str, os.PathLike)):
         path = to_path(source)
         with _with_advice(path):
-            format_name, files = _core.identify([path])
+            format_name, files = tarballs.identify([path])
             if format_name == "onnx":
                 return _core.load_model(path)
         if inputs is None and not shapes:
             inputs = inputs_beside(path)
-        return _core.import_model(format_name, files, inputs=stated_inputs(inputs, shapes))
+        with tarballs.unpacked(files, stated_inputs(inputs, shapes)) as (files, stated):
+            return _core.import_model(format_name, files, inputs=stated)
     return _core.parse_model(*_contents(source))
 
 

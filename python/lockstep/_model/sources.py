@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from lockstep import _core
 from lockstep._inputs.given import Given
 from lockstep._inputs.preprocessing import COMPANIONS, files_beside, folder_of
+from lockstep._model import tarballs
 from lockstep._util.files import files_under, to_path
 from lockstep.errors import LockstepError
 
@@ -35,7 +36,7 @@ def model_files(source: object) -> Iterator[str]:
         yield path
         yield from (file for name in COMPANIONS for file in files_beside(folder_of(path), name))
         with contextlib.suppress(LockstepError):  # Loading it will say what is wrong.
-            format_name, files = _core.identify([to_path(path)])
+            format_name, files = tarballs.identify([to_path(path)])
             yield from map(os.fsdecode, _core.model_files(to_path(path))) if format_name == "onnx" else files
         if os.path.isdir(path):
             yield from _in_data_sets(path)

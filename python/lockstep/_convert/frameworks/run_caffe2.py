@@ -34,6 +34,8 @@ def last_writes(net: Any) -> list[str]:
 
 
 def run(feeds: dict[str, Any], *paths: str) -> list[Any]:
+    if not paths:
+        return []
     workspace.ResetWorkspace()
     predict, *inits = sorted(map(read_net, paths), key=share_of_fills)
     for init in inits:

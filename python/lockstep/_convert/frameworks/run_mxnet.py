@@ -13,6 +13,8 @@ from lockstep.runtimes.adapters import mxnet_checkpoint
 
 
 def run(feeds: dict[str, Any], *paths: str) -> list[Any]:
+    if not paths:
+        return []
     symbol, *parameters = sorted((Path(path).read_bytes() for path in paths), key=lambda b: b[:64].lstrip()[:1] != b"{")
     # oneDNN refuses some settings and approximates more than MXNet's own kernels do, but the RNN fails without it.
     if b'"RNN"' not in symbol and b'"_npx_rnn"' not in symbol:
