@@ -129,6 +129,7 @@ def test_a_lone_mul_is_one_mul_and_one_fill(tmp_path):
         ("Y = Relu<mystery=1>(X)", "unknown attribute.*mystery=1"),
         ("Y = ArgMax<select_last_index=1>(X)", "select_last_index=1 cannot be converted"),
         ("A = Cast<to=11>(X) Y = Tanh(A)", "does not compute this on float64"),
+        ("A = Cast<to=2>(X) C = Less(X, X) Y = Where(C, A, A)", "does not compute this on uint8"),
         ("S = Size(X) T = Neg(S) Y = Range(S, T, T)", "its input 'T' must be a constant"),
         ("A, Y = Dropout(X)", "its output 'Y' cannot be converted"),
     ],
@@ -137,6 +138,21 @@ def test_what_caffe2_lacks_is_refused_and_nothing_is_written(body, message, tmp_
     with pytest.raises(lockstep.UnsupportedError, match=message):
         lockstep.convert(model(ROWS, body), "out", to="caffe2")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("inputs", "body", "message"),
+    [
+        ("bfloat16[2] X", "Y = Cast<to=1>(X)", "the input 'X': Caffe2 has no type bfloat16"),
+        ("uint32[2] X", "Y = Identity(X)", "the input 'X': Caffe2 has no type uint32"),
+        ("float[2,0] X", "Y = ReduceMax<axes=[1]>(X)", "does not compute this on the empty"),
+        ("float[2,0] X", "Y = LpNormalization(X)", "does not compute this on the empty"),
+        ("float[0,2] X, int64[3] S", "Y = Expand(X, S)", "does not compute this on the empty"),
+    ],
+)
+def test_an_input_that_caffe2_would_get_wrong_is_refused(inputs, body, message):
+    with pytest.raises(lockstep.UnsupportedError, match=message):
+        lockstep.convert(model(inputs, body), "out", to="caffe2")
 
 
 def test_a_graph_s_name_cannot_make_a_net_pass_for_text():

@@ -27,6 +27,12 @@ void swish(Op& op) {
   op.out(op.add("Mul", {op.in(0), op.add("Sigmoid", {op.scale(op.in(0), op.get<float>("alpha", 1))})}));
 }
 
+// Caffe2's own overflows from 89 on, and gives 0 below -17.
+void softplus(Op& op) {
+  const std::string small = op.add("Exp", {op.add("Negative", {op.add("Abs", {op.in(0)})})});
+  op.out(op.add("Add", {op.add("Relu", {op.in(0)}), op.add("Log1p", {small})}));
+}
+
 void gelu(Op& op) {
   op.out(op.add("Gelu", {op.in(0)}, {{"fast_gelu", static_cast<int>(op.choice("approximate", {"none", "tanh"}))}}));
 }
@@ -97,6 +103,12 @@ Names broadcast_inputs(Op& op) {
 
 void variadic(Op& op) { op.out(op.add(op.node.op_type, broadcast_inputs(op))); }
 
+void where(Op& op) {
+  const DType dtype = op.facts.dtype(op.in(1));
+  if (dtype != DType::String || !surely_alike(op, op.all_inputs())) expect_taken(dtype, Takes::NumbersOrBools);
+  variadic(op);
+}
+
 // Caffe2's Max and Min take only floats.
 void extreme(Op& op) {
   if (op.facts.dtype(op.in(0)) == DType::Float32) return variadic(op);
@@ -150,7 +162,7 @@ constexpr Mapping kMappings[] = {
     {"Sign", Takes::Numbers, same_name},
     {"Sin", Takes::Float, same_name},
     {"Sinh", Takes::Float, same_name},
-    {"Softplus", Takes::Float, same_name},
+    {"Softplus", Takes::Float, softplus},
     {"Softsign", Takes::Float, same_name},
     {"Sqrt", Takes::Float, same_name},
     {"Tan", Takes::Float, same_name},
@@ -193,7 +205,7 @@ constexpr Mapping kMappings[] = {
     {"Mean", Takes::Float, variadic},
     {"Max", Takes::Numbers, extreme},
     {"Min", Takes::Numbers, extreme},
-    {"Where", Takes::Anything, variadic},
+    {"Where", Takes::Anything, where},
 };
 
 }  // namespace

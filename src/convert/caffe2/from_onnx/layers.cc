@@ -1,5 +1,7 @@
 // Products, norms and reductions.
 
+#include <algorithm>
+
 #include "convert/caffe2/from_onnx/op.h"
 
 namespace lockstep::conversion::caffe2::exporting {
@@ -100,7 +102,7 @@ void lrn(Op& op) {
 void lp_normalization(Op& op) {
   const int64_t p = op.get<int64_t>("p", 2);
   if (p != 1 && p != 2) op.refuse("p");
-  op.out(op.add(p == 1 ? "NormalizeL1" : "Normalize", {op.in(0)}, {{"axis", op.axis(-1)}}));
+  op.out(op.add(p == 1 ? "NormalizeL1" : "Normalize", {op.nonempty_input()}, {{"axis", op.axis(-1)}}));
 }
 
 void reduce(Op& op) {
@@ -109,6 +111,11 @@ void reduce(Op& op) {
   const Dims axes = normalize_axes(op.ints("axes", 1).value_or(Dims()), op.rank());
   if (op.get<bool>("noop_with_empty_axes", false) && axes.empty()) {
     return op.out(op.node.op_type.starts_with("ReduceL") ? op.add("Abs", {x}) : x);
+  }
+  // Of no elements, Caffe2's mean is 0 and its extremes are finite.
+  const auto is_empty = [&](int64_t axis) { return op.facts.dim(op.in(0), axis) == 0; };
+  if (op.node.op_type.starts_with("ReduceM") && (axes.empty() || std::any_of(axes.begin(), axes.end(), is_empty))) {
+    op.nonempty_input();
   }
   op.out(reduced(op, squares ? "ReduceSum" : op.node.op_type, x, axes, keep));
 }

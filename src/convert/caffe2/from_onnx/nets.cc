@@ -88,8 +88,14 @@ void survey(const Graph& main, Export& whole) {
   });
   missing.finish("Caffe2");
   for (const ValueInfo& input : main.inputs) {
-    if (input.type.kind == Type::Kind::Unknown || input.type.kind == Type::Kind::Tensor) continue;
-    unsupported("the input '{}' is {}, but Caffe2 takes only tensors", input.name, describe(input.type));
+    if (input.type.kind != Type::Kind::Unknown && input.type.kind != Type::Kind::Tensor) {
+      unsupported("the input '{}' is {}, but Caffe2 takes only tensors", input.name, describe(input.type));
+    }
+    try {
+      if (input.type.dtype != DType::Undefined) caffe2_number(input.type.dtype);
+    } catch (...) {
+      rethrow_with_context(fmt::format("the input '{}'", input.name));
+    }
   }
 }
 

@@ -13,6 +13,10 @@ bool is_taken(DType dtype, Takes takes) {
 
 }  // namespace
 
+void expect_taken(DType dtype, Takes takes) {
+  if (!is_taken(dtype, takes)) unsupported("Caffe2 does not compute this on {}", dtype);
+}
+
 const Mapping* find_mapping(const Node& node) {
   if (!node.domain.empty()) return nullptr;
   for (const Mappings family :
@@ -28,9 +32,7 @@ void Export::translate(const Graph& graph, Net& net) {
   for (const Node& node : graph.nodes) {
     try {
       const Mapping& mapping = *find_mapping(node);
-      if (node.has_input(0) && !is_taken(facts.dtype(node.inputs[0]), mapping.takes)) {
-        unsupported("Caffe2 does not compute this on {}", facts.dtype(node.inputs[0]));
-      }
+      if (node.has_input(0)) expect_taken(facts.dtype(node.inputs[0]), mapping.takes);
       Op op(node, *this, net);
       mapping.convert(op);
       op.finish();
@@ -76,6 +78,13 @@ std::optional<Dims> Op::ints(std::string_view attribute, size_t input) {
 
 std::optional<float> Op::number(std::string_view attribute, size_t input) {
   return has_input(input) ? constant_input(input).item<float>() : find<float>(attribute);
+}
+
+std::string Op::nonempty_input() {
+  const Type& type = facts.type(in(0));
+  if (type.shape && facts.dims(in(0)).contains(0))
+    unsupported("Caffe2 does not compute this on the empty {}", describe(type));
+  return in(0);
 }
 
 std::string Op::add(std::string type, Names inputs, Arguments arguments) {

@@ -33,6 +33,8 @@ class Op : public Attributes {
   bool has_input(size_t i) const { return node.has_input(i); }
   std::string in(size_t i);
   Names all_inputs();
+  // The first input, for the operators that fail or give other values on an empty one. Throws if it is known to be so.
+  std::string nonempty_input();
   // Throws Unsupported unless the input is a constant.
   Tensor constant_input(size_t i);
   // Something that is an attribute in older opsets and an input in newer ones.
@@ -74,6 +76,8 @@ class Op : public Attributes {
 
 // The types of first input that Caffe2's operator computes on.
 enum class Takes : uint8_t { Float, Numbers, NumbersOrBools, Anything };
+// Throws Unsupported for any other.
+void expect_taken(DType dtype, Takes takes);
 
 struct Mapping {
   std::string_view op;

@@ -167,7 +167,7 @@ constexpr Mapping kMappings[] = {
      }},
     {"Expand", Takes::Numbers,
      [](Op& op) {
-       op.out(op.add("Expand", {op.in(0), op.in(1)}));
+       op.out(op.add("Expand", {op.nonempty_input(), op.in(1)}));
      }},
     {"Shape", Takes::Anything, shape},
     {"Size", Takes::Anything, [](Op& op) { op.out(op.add("Size", {op.in(0)})); }},

@@ -180,7 +180,7 @@ void pad(Op& op) {
     tails[axes[i]] = given[axes.size() + i];
   }
   if (rank > 4) unsupported("Caffe2 pads at most four axes");
-  std::string y = op.in(0);
+  std::string y = op.nonempty_input();
   if (rank < 4) y = op.add("ExpandDims", {y}, {{"dims", axes_from(0, 4 - rank)}});
   while (heads.rank() < 4) {
     heads.insert(0, 0);
