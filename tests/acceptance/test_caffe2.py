@@ -1,6 +1,6 @@
 """Both directions against real Caffe2, whose interpreter LOCKSTEP_CAFFE2_PYTHON names.
 
-With LOCKSTEP_RECORD=1 the outputs for the nets in caffe2_nets.py are recorded anew.
+With LOCKSTEP_RECORD=1 the outputs for the nets in caffe2_nets.py and caffe2_vision_nets.py are recorded anew.
 """
 
 import os
@@ -9,10 +9,13 @@ import numpy as np
 import pytest
 
 import lockstep
-from convert.caffe2_nets import CASES, NETS, RECORDED, assert_same, recorded
+from convert import caffe2_nets
+from convert.caffe2_nets import CASES, RECORDED, assert_same, recorded
+from convert.caffe2_vision_nets import DETECTION, QUANTIZED, STYLE
 from convert.onnx_models import LOOSE, MODELS, feeds_for
 from lockstep._process.remote import RemoteFunction
 
+NETS = {**caffe2_nets.NETS, **DETECTION, **STYLE, **QUANTIZED}
 PYTHON = os.environ.get("LOCKSTEP_CAFFE2_PYTHON")
 pytestmark = pytest.mark.skipif(not PYTHON, reason="LOCKSTEP_CAFFE2_PYTHON does not name a Python that has Caffe2")
 

@@ -5,13 +5,11 @@ import math
 import re
 
 import numpy as np
-import onnx
 import onnxruntime
 import pytest
 
 import lockstep
-from convert.caffe2_nets import PUBLISHED
-from convert.onnx_models import model
+from convert.caffe2_nets import PUBLISHED, write_init_net
 from graphs import needs_published
 
 GAINS = {"densenet121": 2.0, "inception-v2": 2.0, "resnet50": 1.5, "tiny-yolo": 2.0}
@@ -38,14 +36,6 @@ def draw(folder):
 
     feeds = {name: uniform(entry["shape"]).astype(np.float32) for name, entry in listed("inputs.json")}
     return feeds, {name: weight(name, shape).astype(np.float32) for name, shape in listed("weights.json")}
-
-
-def write_init_net(weights, folder):
-    holder = model("", "", outputs="")
-    for name, array in weights.items():
-        holder.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
-        holder.graph.output.add().name = name
-    return lockstep.convert(holder, folder, to="caffe2", check=False).files[1]
 
 
 @needs_published

@@ -23,16 +23,19 @@ def judge_rounding(
     values: Mapping[str, Any],
     *,
     constants: bool = True,
+    devices: bool = False,
     precise: Mapping[str, Any] | None = None,
 ) -> Report:
     """Whether rounding explains how another model's or a framework's values differ from those of `model`.
 
-    With `constants`, their own rounding counts too. What only a device does, such as computing in float16, never does.
-    `precise` holds the other side's own results in float64.
+    With `constants`, their own rounding counts too. What only a device does, such as computing in float16 or in
+    fixed point, counts only with `devices`. `precise` holds the other side's own results in float64.
     """
     wide = None if precise is None else dict(precise)
     return from_engine(
-        _core.check_recorded(model, dict(feeds), dict(values), devices=False, rounded_constants=constants, precise=wide)
+        _core.check_recorded(
+            model, dict(feeds), dict(values), devices=devices, rounded_constants=constants, precise=wide
+        )
     )
 
 

@@ -13,6 +13,7 @@ from lockstep import _core
 from lockstep._check.judging import decide, doubt_what_is_random, judge_rounding
 from lockstep._inputs.feeds import Feeds
 from lockstep._inputs.gathering import InputSource, gather, gather_recordings, read_values
+from lockstep._model.outline import Outline
 from lockstep._process import interpreters
 from lockstep._process.remote import RemoteFunction
 from lockstep._report import coverage
@@ -99,10 +100,12 @@ class Checker:
                 raise LockstepError(f"the model does not run on {self._on}: {error}") from None
             self.checks.notes.append(f"Not compared, since the ONNX model did not run on {self._on}: {error}")
 
-    def _compare(self, what: str, outputs: Any) -> None:
+    def _compare(self, what: str, outputs: Any, *, foreign: bool = True) -> None:
         assert self._feeds is not None
         (recorded,), notes = gather_recordings(self._model, outputs)
-        report = judge_rounding(self._model, self._feeds, recorded)
+        # A framework runs quantised nodes in fixed point, as a device does, and so is a step off now and then.
+        fixed_point = foreign and any(node.op_type == "QuantizeLinear" for node in Outline(self._model).nodes)
+        report = judge_rounding(self._model, self._feeds, recorded, devices=fixed_point)
         doubt_what_is_random(report, self._model, self._feeds)
         report.model, report.runtime, report.notes = "the ONNX model", what, notes + report.notes
         self.checks.comparisons.append(Comparison(f"{what}, on {self._on}", report))
@@ -131,7 +134,7 @@ class Checker:
         """Compares with another ONNX model, on the oracle too."""
         if self._feeds is not None:
             feeds = {name: self._feeds[name] for name in other.required_input_names}
-            self._compare(what, _core.Engine(other, exact=True).run(feeds, narrow=True))
+            self._compare(what, _core.Engine(other, exact=True).run(feeds, narrow=True), foreign=False)
 
     def with_round_trip(self, format_name: str, files: list[str]) -> None:
         """Converts the files back to ONNX, and compares with that."""

@@ -71,7 +71,7 @@ Net scoped_net(const Node& node, Namer& namer) {
     if (positions[i] < 0 || positions[i] >= std::ssize(outer)) fail("it has no outer blob {}", positions[i]);
     names[inner->strings[i]] = outer[positions[i]];
   }
-  arguments.ignore({"net", "reuse_workspace", "copy_external_blobs", "saved_fwd_blobs"});
+  arguments.ignore({"net", "reuse_workspace", "copy_external_blobs", "saved_fwd_blobs", "engine", "random_seed"});
   arguments.finish();
 
   Net net = node.graph("net");

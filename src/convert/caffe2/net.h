@@ -11,7 +11,8 @@ namespace lockstep::conversion::caffe2 {
 // outputs. But a blob may be written many times, and a subnet writes to the blobs of the net around it.
 //
 // An argument with no value is an empty list of integers. The floats of one named "values" are held as a tensor, since
-// they are a fill's weights and copies should share them.
+// they are a fill's weights and copies should share them. An operator's engine and its device's seed are the attributes
+// "engine" and "random_seed".
 using Net = Graph;
 
 // Whether the bytes open as a net does, in binary or as text.

@@ -203,7 +203,13 @@ Node read(caffe2_wire::Operator& message) {
 
 Net read(caffe2_wire::Net& message) {
   Net net{.name = checked_name(message.name())};
-  for (caffe2_wire::Operator& op : *message.mutable_op()) net.nodes.push_back(read(op));
+  for (caffe2_wire::Operator& op : *message.mutable_op()) {
+    Node& node = net.nodes.emplace_back(read(op));
+    if (!op.engine().empty()) node.set({"engine", op.engine()});
+    for (const caffe2_wire::Device* device : {&message.device_option(), &op.device_option()}) {
+      if (device->has_random_seed()) node.set({"random_seed", int64_t{device->random_seed()}});
+    }
+  }
   for (std::string& blob : read_blobs(message.external_input())) net.inputs.push_back({std::move(blob)});
   for (std::string& blob : read_blobs(message.external_output())) net.outputs.push_back({std::move(blob)});
   return net;

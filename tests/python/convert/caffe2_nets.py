@@ -9,6 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import onnx
+
+import lockstep
+from convert.onnx_models import model
 
 DATA = Path(__file__).parents[2] / "data"
 RECORDED = DATA / "caffe2-nets.npz"
@@ -20,7 +24,7 @@ class Subnet(str):
     """The text of a net that is an argument."""
 
 
-def op(kind, inputs="X", outputs="Y", /, **arguments):
+def op(kind, inputs="X", outputs="Y", other_fields="", /, **arguments):
     def value(item, plural):
         field = "s" if isinstance(item, str) else "f" if isinstance(item, float) else "i"
         return f"{ {'s': 'strings', 'f': 'floats', 'i': 'ints'}[field] if plural else field }: {json.dumps(item)}"
@@ -28,11 +32,13 @@ def op(kind, inputs="X", outputs="Y", /, **arguments):
     def argument(given):
         if isinstance(given, Subnet):
             return f"n {{ {given} }}"
+        if isinstance(given, bytes):
+            return 's: "{}"'.format("".join(f"\\{byte:03o}" for byte in given))
         return " ".join(value(item, True) for item in given) if isinstance(given, list) else value(given, False)
 
     fields = [f'input: "{blob}"' for blob in inputs.split()] + [f'output: "{blob}"' for blob in outputs.split()]
     fields += [f'arg {{ name: "{name}" {argument(given)} }}' for name, given in arguments.items()]
-    return f'op {{ type: "{kind}" {" ".join(fields)} }}\n'
+    return f'op {{ type: "{kind}" {" ".join(fields)} {other_fields}}}\n'
 
 
 def net(*ops, inputs="", outputs="Y", name="net"):
@@ -320,6 +326,15 @@ CONTROL = {
 }
 
 NETS = {**ELEMENTWISE, **LAYERS, **WINDOWS, **IMAGES, **TENSORS, **REDUCTIONS, **CONTROL}
+
+
+def write_init_net(weights, folder):
+    """A binary one, for weights that are too many for text."""
+    holder = model("", "", outputs="")
+    for name, array in weights.items():
+        holder.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+        holder.graph.output.add().name = name
+    return lockstep.convert(holder, folder, to="caffe2", check=False).files[1]
 
 
 def recorded(name):

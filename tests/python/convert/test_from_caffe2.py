@@ -1,6 +1,6 @@
 """Caffe2 to ONNX, against outputs that real Caffe2 computed."""
 
-import json
+import functools
 
 import numpy as np
 import onnx
@@ -8,8 +8,8 @@ import onnxruntime
 import pytest
 
 import lockstep
-from convert.caffe2_nets import CASES, DATA, NETS, PUBLISHED, assert_same, case, net, one, op, recorded
-from graphs import needs_published
+from convert.caffe2_nets import CASES, DATA, NETS, assert_same, case, net, one, op, recorded
+from convert.caffe2_vision_nets import DETECTION, QUANTIZED, STYLE, UNPACK, assert_within_a_step, int8
 from lockstep import _core
 
 NEWEST = _core.newest_opset()
@@ -47,6 +47,59 @@ def test_a_case_matches(folder):
 @pytest.mark.parametrize("name", NETS)
 def test_a_net_matches(name, tmp_path):
     assert_converts(NETS[name].write(tmp_path), NETS[name].feeds(name), recorded(name), NETS[name].opset)
+
+
+@pytest.mark.parametrize("name", [*DETECTION, *STYLE, *QUANTIZED])
+def test_a_vision_net_matches(name, tmp_path):
+    given = (DETECTION | STYLE | QUANTIZED)[name]
+    feeds, compare = given.feeds(name), assert_within_a_step if name in QUANTIZED else assert_same
+    oldest, newest = (
+        lockstep.convert(given.write(tmp_path), inputs=feeds, opset=opset, check=False).to_proto()
+        for opset in (13, NEWEST)
+    )
+    assert {opset.domain for opset in oldest.opset_import} == {""}
+    onnx.checker.check_model(oldest, full_check=True)
+    compare(on_runtime(oldest, feeds), recorded(name))
+    compare(lockstep.Evaluator(newest).run(None, feeds), recorded(name))
+
+
+def test_an_int8_net_stays_quantised_with_the_channels_first(tmp_path):
+    def graph(name):
+        given = QUANTIZED[name]
+        return lockstep.convert(given.write(tmp_path), inputs=given.feeds(name), check=False).to_proto().graph
+
+    weights = {weight.name: onnx.numpy_helper.to_array(weight) for weight in graph("int8 conv").initializer}
+    assert (weights["W"].dtype, weights["W"].shape, weights["B"].dtype) == (np.uint8, (6, 4, 3, 3), np.int32)
+    transposed = {node.input[0] for node in graph("int8 residual").node if node.op_type == "Transpose"}
+    assert transposed - {"W"} == {"Q", "Y/QuantizeLinear"}
+
+
+def test_caffe2_s_fixed_point_is_rounding_but_a_wrong_zero_point_is_not(tmp_path):
+    given, (right,) = QUANTIZED["int8 align"], recorded("int8 align")
+    convert = functools.partial(lockstep.convert, given.write(tmp_path), inputs=given.feeds("int8 align"))
+    conversion = convert(expected={"Y": right})
+    assert conversion.verdict == "ok"
+    assert "within one step" in str(conversion)
+    assert convert(expected={"Y": right + np.uint8(1)}).verdict == "wrong"
+
+
+@pytest.mark.parametrize("name", ["two stages", "proposals rotated"])
+def test_a_detector_takes_any_batch_and_size(name, tmp_path):
+    feeds = DETECTION[name].feeds(name)
+    shapes = {blob: list(value.shape) for blob, value in feeds.items()}
+    shapes |= {"S": [-1, 3, -1, -1], "D": [-1, shapes["D"][1], -1, -1], "I": [-1, 3]}
+    model = lockstep.convert(DETECTION[name].write(tmp_path), shapes=shapes, check=False).to_proto()
+    assert_same(on_runtime(model, feeds), recorded(name))
+
+
+def test_an_init_net_can_give_the_noise_of_style_transfer(tmp_path):
+    given, table = STYLE["unpack"], [0.5, -1.0, 2.0]
+    fill = op("GivenTensorFill", "", "__CAFFE2_STYLIZER_NOISE__", shape=[3], values=table)
+    (tmp_path / "init_net.pb").write_text(net(fill, outputs=""))
+    feeds = given.feeds("")
+    model = lockstep.convert(given.write(tmp_path), shapes={"X": [-1, -1, -1, 4], "M": [3]}, check=False).to_proto()
+    want = feeds["X"][..., :3] + np.float32(table) - feeds["M"]
+    assert_same(on_runtime(model, feeds), [want.transpose(0, 3, 1, 2)])
 
 
 def dims(info):
@@ -146,6 +199,17 @@ REFUSED = {
     "needs 1000000000000 values, but the file holds 1": case(
         op("GivenTensorFill", "", "W", shape=[10**6, 10**6], values=[1.0]), op("Add", "X W"), X=(1,)
     ),
+    "'X' must be uint8": one(UNPACK, X=(1, 2, 2, 4), M=(3,)),
+    "'X' must come straight from an Int8 operator": one("Int8Relu", X=(2,)),
+    "Y_zero_point must be from 0 to 255": case(op("Int8Quantize", Y_zero_point=256), X=(2,)),
+    "DNNLOWP chooses a scale on each run": int8("Int8Add", (2,), (2,), engine="DNNLOWP"),
+    "might change the result: mystery=4": int8("Int8Relu", (2,), mystery=4),
+    "the number of anchors is 2, but must be 3": one(
+        "GenerateProposals", "R P", S=(1, 3, 2, 2), D=(1, 12, 2, 2), I=(1, 3), A=(2, 4)
+    ),
+    "do not make boxes of 4": one("BBoxTransform", R=(2, 4), D=(2, 6), I=(1, 3)),
+    "the width of its boxes is 4, but must be 12": one("BoxWithNMSLimit", "A B2 C", S=(2, 3), B=(2, 4)),
+    "its 4 levels need 5": one("DistributeFpnProposals", "A B", R=(2, 5)),
     "never end": case(op("Copy"), op("While", "C", "", loop_net=net(op("Sqr", "Y"))), C=np.array(True), X=(2,)),
 }
 
@@ -204,20 +268,3 @@ def test_a_damaged_net_converts_or_is_refused(tmp_path):
             except lockstep.LockstepError:
                 refused += 1
     assert 0 < refused < 10 * len(CASES)
-
-
-@needs_published
-@pytest.mark.parametrize(
-    ("name", "operator"),
-    [
-        ("faster-rcnn-r50-c4", "GenerateProposals: 1 node"),
-        ("mask-rcnn-2go-fp32", "BoxWithNMSLimit: 1 node"),
-        ("mask-rcnn-2go-int8", "Int8GivenTensorFill: "),
-        ("style-crayon", "BRGNCHWCToPackedInt8BGRAStylizerDeprocess: 1 node"),
-    ],
-)
-def test_a_published_net_gives_its_unsupported_operators(name, operator):
-    folder = PUBLISHED / name
-    shapes = {blob: entry["shape"] for blob, entry in json.loads((folder / "inputs.json").read_text()).items()}
-    with pytest.raises(lockstep.UnsupportedError, match=operator):
-        lockstep.convert(folder, shapes=shapes)

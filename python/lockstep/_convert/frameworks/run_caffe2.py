@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any
 
+import caffe2
 import numpy as np
 from caffe2.proto import caffe2_pb2
-from caffe2.python import workspace
+from caffe2.python import dyndep, workspace
 from google.protobuf import message, text_format  # type: ignore[import-untyped,unused-ignore]
 
 from lockstep._process.remote import serve_function
@@ -33,6 +35,18 @@ def last_writes(net: Any) -> list[str]:
     return blobs
 
 
+def load_detectron() -> None:
+    """Some of Detectron's operators are in a library that Caffe2 does not load by itself."""
+    for library in Path(caffe2.__file__).parents[1].glob("torch/lib/libcaffe2_detectron_ops.so"):
+        dyndep.InitOpsLibrary(str(library))
+
+
+def fetch(blob: str) -> Any:
+    """An Int8 blob gives its integers."""
+    value = workspace.C.fetch_blob(blob)
+    return np.asarray(value[0] if isinstance(value, tuple) else value)
+
+
 def run(feeds: dict[str, Any], *paths: str) -> list[Any]:
     if not paths:
         return []
@@ -44,10 +58,14 @@ def run(feeds: dict[str, Any], *paths: str) -> list[Any]:
         workspace.CreateBlob(blob)
     for name, value in feeds.items():
         workspace.FeedBlob(name, value)
+    # The style-transfer nets draw noise, and a conversion draws it from the seed 0 unless the net has its own.
+    if not predict.device_option.HasField("random_seed"):
+        predict.device_option.random_seed = 0
     workspace.RunNetOnce(predict)
-    return [np.asarray(workspace.FetchBlob(blob)) for blob in predict.external_output or last_writes(predict)]
+    return [fetch(blob) for blob in predict.external_output or last_writes(predict)]
 
 
 def serve(connection: int) -> None:
+    load_detectron()
     # Caffe2's first line gives the cause, and the rest is a backtrace.
     serve_function(connection, run, lambda error: str(error).partition("\n")[0])

@@ -59,22 +59,24 @@ void branch(Op& op) {
   const std::vector<ValueInfo> yes_values = std::exchange(yes.graph.outputs, {}),
                                no_values = std::exchange(no.graph.outputs, {});
   Names results;
-  std::vector<Type> types;
   for (size_t i = 0; i < yes.blobs.size(); ++i) {
     const size_t j = std::find(no.blobs.begin(), no.blobs.end(), yes.blobs[i]) - no.blobs.begin();
     if (j == no.blobs.size() || yes_values[i].type.dtype != no_values[j].type.dtype) continue;
     results.push_back(yes.blobs[i]);
-    types.push_back(common_type(yes_values[i].type, no_values[j].type));
     yes.graph.outputs.push_back(yes_values[i]);
     no.graph.outputs.push_back(no_values[j]);
   }
   for (const std::string& blob : changed) workspace.blobs.erase(blob);
   if (results.empty()) return;
-  const Names values = b.add_many("If", {condition}, results.size(),
-                                  {{"then_branch", std::move(yes.graph)}, {"else_branch", std::move(no.graph)}});
+  const Names values =
+      b.add_many("If", {condition}, results.size(), {{"then_branch", yes.graph}, {"else_branch", no.graph}});
   b.name_node(values[0], op.node.name);
   for (size_t i = 0; i < values.size(); ++i) {
-    b.declare(values[i], types[i]);
+    const Type &first = yes.graph.outputs[i].type, &second = no.graph.outputs[i].type;
+    b.declare(values[i], common_type(first, second));
+    if (first.shape && second.shape && first.shape->size() != second.shape->size()) {
+      workspace.highest_ranks[values[i]] = std::max(std::ssize(*first.shape), std::ssize(*second.shape));
+    }
     workspace.feed(results[i], values[i]);
   }
 }

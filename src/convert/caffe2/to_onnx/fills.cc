@@ -38,15 +38,7 @@ Tensor given_values(Op& op, DType dtype) {
   return values->tensors[0].cast(dtype);
 }
 
-void give(Op& op, const Tensor& values) {
-  const Tensor* sizes = op.b.known(fill_shape(op));
-  if (sizes == nullptr) unsupported("its shape must be a constant");
-  const Shape shape = sizes->to_dims();
-  if (shape.product() != values.size()) {
-    fail("the shape {} needs {} values, but the file holds {}", shape, shape.product(), values.size());
-  }
-  op.out(op.b.constant(values.reshaped(shape)));
-}
+void give(Op& op, const Tensor& values) { op.out(given_constant(op, values)); }
 
 template <DType kType>
 void given_fill(Op& op) {
@@ -124,6 +116,16 @@ constexpr Mapping kMappings[] = {
 };
 
 }  // namespace
+
+std::string given_constant(Op& op, const Tensor& values) {
+  const Tensor* sizes = op.b.known(fill_shape(op));
+  if (sizes == nullptr) unsupported("its shape must be a constant");
+  const Shape shape = sizes->to_dims();
+  if (shape.product() != values.size()) {
+    fail("the shape {} needs {} values, but the file holds {}", shape, shape.product(), values.size());
+  }
+  return op.b.constant(values.reshaped(shape));
+}
 
 Mappings fill_mappings() { return kMappings; }
 

@@ -209,6 +209,13 @@ constexpr Mapping kMappings[] = {
      [](Op& op) {
        resize_nearest(op, read_scales(op, {"temporal_scale", "height_scale", "width_scale"}));
      }},
+    {"UpsampleNearest",
+     [](Op& op) {
+       const int64_t scale = op.get<int64_t>("scale", 2);
+       if (scale < 1 || scale > kLongestTable) op.refuse("scale");
+       op.only<std::string>("order", "NCHW");
+       resize_nearest(op, std::vector<float>(2, static_cast<float>(scale)));
+     }},
     {"UpsampleBilinear", upsample_bilinear},
     {"RoIAlign", roi_align},
     {"RoIPool", roi_pool},

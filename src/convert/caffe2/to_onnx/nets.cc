@@ -35,6 +35,8 @@ DType usual_type(const Net& net, const std::string& blob) {
       {"BooleanMask", 1, DType::Bool},
       {"Reshape", 1, DType::Int64},
       {"Not", 0, DType::Bool},
+      {"PackedInt8", 0, DType::UInt8},
+      {"BatchPermutation", 1, DType::Int32},
   };
   for (const Node& node : net.nodes) {
     const int64_t position = std::find(node.inputs.begin(), node.inputs.end(), blob) - node.inputs.begin();
@@ -69,6 +71,7 @@ class Conversion {
     for (const ValueInfo& input : stated) stated_[input.name] = input.type;
     BlobSet weights(free_.begin(), free_.end());
     std::erase_if(weights, [&](const std::string& blob) { return stated_.contains(blob); });
+    weights.insert(kStylizerNoise);
     init_ = needed_part(nets.init, std::move(weights));
   }
 
@@ -82,10 +85,19 @@ class Conversion {
     for (const std::string& input : inputs) workspace.blobs[input] = input;
     workspace.run(predict_);
     workspace.name_values();
-    for (const ValueInfo& output : predict_.outputs) b_.output(workspace.fetch(output.name), output.name);
+    for (const ValueInfo& output : predict_.outputs) add_output(workspace, output.name);
   }
 
  private:
+  // ONNX wants one rank for each output. Detectors give a placeholder of lower rank where they have found nothing.
+  void add_output(const Workspace& workspace, const std::string& blob) {
+    const std::string& value = workspace.fetch(blob);
+    if (const auto found = workspace.highest_ranks.find(value); found != workspace.highest_ranks.end()) {
+      b_.declare(value, Type::tensor(b_.dtype(value), Dims(found->second, -1)));
+    }
+    b_.output(value, blob);
+  }
+
   // Reserves every name, refuses the operators that have no mapping, and returns the blobs that are read.
   BlobSet survey() {
     UnsupportedOperators missing;

@@ -3,13 +3,20 @@
 #include <algorithm>
 
 namespace lockstep::conversion::caffe2 {
+namespace {
+
+void expect_channels(const Builder& b, const std::string& x) {
+  if (b.rank(x) < 2) fail("{} has no axis of channels", describe(b.type(x)));
+}
+
+}  // namespace
 
 const Mapping* find_mapping(std::string_view op) {
   static const auto table = [] {
     std::map<std::string_view, const Mapping*> all;
-    for (const Mappings family :
-         {control_mappings(), elementwise_mappings(), fill_mappings(), image_mappings(), layer_mappings(),
-          reduction_mappings(), segment_mappings(), tensor_mappings(), window_mappings()}) {
+    for (const Mappings family : {control_mappings(), detection_mappings(), elementwise_mappings(), fill_mappings(),
+                                  image_mappings(), layer_mappings(), quantized_mappings(), reduction_mappings(),
+                                  segment_mappings(), style_mappings(), tensor_mappings(), window_mappings()}) {
       for (const Mapping& mapping : family) all[mapping.op] = &mapping;
     }
     return all;
@@ -86,26 +93,18 @@ int64_t Op::axis(std::string_view name, int64_t fallback, const std::string& x) 
 }
 
 std::string Op::to_channels_first(const std::string& x) {
-  if (b.rank(x) < 2) fail("{} has no axis of channels", describe(b.type(x)));
-  if (!channels_last()) return x;
-  Dims perm = axes_from(0, b.rank(x) - 1);
-  perm.insert(1, b.rank(x) - 1);
-  return b.transpose(x, perm);
+  expect_channels(b, x);
+  return channels_last() ? move_channels_first(b, x) : x;
 }
 
-std::string Op::to_own_order(const std::string& x) {
-  if (!channels_last()) return x;
-  Dims perm = axes_from(0, b.rank(x));
-  perm.erase(1);
-  perm.push_back(1);
-  return b.transpose(x, perm);
-}
+std::string Op::to_own_order(const std::string& x) { return channels_last() ? move_channels_last(b, x) : x; }
 
 void Op::finish() {
   if (inputs_read_ < inputs()) unsupported("it has {} inputs, but only {} are understood", inputs(), inputs_read_);
   // These choose among implementations. Caffe2's helpers also give `order` to operators that have no layout.
   ignore({"order",
           "engine",
+          "random_seed",
           "use_cudnn",
           "cudnn_exhaustive_search",
           "exhaustive_search",
@@ -148,6 +147,20 @@ void Op::finish() {
 
 void expect_size(std::string_view what, int64_t size, int64_t expected) {
   if (size >= 0 && expected >= 0 && size != expected) fail("{} is {}, but must be {}", what, size, expected);
+}
+
+std::string move_channels_first(Builder& b, const std::string& x) {
+  expect_channels(b, x);
+  Dims perm = axes_from(0, b.rank(x) - 1);
+  perm.insert(1, b.rank(x) - 1);
+  return b.transpose(x, perm);
+}
+
+std::string move_channels_last(Builder& b, const std::string& x) {
+  Dims perm = axes_from(0, b.rank(x));
+  perm.erase(1);
+  perm.push_back(1);
+  return b.transpose(x, perm);
 }
 
 std::string filled(Builder& b, const std::string& shape, const Tensor& value) {

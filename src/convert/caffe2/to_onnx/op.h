@@ -12,6 +12,16 @@
 
 namespace lockstep::conversion::caffe2 {
 
+// The blob in which the style-transfer nets keep their noise. No operator lists it.
+inline constexpr char kStylizerNoise[] = "__CAFFE2_STYLIZER_NOISE__";
+
+// What an Int8 blob holds besides its integers: each stands for scale * (integer - zero_point).
+struct Quantization {
+  float scale = 1;
+  int64_t zero_point = 0;
+  std::string channels_first;  // The same integers with the channels second, if they were computed so.
+};
+
 // Runs nets on names: each blob stands for the ONNX value that was last written to it.
 class Workspace {
  public:
@@ -30,6 +40,9 @@ class Workspace {
 
   Builder& builder;
   Blobs blobs;
+  std::map<std::string, Quantization> quantized;  // By value.
+  // For values whose rank depends on a branch, the highest that they can have.
+  std::map<std::string, int64_t> highest_ranks;
 
  private:
   std::unordered_set<std::string> read_;
@@ -84,12 +97,15 @@ struct Mapping {
 using Mappings = std::span<const Mapping>;
 
 Mappings control_mappings();
+Mappings detection_mappings();
 Mappings elementwise_mappings();
 Mappings fill_mappings();
 Mappings image_mappings();
 Mappings layer_mappings();
+Mappings quantized_mappings();
 Mappings reduction_mappings();
 Mappings segment_mappings();
+Mappings style_mappings();
 Mappings tensor_mappings();
 Mappings window_mappings();
 
@@ -98,6 +114,13 @@ const Mapping* find_mapping(std::string_view op);
 
 // Throws unless two sizes are equal or one is unknown. `what` is such as "the weights' input channels".
 void expect_size(std::string_view what, int64_t size, int64_t expected);
+
+// From NHWC to NCHW and back, at any rank from 2.
+std::string move_channels_first(Builder& b, const std::string& x);
+std::string move_channels_last(Builder& b, const std::string& x);
+
+// The values of a fill, in its shape.
+std::string given_constant(Op& op, const Tensor& values);
 
 // A tensor of one value, in the shape that a vector of int64 gives.
 std::string filled(Builder& b, const std::string& shape, const Tensor& value);
