@@ -169,6 +169,8 @@ _GROUPED = [
     Case("MaxRoiPool-1", "pooled_shape=[1,1]", "f[1,1,1,3] 1 nan 3; f[1,5] 0 0 0 2 0", "f[1,1,1,1] 1", "f[1,1,1,1] 7"),
     Case("ScatterElements-18", 'reduction="max"', "f[1] 1; l[1] 0; f[1] nan", "f[1] 1", "f[1] 7"),
     Case("ReduceProd-13", "", "f[4] 1e30 1e-30", "f[1] inf", "f[1] 1e30"),
+    Case("ReduceMean-13", "", "d[2] 1e308", "d[1] 1e308", "d[1] 0.99e308"),
+    Case("ReduceL2-13", "", "d[2] 3e-200 4e-200", "d[1] 5e-200", "d[1] 4e-200"),
     Case("Det-11", "", "f[2,2] inf 1 1 1", "f[] nan", "f[] 7"),
     Case("DFT-20", "", "f[1,2,1] inf 1", "f[1,2,2] nan", "f[1,2,2] 7"),
     Case("OneHot-11", "", "f[2] nan 1; l[] 2; f[2] 0 1", "f[2,2] 0 1 0 1", "f[2,2] 0 1 1 0"),

@@ -210,7 +210,8 @@ class LocalResponseNormalization {
 
 void register_plain_norms(Registry& ops) {
   ops.add<LpNormalization, Floats>("LpNormalization");
-  ops.add<MeanVarianceNormalization, Floats>("MeanVarianceNormalization");
+  // In float32 the squares overflow long before the result does.
+  ops.add<MeanVarianceNormalization, Types<double>>("MeanVarianceNormalization");
   ops.add<LocalResponseNormalization, Floats>("LRN");
 }
 

@@ -353,6 +353,9 @@ class LpPool : public Pool {
 
   template <class T>
   void run(Call& call) const {
+    if constexpr (std::is_same_v<T, float>) {
+      if (!powers_fit(call.input<float>(0).span<float>())) return run<double>(call);
+    }
     const Planes planes = planes_of(call);
     Tensor powers = call.writable_copy(0, dtype_of<T>());
     for (T& x : powers.span<T>()) x = power(x);
@@ -388,6 +391,12 @@ class LpPool : public Pool {
   }
 
  private:
+  // Whether the power of every element, and any sum of them, is a normal float32.
+  bool powers_fit(std::span<const float> x) const {
+    const auto least = static_cast<float>(root(std::numeric_limits<float>::min()));
+    const double most = root(std::numeric_limits<float>::max() / (static_cast<double>(x.size()) + 1));
+    return std::ranges::none_of(x, [&](float v) { return v != 0 && (std::fabs(v) < least || std::fabs(v) > most); });
+  }
   template <class T>
   T power(T x) const {
     return p_ == 2 ? x * x : p_ == 1 ? std::fabs(x) : std::pow(std::fabs(x), static_cast<T>(p_));

@@ -59,6 +59,7 @@ class Reduce {
       std::fill_n(y, groups.count(), of_nothing<T>(call.type()));
     } else if constexpr (std::is_floating_point_v<T>) {
       reduce_floats(x, groups, y);
+      if (!call.exact()) redo_out_of_range(x, groups, y);
     } else {
       parallel_for(groups.count(), grain_for(groups.size()), [&](int64_t begin, int64_t end) {
         for (int64_t group = begin; group < end; ++group) y[group] = reduce_integers(x, groups, group);
@@ -141,7 +142,38 @@ class Reduce {
     for (int64_t group = 0; group < groups.count(); ++group) y[group] = finish(y[group], groups.size());
   }
 
-  // A group of integers folded in real numbers, which never wrap.
+  // Whether a mean or a norm came from a sum that overflowed, or from squares that lost digits to underflow.
+  template <class T>
+  bool left_range(T result) const {
+    using Limits = std::numeric_limits<T>;
+    if (kind_ == Kind::Mean) return !std::isfinite(result);
+    return kind_ == Kind::L2 && (std::isinf(result) || result * result < Limits::min() / Limits::epsilon());
+  }
+
+  template <class T>
+  void redo_out_of_range(const T* x, const Groups& groups, T* y) const {
+    if (kind_ != Kind::Mean && kind_ != Kind::L2) return;
+    for (int64_t group = 0; group < groups.count(); ++group) {
+      if (left_range(y[group])) y[group] = static_cast<T>(finish(real_fold(x, groups, group), groups.size()));
+    }
+  }
+
+  // The oracle has no more range than a float64 model, so there it may be the one that overflows.
+  Rule::Excuse wider_range(const Call& call, const Groups& groups) const {
+    return [this, &call, groups](int64_t group, double got) {
+      if (call.type() != DType::Float64 || !left_range(call.result(0).data<double>()[group])) return Ruling::wrong();
+      const double* x = call.data<double>(0);
+      long double magnitude = 0;
+      groups.for_each(group, [&](int64_t i) { magnitude += std::fabs(term_of<long double>(fold_, x[i])); });
+      // Each term is rounded as it is scaled, squared and added, and the result once or twice more.
+      const long double bound = (groups.size() + 4) * unit_roundoff(DType::Float64) * finish(magnitude, groups.size());
+      return std::isfinite(bound) && std::fabs(got - finish(real_fold(x, groups, group), groups.size())) <= bound
+                 ? Ruling::unspecified("the sum leaves the range of float64 unless its terms are scaled, which is open")
+                 : Ruling::wrong();
+    };
+  }
+
+  // A group folded in real numbers, which never wrap, and have more range than float64.
   template <class T>
   long double real_fold(const T* x, const Groups& groups, int64_t group) const {
     long double result = kind_ == Kind::Prod ? 1 : 0;
@@ -202,6 +234,7 @@ class Reduce {
       const double* x = call.data<double>(0);
       groups.for_each(group, [&](int64_t i) { terms.push_back(term_of(fold_, x[i])); });
     });
+    if (kind_ == Kind::Mean || kind_ == Kind::L2) rule = std::move(rule).unless(wider_range(call, groups));
     const int64_t count = groups.size();
     const auto after = [this, count](double sum) { return finish(sum, count); };
     const auto result = [&call](int64_t group) { return call.result(0).data<double>()[group]; };

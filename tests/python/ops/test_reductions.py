@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import lockstep
 from helpers import assert_agrees, node_model, random_array, seeded
 
 FLOATS = [np.float32, np.float32, np.float64]
@@ -89,3 +90,28 @@ def test_det(batch, size, rank_deficient):
     if rank_deficient:
         x[..., 0] = x[..., -1] / 3
     assert_agrees(*node_model("Det", [x], opset=11))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "size"), [(np.float32, 3e38), (np.float32, 1e-30), (np.float64, 1.7e308), (np.float64, 1e-200)]
+)
+@pytest.mark.parametrize("op", ["ReduceMean", "ReduceL2"])
+def test_a_result_within_range_survives_a_sum_that_is_not(op, dtype, size):
+    x = np.array([[0.6 * size, 0.7 * size], [3, 4]], dtype)
+    model, feeds = node_model(op, [x], opset=13, axes=[1], keepdims=0)
+    expected = [0.65 * size, 3.5] if op == "ReduceMean" else [0.85**0.5 * size, 5]
+    np.testing.assert_allclose(lockstep.Evaluator(model).run(None, feeds)[0], expected, rtol=1e-6)
+    assert_agrees(model, feeds, allow=["unspecified"])
+
+
+@pytest.mark.parametrize(
+    ("op", "attributes", "size", "expected"),
+    [
+        ("GlobalLpPool", {}, 1e30, [5e30]),
+        ("GlobalLpPool", {}, 1e-30, [5e-30]),
+        ("MeanVarianceNormalization", {"axes": [2]}, 1e30, [1, -1]),
+    ],
+)
+def test_so_does_a_norm(op, attributes, size, expected):
+    model, feeds = node_model(op, [np.float32([[[3 * size, -4 * size]]])], opset=18, **attributes)
+    np.testing.assert_allclose(lockstep.Evaluator(model).run(None, feeds)[0].ravel(), expected, rtol=1e-6)
