@@ -85,6 +85,28 @@ def test_the_backend_runs_a_node_whose_shape_is_fed():
     assert [prepared.run([x, np.int64(shape)])[0].shape for shape in ([1, 6], [3, 2])] == [(1, 6), (3, 2)]
 
 
+X = np.arange(12, dtype=np.float32).reshape(1, 3, 2, 2) - 2.5
+W = np.arange(24, dtype=np.float32).reshape(2, 3, 2, 2)
+
+
+@pytest.mark.parametrize("options", [{}, {"opset_version": 1}])
+@pytest.mark.parametrize(
+    ("op", "attributes", "inputs", "expected"),
+    [
+        ("Upsample", {"height_scale": 2, "width_scale": 2}, [X], X.repeat(2, 2).repeat(2, 3)),
+        ("Upsample", {"height_scale": 1.0, "width_scale": 3.0, "mode": "nearest"}, [X], X.repeat(3, 3)),
+        ("Cast", {"to": "INT32"}, [X], X.astype(np.int32)),
+        ("Cast", {"to": "float64"}, [X], X.astype(np.float64)),
+        ("FC", {}, [X, W, np.float32([1, 2])], X.reshape(1, 12) @ W.reshape(2, 12).T + np.float32([1, 2])),
+        ("FC", {"axis": 3, "axis_w": 3}, [X, W.astype(np.int64)], X @ W.reshape(12, 2).T),
+        ("Conv", {}, [W[:1].astype(np.int64), np.ones((1, 3, 2, 2))], np.float32([[[[66]]]])),
+    ],
+)
+def test_the_backend_runs_the_nodes_of_its_time(op, attributes, inputs, expected, options):
+    node = onnx.helper.make_node(op, ["x", "W", "b"][: len(inputs)], ["y"], **attributes)
+    np.testing.assert_array_equal(backend.run_node(node, inputs, **options).y, expected, strict=True)
+
+
 def test_the_backend_says_what_it_cannot_do():
     assert backend.supports_device("CPU")
     assert not backend.supports_device("CUDA")

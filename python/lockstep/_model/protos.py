@@ -44,10 +44,15 @@ def _schemas() -> dict[tuple[str, str], list[onnx.defs.OpSchema]]:
     return schemas
 
 
+def schema_of(domain: str, op_type: str, opset: int) -> onnx.defs.OpSchema | None:
+    """That of an operator in an opset, if the standard has it there."""
+    return next((schema for schema in _schemas().get((domain, op_type), ()) if schema.since_version <= opset), None)
+
+
 def since_version(node: NodeProto, opset: int) -> int | None:
     """The version of the node's operator in an opset, if the standard has it there."""
-    versions = (schema.since_version for schema in _schemas().get((node.domain, node.op_type), ()))
-    return next((version for version in versions if version <= opset), None)
+    schema = schema_of(node.domain, node.op_type, opset)
+    return schema.since_version if schema else None
 
 
 def opsets_for(node: NodeProto) -> dict[str, int]:

@@ -39,6 +39,12 @@ class BackendRep(base.BackendRep):
             raise explain(error, self._model, feeds) from None
 
 
+def node_feeds(node: onnx.NodeProto, inputs: Any) -> dict[str, Any]:
+    """A node's inputs by name. A list may skip those that are omitted, and those that repeat."""
+    present = [name for name in node.input if name]
+    return by_name(inputs, "input", present, node.input, list(dict.fromkeys(present)))
+
+
 class Backend(base.Backend):
     """Of the keyword arguments, `threads` and `exact` are as for the Evaluator, and others are passed over."""
 
@@ -97,9 +103,8 @@ class Backend(base.Backend):
         outputs = [output for output in model.graph.output if output.name]
         del model.graph.output[:]
         model.graph.output.extend(outputs)
-        present = [name for name in node.input if name]
-        feeds = by_name(inputs, "input", present, node.input, list(dict.fromkeys(present)))
-        for name in sorted(feeds.keys() - set(present)):  # Its subgraphs may read these.
+        feeds = node_feeds(node, inputs)
+        for name in sorted(feeds.keys() - set(node.input)):  # Its subgraphs may read these.
             model.graph.input.add(name=name)
         return cls.run_model(model, feeds, device, **kwargs)
 

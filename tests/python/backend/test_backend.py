@@ -97,3 +97,15 @@ def test_onnxs_own_runner_takes_the_module_as_a_backend(monkeypatch):
     Runner(backend, __name__).test_suite.run(result)
     assert result.wasSuccessful(), result.errors + result.failures
     assert result.testsRun - len(result.skipped) >= 20
+
+
+def test_the_mxnet_backend_makes_a_graph_of_a_node():
+    x, w = np.ones((2, 3), np.float32), np.ones((4, 3), np.float32)
+    node = helper.make_node("FC", ["x", "W"], ["y"])
+    graph = backend.mxnet.make_graph(node, [x, w])
+    assert (list(graph.node), [weight.name for weight in graph.initializer]) == ([node], ["W"])
+    shapes = {"x": [2, 3], "W": [4, 3], "y": [2, 4]}
+    assert [*graph.input, *graph.output] == [helper.make_tensor_value_info(n, 1, shape) for n, shape in shapes.items()]
+    graph = backend.mxnet.MXNetBackend.make_graph(helper.make_node("Add", ["x", "x"], ["y"]), [np.int32([1, 2])] * 2)
+    onnx.checker.check_graph(graph)
+    assert_array_equal(backend.run_model(helper.make_model(graph), [np.int32([1, 2])]).y, [2, 4])
