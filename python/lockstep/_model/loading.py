@@ -11,6 +11,8 @@ from lockstep import _core
 from lockstep._inputs.gathering import InputSource, inputs_beside
 from lockstep._inputs.stated import stated_inputs
 from lockstep._model import tarballs
+from lockstep._model.paddle import models as paddle_models
+from lockstep._model.sources import paddle_files
 from lockstep._util.files import to_path
 from lockstep._util.formats import format_of_file
 from lockstep.errors import LockstepError
@@ -60,12 +62,15 @@ def to_model(
 ) -> _core.Model:
     """The model in the engine's own form. This does not import onnx.
 
-    A model in another format is converted. It needs `inputs` or `shapes`, unless its folder holds inputs.
+    A model in another format is converted. It needs `inputs` or `shapes`, unless its folder holds inputs or, like a
+    Paddle program, it declares them.
     """
     if isinstance(source, _core.Model):
         return source
     if isinstance(source, (str, os.PathLike)):
         path = to_path(source)
+        if files := paddle_files(path):
+            return _from_paddle(files, inputs_beside(path) if inputs is None and not shapes else inputs, shapes)
         with _with_advice(path):
             format_name, files = tarballs.identify([path])
             if format_name == "onnx":
@@ -75,6 +80,12 @@ def to_model(
         with tarballs.unpacked(files, stated_inputs(inputs, shapes)) as (files, stated):
             return _core.import_model(format_name, files, inputs=stated)
     return _core.parse_model(*_contents(source))
+
+
+def _from_paddle(files: list[str], inputs: InputSource, shapes: Mapping[str, Sequence[int]] | None) -> _core.Model:
+    # The program declares its types, and the values are fitted to them as to an ONNX model's.
+    stated = [(name, 0, sizes) for name, _, sizes in stated_inputs(inputs, shapes)]
+    return paddle_models.import_model(files, _core.DEFAULT_OPSET, stated, dynamic_batch=True)[0]
 
 
 def to_message(source: ModelSource) -> bytes:

@@ -11,6 +11,7 @@ from lockstep import _core
 from lockstep._inputs.given import Given
 from lockstep._inputs.preprocessing import COMPANIONS, files_beside, folder_of
 from lockstep._model import tarballs
+from lockstep._model.paddle.models import find_files
 from lockstep._util.files import files_under, to_path
 from lockstep.errors import LockstepError
 
@@ -30,8 +31,17 @@ def named_paths(source: object) -> Iterator[str]:
         yield from named_paths(getattr(source, "name", None))
 
 
+def paddle_files(path: str) -> list[str]:
+    """Those of a saved Paddle model, if the path names one. A folder that holds an ONNX model too stands for that."""
+    holds_onnx = any(os.path.isfile(os.path.join(path, name)) for name in ("model.onnx", "__MODEL_PROTO"))
+    return [] if holds_onnx else find_files([path])
+
+
 def model_files(source: object) -> Iterator[str]:
     """Those of models in any format, with their weights and the inputs in their folders."""
+    for item in source if isinstance(source, (list, tuple)) else [source]:
+        with contextlib.suppress(LockstepError):  # The prefix of a Paddle model is no path that exists.
+            yield from paddle_files(to_path(item)) if isinstance(item, (str, os.PathLike)) else ()
     for path in named_paths(source):
         yield path
         yield from (file for name in COMPANIONS for file in files_beside(folder_of(path), name))

@@ -8,8 +8,11 @@ from __future__ import annotations
 
 import functools
 import inspect
+import logging
+import os
+import tempfile
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +21,7 @@ import paddle
 from lockstep import runtimes
 from lockstep._check.judging import Tolerance, judge_within
 from lockstep._model.paddle import saving
+from lockstep._util.files import replacing
 from lockstep.errors import LockstepError
 from lockstep.export import Dim, DynamicAxes, Exported, Inputs, leaves
 from lockstep.export.arguments import make_inputs
@@ -31,6 +35,8 @@ __all__ = [
     "_test_only_pir",
     "_test_with_pir",
     "compare",
+    "compare_data",
+    "compare_shape",
     "dtype_map",
     "randtool",
 ]
@@ -98,14 +104,36 @@ def compare(result: Any, expect: Any, delta: float = 1e-10, rtol: float = 1e-10)
             raise AssertionError(f"output {i} has the squeezed shape {list(got.shape)}, not {list(right.shape)}")
         if got.dtype != right.dtype:
             raise AssertionError(f"output {i} has the type {got.dtype}, not {right.dtype}")
-        # That harness holds integers to the tolerances too.
-        pair = [each.astype(np.float64) if each.dtype.kind in "biu" else each for each in (got, right)]
-        difference = judge_within(pair[0], pair[1], Tolerance(rtol, delta))
-        if difference.verdict == "wrong" and (worst := difference.evidence.worst):
-            raise AssertionError(
-                f"output {i} is beyond delta={delta:g} and rtol={rtol:g} in {difference.evidence.out} of {got.size} "
-                f"elements, worst at {worst.index}: {worst.got}, not {worst.right}"
-            )
+        if excess := _excess(got, right, delta, rtol):
+            raise AssertionError(f"output {i} {excess}")
+
+
+def compare_data(result_data: Any, expect_data: Any, delta: float, rtol: float) -> bool:
+    """Whether the values agree within the tolerances, once broadcast, whatever their types. A difference is logged."""
+    got, right = np.broadcast_arrays(_as_numpy(result_data), _as_numpy(expect_data))
+    if excess := _excess(got, right, delta, rtol):
+        logging.getLogger(__name__).error("The output %s", excess)
+    return not excess
+
+
+def compare_shape(result_data: Any, expect_data: Any) -> bool:
+    """Whether the shapes are equal, with nothing squeezed."""
+    return tuple(result_data.shape) == tuple(expect_data.shape)
+
+
+def _excess(got: np.ndarray[Any, Any], right: np.ndarray[Any, Any], delta: float, rtol: float) -> str | None:
+    """How two arrays of one shape differ by more than the tolerances, if they do."""
+    # That harness holds integers to the tolerances too.
+    if got.dtype != right.dtype or got.dtype.kind in "biu":
+        wide = np.complex128 if "c" in (got.dtype.kind, right.dtype.kind) else np.float64
+        got, right = got.astype(wide), right.astype(wide)
+    difference = judge_within(got, right, Tolerance(rtol, delta))
+    if difference.verdict != "wrong" or not (worst := difference.evidence.worst):
+        return None
+    return (
+        f"is beyond delta={delta:g} and rtol={rtol:g} in {difference.evidence.out} of {got.size} elements, "
+        f"worst at {worst.index}: {worst.got}, not {worst.right}"
+    )
 
 
 def _arrays(value: Any) -> list[np.ndarray[Any, Any]]:
@@ -169,6 +197,10 @@ class APIOnnx:
         self.input_spec_shape = input_spec_shape
         self.delta, self.rtol = delta, rtol
         self.kwargs_dict: dict[str, Any] = {"input_data": ()}
+        self.input_spec: list[Any] = []
+        """A `paddle.static.InputSpec` for each input tensor, in which -1 is an axis that is exported at any size."""
+        self.input_dtype: list[Any] = []
+        self.input_feed: dict[str, Any] = {}
         self.res_fict: dict[str, list[Any]] = {}
         """The runtime's outputs by opset, after `run`."""
         self.set_device_mode(use_gpu)
@@ -180,6 +212,49 @@ class APIOnnx:
     def set_input_data(self, group_name: str, *tensors: Any) -> None:
         """Sets the arguments, which may come as one tuple. `run` uses the group "input_data"."""
         self.kwargs_dict[group_name] = tensors[0] if tensors and isinstance(tensors[0], tuple) else tensors
+        if group_name == "input_data":
+            self.input_feed = {str(i): tensor for i, tensor in enumerate(self._inputs().tensors)}
+            self.input_spec = [
+                paddle.static.InputSpec(tensor.shape, tensor.dtype.name, name)
+                for name, tensor in self.input_feed.items()
+            ]
+            self.input_dtype = [spec.dtype for spec in self.input_spec]
+
+    def set_input_spec(self) -> None:
+        """Gives `input_spec` the shapes in `input_spec_shape`, if there are any. `run` does so too."""
+        shapes, tensors = self.input_spec_shape, self._inputs().tensors
+        if not len(shapes):
+            return
+        if len(shapes) != len(tensors):
+            raise LockstepError(f"input_spec_shape has {len(shapes)} shapes for {len(tensors)} tensors")
+        self.input_spec = [
+            paddle.static.InputSpec(list(shape), tensor.dtype.name, str(i))
+            for i, (shape, tensor) in enumerate(zip(shapes, tensors, strict=True))
+        ]
+
+    def check_ops(self, version: int | None = None) -> None:
+        """Asserts that the saved program has each of `ops`. It is the same for every opset, so `version` is unused."""
+        if not any(self.ops):
+            return
+        inputs = self._inputs()
+        with tempfile.TemporaryDirectory(prefix="lockstep-") as folder:
+            program, _ = saving.save(self.layer, inputs, self._dynamic_axes(inputs), saving.format_in_use(), folder)
+            operators = saving.operators_in(program)
+        if complaint := self._missing_from(operators):
+            present = ", ".join(sorted(name for name in operators if not name.startswith("pd_op.")))
+            raise AssertionError(f"{complaint}, only {present}")
+
+    def dev_check_ops(self, op_name: str, model_file_path: str | os.PathLike[str]) -> bool:
+        """Whether a saved program, in either format, has the operator."""
+        return op_name in {"", *saving.operators_in(os.fspath(model_file_path))}
+
+    def clip_extra_program_only(
+        self, orig_program_path: str | os.PathLike[str], clipped_program_path: str | os.PathLike[str]
+    ) -> None:
+        """Copies a saved program, without its parameters and without what only training needs."""
+        clipped = saving.without_training_info(os.fspath(orig_program_path))
+        with replacing(clipped_program_path) as file:
+            file.write(clipped)
 
     def add_kwargs_to_dict(self, group_name: str, **kwargs: Any) -> None:
         """Keeps keyword arguments in `kwargs_dict`."""
@@ -192,24 +267,29 @@ class APIOnnx:
     def run(self) -> None:
         """Exports, runs and compares at each opset. Raises `AssertionError` at the first that fails."""
         framework = Paddle(saving.format_in_use(), gpu=self._gpu)
-        inputs = make_inputs(framework, self.layer, self.kwargs_dict["input_data"], {})
+        self.set_input_spec()
+        inputs = self._inputs()
         dynamic = self._dynamic_axes(inputs)
         expected = framework.run(self.layer, inputs)
         with framework.saved(self.layer, inputs, dynamic) as export_at, runtimes.resolve("onnxruntime") as runtime:
             for opset in self.ver_list:
                 try:
                     exported = export_at(opset)
-                    self._warn_of_missing_operators(exported)
+                    if complaint := self._missing_from(exported.operators):
+                        warnings.warn(complaint, stacklevel=2)
                     self.res_fict[str(opset)] = _run(runtime, exported, inputs)
                     compare(self.res_fict[str(opset)], expected, self.delta, self.rtol)
                 except (AssertionError, LockstepError, runtimes.RuntimeFailure) as failure:
                     verdict = self._verdict(framework, inputs, dynamic, opset)
                     raise AssertionError(f"{self.name} at opset {opset}: {failure}\n\n{verdict}") from None
 
+    def _inputs(self) -> Inputs:
+        return make_inputs(Paddle(), self.layer, self.kwargs_dict["input_data"], {})
+
     def _dynamic_axes(self, inputs: Inputs) -> DynamicAxes:
-        shapes = self.input_spec_shape or [()] * len(inputs.tensors)
+        shapes = [spec.shape for spec in self.input_spec] or [()] * len(inputs.tensors)
         if len(shapes) != len(inputs.tensors):
-            raise LockstepError(f"input_spec_shape has {len(shapes)} shapes for {len(inputs.tensors)} tensors")
+            raise LockstepError(f"input_spec has {len(shapes)} entries for {len(inputs.tensors)} tensors")
         return [
             {
                 axis: Dim(f"{name}_{axis}", min=0)
@@ -219,9 +299,9 @@ class APIOnnx:
             for name, tensor, shape in zip(inputs.names, inputs.tensors, shapes, strict=True)
         ]
 
-    def _warn_of_missing_operators(self, exported: Exported) -> None:
-        if missing := [op for op in self.ops if op and op not in exported.operators]:
-            warnings.warn(f"{self.name}: the saved program has no {', '.join(missing)}", stacklevel=3)
+    def _missing_from(self, operators: Collection[str]) -> str | None:
+        missing = [op for op in self.ops if op and op not in operators]
+        return f"{self.name}: the saved program has no {', '.join(missing)}" if missing else None
 
     def _verdict(self, framework: Paddle, inputs: Inputs, dynamic: DynamicAxes, opset: int) -> str:
         """Judges the same inputs without the test's tolerances."""

@@ -7,8 +7,18 @@ pytest.importorskip("paddle2onnx", reason="needs the paddle extra")
 
 import paddle
 
-from lockstep._model.paddle.saving import format_in_use
-from lockstep.compat.paddle2onnx import APIOnnx, _test_only_pir, _test_with_pir, compare, dtype_map, randtool
+from lockstep import LockstepError
+from lockstep._model.paddle.saving import SUFFIXES, format_in_use, saving_as
+from lockstep.compat.paddle2onnx import (
+    APIOnnx,
+    _test_only_pir,
+    _test_with_pir,
+    compare,
+    compare_data,
+    compare_shape,
+    dtype_map,
+    randtool,
+)
 
 
 def floats(*shape):
@@ -86,3 +96,46 @@ def test_the_data_is_seeded_by_each_test():
     assert set(randtool("int", 2, 4, [50])) == {2, 3}
     assert randtool("bool", 0, 2, [2]).dtype == bool
     assert dtype_map[paddle.float32] is np.float32
+
+
+def test_data_and_shapes_are_compared_apart(caplog):
+    ones = np.ones((2, 1), np.float32)
+    assert compare_data(ones, np.float64(1.05), 0.1, 0) is True
+    assert compare_data(np.int32([100]), np.int64([101]), 0, 0.02)
+    assert compare_data(np.array([True]), np.array([False]), 1e-5, 1e-5) is False
+    assert "beyond delta" in caplog.text
+    assert (compare_shape(ones, paddle.ones([2, 1])), compare_shape(ones, ones.ravel())) == (True, False)
+
+
+def test_the_input_spec_follows_the_data_and_then_the_stated_shapes():
+    test = APIOnnx(paddle.tanh, "tanh", [13], input_spec_shape=[[None, 4]])
+    test.set_input_data("input_data", x := floats(3, 4))
+    np.testing.assert_array_equal(test.input_feed["0"], x.numpy())
+    assert [(spec.name, tuple(spec.shape)) for spec in test.input_spec] == [("0", (3, 4))]
+    test.set_input_spec()
+    assert [(tuple(spec.shape), spec.dtype) for spec in test.input_spec] == [((-1, 4), test.input_dtype[0])]
+
+
+@_test_with_pir
+def test_check_ops_asserts():
+    test = APIOnnx(paddle.tanh, "tanh", [13], ops="tanh")
+    test.set_input_data("input_data", floats(3, 4))
+    test.check_ops(13)
+    test.ops = ["conv2d"]
+    with pytest.raises(AssertionError, match=r"has no conv2d, only .*tanh"):
+        test.check_ops(13)
+
+
+@pytest.mark.parametrize("program_format", ["pir", "pdmodel"])
+def test_a_saved_program_is_searched_and_clipped(program_format, tmp_path):
+    test = APIOnnx(layer := paddle.nn.Conv2D(2, 2, 1), "conv", [13])
+    test.set_input_data("input_data", floats(1, 2, 3, 3))
+    with saving_as(program_format):
+        paddle.jit.save(layer, str(tmp_path / "model"), test.input_spec, clip_extra=False)
+    program, clipped = (tmp_path / f"{name}{SUFFIXES[program_format]}" for name in ("model", "clipped"))
+    test.clip_extra_program_only(program, clipped)
+    assert (clipped.stat().st_size < program.stat().st_size) == (program_format == "pdmodel")
+    assert (test.dev_check_ops("conv2d", clipped), test.dev_check_ops("tanh", clipped)) == (True, False)
+    assert (paddle.in_dynamic_mode(), format_in_use()) == (True, "pir")
+    with pytest.raises(LockstepError, match="is no Paddle program"):
+        test.clip_extra_program_only(tmp_path / "model.pdiparams", tmp_path / "nothing")

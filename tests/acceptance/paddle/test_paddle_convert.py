@@ -108,3 +108,22 @@ def test_the_files_may_have_any_names_and_order(tmp_path):
 def test_inputs_that_the_program_lacks(arguments, message, tmp_path):
     with pytest.raises(lockstep.LockstepError, match=message):
         lockstep.convert(save(paddle.nn.ReLU(), tmp_path / "relu"), **arguments)
+
+
+@pytest.mark.parametrize("program_format", ["pir", "pdmodel"])
+def test_run_check_and_diff_take_a_saved_model(program_format, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    layer, image = paddle.nn.Conv2D(2, 3, 3), np.random.default_rng(0).random((2, 2, 6, 6))
+    save(layer, tmp_path / "a" / "model", program_format)
+    save(paddle.nn.Conv2D(2, 3, 3), tmp_path / "b" / "model", program_format)
+    np.savez("x.npz", image=image)
+    assert main(["run", "a", "--inputs", "x.npz", "--output", "y.npz"]) == 0
+    (y,) = np.load("y.npz").values()
+    np.testing.assert_allclose(y, layer(paddle.to_tensor(image, "float32")).numpy(), atol=1e-5)
+    assert main(["check", "a/model", "--shape", "image=3x2x6x6"]) == 0
+    lockstep.convert("a", "a.onnx", check=False)
+    assert [main(["diff", *pair]) for pair in (("a", "a.onnx"), ("a.onnx", "a/model.pdiparams"), ("a", "b"))] == [
+        0,
+        0,
+        1,
+    ]

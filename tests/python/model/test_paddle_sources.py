@@ -1,8 +1,11 @@
 """Finding a saved Paddle model's files, which needs no Paddle."""
 
+import onnx
 import pytest
 
 import lockstep
+from graphs import parse
+from lockstep._cli.main import main
 from lockstep._model.paddle.models import find_files
 from lockstep._process import interpreters
 
@@ -55,3 +58,17 @@ def test_without_paddle_the_error_says_what_to_install(files, monkeypatch):
     monkeypatch.setattr(interpreters, "of_framework", lambda name: None)
     with pytest.raises(lockstep.LockstepError, match=r"install onnx-lockstep\[paddle\], or set LOCKSTEP_PADDLE_PYTHON"):
         lockstep.convert("old", "out.onnx")
+    for load in (lockstep.Evaluator, lockstep.check, lambda path: lockstep.diff(path, path)):
+        with pytest.raises(lockstep.LockstepError, match="is a Paddle model, which takes paddle2onnx"):
+            load("old/m")
+
+
+@pytest.mark.parametrize("model", ["old", "old/m", "old/m.pdmodel"])
+def test_no_output_takes_the_place_of_the_parameters(files, model, capsys):
+    assert main(["run", model, "--output", "old/m.pdiparams"]) == 2
+    assert "an input, which would be lost" in capsys.readouterr().err
+
+
+def test_a_folder_that_holds_an_onnx_model_too_stands_for_that(files):
+    onnx.save(parse("(float x) => (float y) { y = Neg(x) }"), "old/model.onnx")
+    assert lockstep.Evaluator("old").output_names == ["y"]

@@ -1,4 +1,4 @@
-"""Saved Paddle models as a source for `lockstep.convert`."""
+"""Saved Paddle models as a source for `lockstep.convert` and for whatever else loads a model."""
 
 from __future__ import annotations
 

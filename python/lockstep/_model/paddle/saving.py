@@ -13,8 +13,10 @@ from typing import Any
 
 import numpy as np
 import paddle
+from google.protobuf.message import DecodeError
 
 from lockstep._inputs.nesting import Inputs, leaves
+from lockstep.errors import LockstepError
 
 SUFFIXES = {"pir": ".json", "pdmodel": ".pdmodel"}
 """The program formats."""
@@ -145,15 +147,41 @@ def _plain_errors() -> Iterator[None]:
         raise data.error_value from None
 
 
+def _read_program(path: str) -> tuple[bytes, Any]:
+    """Its contents, and those parsed: the JSON of a PIR program, or else a ProgramDesc."""
+    try:
+        with open(path, "rb") as file:
+            content = file.read()
+        if content.startswith(b"{"):
+            return content, json.loads(content)["program"]
+        description = paddle.base.proto.framework_pb2.ProgramDesc.FromString(content)
+    except OSError as error:
+        raise LockstepError(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, KeyError, DecodeError):
+        description = None
+    if description is None or not description.blocks:
+        raise LockstepError(f"{path} is no Paddle program")
+    return content, description
+
+
+def without_training_info(program: str) -> bytes:
+    """A saved program, less the attributes that only training needs. A PIR program is saved without them."""
+    content, parsed = _read_program(program)
+    if isinstance(parsed, dict):
+        return content
+    # Paddle reads a program only in static mode. This guard, unlike its public switch, leaves the device as it was.
+    with saving_as("pdmodel"), paddle.base.framework._dygraph_guard(None):
+        clipped = paddle.base.framework.Program.parse_from_string(content)._remove_training_info(clip_extra=True)
+        return bytes(clipped.desc.serialize_to_string())
+
+
 def operators_in(program: str) -> set[str]:
     """The operators of a saved program, under their names in both formats: `add`, `pd_op.add`, `elementwise_add`."""
-    with open(program, "rb") as file:
-        content = file.read()
-    if program.endswith(".json"):
-        names = set(_pir_operators(json.loads(content)))
+    _, parsed = _read_program(program)
+    if isinstance(parsed, dict):
+        names = set(_pir_operators(parsed))
     else:
-        blocks = paddle.base.proto.framework_pb2.ProgramDesc.FromString(content).blocks
-        names = {op.type for block in blocks for op in block.ops}
+        names = {op.type for block in parsed.blocks for op in block.ops}
     renamed = _pir_names()
     names |= {renamed.get(name, name) for name in names}
     # An in-place or a depthwise operator is a variant that Paddle picks, of the one that the user wrote.
