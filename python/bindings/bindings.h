@@ -22,6 +22,9 @@ Value to_value(nb::handle object, const Type& type = {});
 // widely than declared stays so.
 nb::object to_python(Value value);
 
+// Whether it is an array whose elements can never change, since they lie in a bytes object.
+bool is_frozen(nb::handle object);
+
 // Converts each value by the type of the graph's input of that name.
 Feeds to_feeds(const nb::dict& feeds, const Graph& graph);
 nb::dict to_python(const Feeds& feeds);

@@ -101,7 +101,14 @@ nb::bytes serialize_types(const Model& model) {
 
 void bind_engine(nb::module_& m) {
   nb::class_<Recorder>(m, "Recorder", "Saves each node of the model's runs as a test case under a folder.")
-      .def(nb::init<Model, std::string>(), "model"_a, "folder"_a);
+      .def(nb::init<Model, std::string>(), "model"_a, "folder"_a)
+      .def(
+          "save",
+          [](Recorder& self, size_t index, const nb::dict& read, const nb::dict& outputs) {
+            const DataSet values{to_feeds(read, {}), to_feeds(outputs, {})};
+            without_gil([&] { self.save(index, values); });
+          },
+          "index"_a, "read"_a, "outputs"_a, "Saves a run of a node that was made elsewhere.");
 
   nb::class_<Engine>(m, "Engine", "Runs a model, natively or exactly.")
       .def("__init__", make_engine, "model"_a, nb::kw_only(), "exact"_a = false, "threads"_a = 0, "optimize"_a = true,
@@ -117,8 +124,11 @@ void bind_engine(nb::module_& m) {
   m.def("serialize_types", serialize_types, "model"_a, "A ModelProto that holds the graph's declared types alone.");
   m.def(
       "serialize_value",
-      [](nb::handle value, const std::string& name) { return to_bytes(serialize(to_value(value), {name})); }, "value"_a,
-      "name"_a, "A TensorProto, or the message for another kind of value.");
+      [](nb::handle value, const std::string& name, const std::optional<Type>& declared) {
+        const ValueInfo info{name, declared.value_or(Type{})};
+        return to_bytes(serialize(to_value(value, info.type), info));
+      },
+      "value"_a.none(), "name"_a, "type"_a = nb::none(), "A TensorProto, or the message for another kind of value.");
 }
 
 }  // namespace lockstep::python

@@ -156,6 +156,14 @@ Value to_value(nb::handle object, const Type& type) {
   return Value::sequence(std::move(items), element.dtype);
 }
 
+bool is_frozen(nb::handle object) {
+  if (!PyArray_Check(object.ptr())) return false;
+  while (object && PyArray_Check(object.ptr()) && !PyArray_ISWRITEABLE(as_array(object))) {
+    object = PyArray_BASE(as_array(object));
+  }
+  return object && PyBytes_Check(object.ptr());
+}
+
 nb::object to_python(Value value) {
   if (value.is_tensor()) return to_array(std::move(value.tensor()));
   if (value.is_sequence()) return to_python(value.items());

@@ -61,7 +61,7 @@ def allocate(size: int) -> Any: ...
 def newest_opset(domain: str = "") -> int: ...
 def value_names(model: Model) -> tuple[list[str], list[str]]: ...
 def serialize_types(model: Model) -> bytes: ...
-def serialize_value(value: Any, name: str) -> bytes: ...
+def serialize_value(value: Any, name: str, type: ValueType | None = None) -> bytes: ...
 
 # Running.
 
@@ -90,6 +90,17 @@ class Recorder:
     """Saves each node of the model's runs as a test case under a folder."""
 
     def __init__(self, model: Model, folder: str) -> None: ...
+    def save(self, index: int, read: _Values, outputs: _Values) -> None:
+        """Saves a run of a node that was made elsewhere."""
+
+class NodeKernel:
+    """The kernel of a model's first node. It keeps what it makes of an array that lies in a bytes object."""
+
+    def __init__(self, model: Model) -> None: ...
+    def run(
+        self, inputs: tuple[Any, ...], run_graph: Callable[[str, list[Any]], Sequence[Any]] | None = None
+    ) -> tuple[Any, ...]:
+        """The node's outputs. `run_graph(attribute, inputs)` gives those of a subgraph."""
 
 class Engine:
     """Runs a model, natively or exactly."""

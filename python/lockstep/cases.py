@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
+import io
 import os
-from collections.abc import Collection, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar, cast
+import shutil
+import tempfile
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import IO, TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar, cast
 
 from lockstep import _core
 from lockstep._inputs.feeds import by_name
 from lockstep._model.loading import ModelSource, to_message, to_model, to_proto
 from lockstep._model.sources import model_files
-from lockstep._util.files import to_path
+from lockstep._util.files import replacing, to_path, writing
 from lockstep._util.outputs import current_outputs
+from lockstep._util.text import printable
 from lockstep.errors import LockstepError
 
 if TYPE_CHECKING:
@@ -21,6 +26,7 @@ __all__ = [
     "DataSet",
     "attach_functions",
     "export_as_test_case",
+    "export_data",
     "find_test_cases",
     "load_data_sets",
     "load_model",
@@ -29,6 +35,7 @@ __all__ = [
 ]
 
 _Model = TypeVar("_Model", bound="onnx.ModelProto | bytes")
+_MISSING: Any = object()  # None is a value: an empty optional.
 
 
 class DataSet(NamedTuple):
@@ -48,15 +55,37 @@ def _lists_data_sets(inputs: Any, model: _core.Model) -> bool:
     )
 
 
+def _one_of(**spellings: Any) -> Any:
+    """The value of a required argument, under whichever of its names it came."""
+    given = [value for value in spellings.values() if value is not _MISSING]
+    if len(given) != 1:
+        raise TypeError(f"the argument {' or '.join(map(repr, spellings))} is {'given twice' if given else 'missing'}")
+    return given[0]
+
+
 def export_as_test_case(
-    model: ModelSource, inputs: Any, outputs: Any, name: str, dir: str | os.PathLike[str], *, append: bool = False
+    model: ModelSource = _MISSING,
+    inputs: Any = _MISSING,
+    outputs: Any = _MISSING,
+    name: str = _MISSING,
+    dir: str | os.PathLike[str] = _MISSING,
+    *,
+    append: bool = False,
+    model_bytes: ModelSource = _MISSING,
+    inputs_data: Any = _MISSING,
+    outputs_data: Any = _MISSING,
 ) -> str:
     """Writes `dir/test_<name>/`, with model.onnx and its data sets, and returns that path.
 
     `inputs` and `outputs` are each a dict by name, one bare array, or a list in the order of the graph, which may skip
     the inputs that have initializers. For several data sets, pass a list of dicts and a list of the outputs of each, or
     call this again with `append`. Otherwise the data sets that were there are replaced.
+
+    `model_bytes`, `inputs_data` and `outputs_data` are PyTorch's names for the first three arguments.
     """
+    model, name, dir = _one_of(model=model, model_bytes=model_bytes), _one_of(name=name), _one_of(dir=dir)
+    inputs = _one_of(inputs=inputs, inputs_data=inputs_data)
+    outputs = _one_of(outputs=outputs, outputs_data=outputs_data)
     if any(separator in name for separator in "/\\"):
         raise LockstepError(f"the name {name!r} of a test case may not hold a path separator")
     folder = to_path(os.path.join(dir, f"test_{name}"))
@@ -72,6 +101,62 @@ def export_as_test_case(
         data_sets.append((named, by_name(expected, "output", parsed.output_names, [])))
     _core.save_test_case(parsed, data_sets, folder, message)
     return folder
+
+
+def export_data(
+    data: Any,
+    value_info: onnx.ValueInfoProto = _MISSING,
+    path: str | os.PathLike[str] | IO[bytes] = _MISSING,
+    *,
+    value_info_proto: onnx.ValueInfoProto = _MISSING,
+    f: str | os.PathLike[str] | IO[bytes] = _MISSING,
+) -> None:
+    """Writes one value as a data set holds it, to a path or an open file.
+
+    It becomes a TensorProto, SequenceProto, MapProto or OptionalProto, with the name and of the kind that `value_info`
+    declares. An array keeps its own type and shape. `value_info_proto` and `f` are PyTorch's names for the last two.
+    """
+    import onnx
+
+    value_info, path = _one_of(value_info=value_info, value_info_proto=value_info_proto), _one_of(path=path, f=f)
+    holder = to_model(onnx.helper.make_model(onnx.GraphProto(input=[value_info], output=[value_info])))
+    (declared,) = _core.declared_types(holder).values()
+    try:
+        _check_kind(data, declared)
+        message = _core.serialize_value(data, value_info.name, declared)
+    except LockstepError as error:
+        raise LockstepError(f"the value for '{printable(value_info.name)}' is no {declared}: {error}") from None
+    with _opened(path) as file:
+        file.write(message)
+
+
+def _check_kind(value: Any, declared: _core.ValueType) -> None:
+    """The messages do not say of which kind they are, so one of another kind would be misread."""
+    if declared.kind == "optional":
+        if value is not None:
+            _check_kind(value, declared.element)
+    elif declared.kind == "sequence" and isinstance(value, (list, tuple)):
+        for item in value:
+            _check_kind(item, declared.element)
+    elif declared.kind not in ("unknown", "map" if isinstance(value, Mapping) else "tensor") or value is None:
+        raise LockstepError(f"found {type(value).__name__} in place of a {declared.kind}")
+
+
+@contextlib.contextmanager
+def _opened(target: str | os.PathLike[str] | IO[bytes]) -> Iterator[IO[bytes]]:
+    """A file for the path, or the caller's own, which stays open."""
+    if isinstance(target, (str, os.PathLike)):
+        with replacing(target) as file:
+            yield file
+        return
+    if not hasattr(target, "write"):
+        raise TypeError(f"expected a path or an open file, not {type(target).__name__}")
+    name = str(getattr(target, "name", "the open file"))
+    if isinstance(target, io.TextIOBase) or getattr(target, "closed", False):
+        raise LockstepError(f"cannot write {name}: it must be open, and in binary mode")
+    with writing(name):
+        yield target
+        getattr(target, "flush", bool)()
 
 
 def load_test_case(dir: str | os.PathLike[str], data_set: int = 0) -> tuple[bytes, dict[str, Any], dict[str, Any]]:
@@ -101,19 +186,24 @@ def find_test_cases(dir: str | os.PathLike[str]) -> list[str]:
 
 def save_model(
     model: ModelSource,
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] | IO[bytes],
     format: Literal["protobuf", "zip", "compressed_zip", "folder"] | None = None,
 ) -> None:
-    """Saves a model. The last three formats hold `__MODEL_PROTO` and an entry for each weight.
+    """Saves a model to a path or an open file. The last three formats hold `__MODEL_PROTO` and an entry per weight.
 
-    The default is "zip" for a path that ends in .zip, and otherwise "protobuf". It does not write over the files that
-    the model is read from, and a failed write leaves the old files whole. A weight whose name cannot be that of a file
-    stays in `__MODEL_PROTO`.
+    The default is "zip" for a name that ends in .zip, and otherwise "protobuf". It does not write over the files that
+    the model is read from, and a failed write to a path leaves the old files whole. A weight whose name cannot be that
+    of a file stays in `__MODEL_PROTO`. An open file is written from where it stands, and stays open.
     """
-    path, implied = to_path(path), format is None
-    format = format or ("zip" if path.lower().endswith(".zip") else "protobuf")
+    name = to_path(path) if isinstance(path, (str, bytes, os.PathLike)) else str(getattr(path, "name", ""))
+    implied = format is None
+    format = format or ("zip" if name.lower().endswith(".zip") else "protobuf")
     if format not in _core.Packing.__members__:
         raise LockstepError(f"the format is {format!r}, but must be one of {', '.join(_core.Packing.__members__)}")
+    if not isinstance(path, (str, bytes, os.PathLike)):
+        _save_to_file(model, path, _core.Packing[format])
+        return
+    path = name
     with current_outputs() as outputs:
         outputs.protect(model_files(model))
         if format == "folder":
@@ -126,6 +216,20 @@ def save_model(
         outputs.claim_file(path, "an ONNX model" if implied and format == "protobuf" else None)
         with outputs.staged([path]) as (staged,):
             _save(model, staged, _core.Packing[format])
+
+
+def _save_to_file(model: ModelSource, file: IO[bytes], packing: _core.Packing) -> None:
+    if packing == _core.Packing.folder:
+        raise LockstepError("the format 'folder' needs a path, not an open file")
+    with current_outputs() as outputs, tempfile.TemporaryDirectory(prefix="lockstep-") as folder:
+        outputs.protect(model_files(model))
+        if isinstance(name := getattr(file, "name", None), str):
+            outputs.refuse_input(name)
+        _save(model, staged := os.path.join(folder, "model"), packing)
+        if len(os.listdir(folder)) > 1:
+            raise LockstepError("the model is too large for one protobuf file: save it to a path, or as 'zip'")
+        with _opened(file) as target, open(staged, "rb") as source:
+            shutil.copyfileobj(source, target)
 
 
 def _save(model: ModelSource, path: str, packing: _core.Packing) -> None:

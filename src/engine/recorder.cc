@@ -54,10 +54,20 @@ Recorder::Recorder(Model model, std::string folder) : model_(std::move(model)), 
 void Recorder::observe(Visit& visit) {
   visit.run();
   if (visit.parent() != nullptr) return;
-  const std::string folder =
-      fmt::format("{}/test_node_{}_{}", folder_, visit.index(), as_file_name(visit.node().op_type));
+  const Node& node = model_.graph.nodes.at(visit.index());
+  DataSet values;
+  for (const std::string& name : names_read(node)) values.inputs[name] = visit.read(name);
+  for (size_t i = 0; i < node.outputs.size(); ++i) {
+    if (node.has_output(i)) values.outputs[node.outputs[i]] = *visit.outputs()[i];
+  }
+  save(visit.index(), values);
+}
+
+void Recorder::save(size_t index, const DataSet& values) {
+  const Node& node = model_.graph.nodes.at(index);
+  const std::string folder = fmt::format("{}/test_node_{}_{}", folder_, index, as_file_name(node.op_type));
   const std::lock_guard lock(mutex_);
-  if (!extend(visit, folder)) save_test_case(case_of(visit, {}), folder);
+  if (!extend(node, values, folder)) save_test_case(case_of(node, values, {}), folder);
 }
 
 ValueInfo Recorder::info_of(const std::string& name, const Value& value) const {
@@ -65,12 +75,11 @@ ValueInfo Recorder::info_of(const std::string& name, const Value& value) const {
   return {name, found != containers_.end() ? found->second : Type::of(value)};
 }
 
-TestCase Recorder::case_of(Visit& visit, const std::set<std::string>& fed) const {
-  const Node& node = model_.graph.nodes.at(visit.index());
+TestCase Recorder::case_of(const Node& node, const DataSet& values, const std::set<std::string>& fed) const {
   Model model{.graph = Graph{.name = "test_" + node.op_type}, .opsets = model_.opsets, .ir_version = model_.ir_version};
-  DataSet data;
+  DataSet data{.outputs = values.outputs};
   for (const std::string& name : names_read(node)) {
-    const Value& value = visit.read(name);
+    const Value& value = values.inputs.at(name);
     const bool outer = std::find(node.inputs.begin(), node.inputs.end(), name) == node.inputs.end();
     if (outer && value.is_tensor() && !containers_.contains(name) && !fed.contains(name)) {
       model.graph.nodes.push_back({"Constant", {}, {name}, {{"value", value.tensor().narrowed()}}});
@@ -83,8 +92,7 @@ TestCase Recorder::case_of(Visit& visit, const std::set<std::string>& fed) const
   model.graph.nodes.push_back(node);
   for (size_t i = 0; i < node.outputs.size(); ++i) {
     if (!node.has_output(i)) continue;
-    model.graph.outputs.push_back(info_of(node.outputs[i], *visit.outputs()[i]));
-    data.outputs[node.outputs[i]] = *visit.outputs()[i];
+    model.graph.outputs.push_back(info_of(node.outputs[i], values.outputs.at(node.outputs[i])));
   }
   for_each_node(model.graph, [&](const Node& inner) {
     if (model.functions.empty() && model_.find_function(inner) != nullptr) model.functions = model_.functions;
@@ -92,11 +100,10 @@ TestCase Recorder::case_of(Visit& visit, const std::set<std::string>& fed) const
   return {std::move(model), {std::move(data)}};
 }
 
-bool Recorder::extend(Visit& visit, const std::string& folder) const {
+bool Recorder::extend(const Node& node, const DataSet& values, const std::string& folder) const {
   const std::vector<std::string> old_sets = data_set_folders(folder);
   if (old_sets.empty()) return false;
   const Model old = load_model(folder);
-  const Node& node = model_.graph.nodes.at(visit.index());
   if (old.graph.nodes.empty() || serialize(old.graph.nodes.back()) != serialize(node)) return false;
 
   std::set<std::string> fed;
@@ -108,12 +115,12 @@ bool Recorder::extend(Visit& visit, const std::string& folder) const {
     if (constant.op_type != "Constant" || !constant.has_output(0)) return false;
     const std::string& name = constant.outputs[0];
     const Value value = constant.attr<Tensor>("value");
-    if (identical(value, visit.read(name).narrowed())) continue;
+    if (identical(value, values.inputs.at(name).narrowed())) continue;
     no_longer_constant[name] = value;
     old_types[*fed.insert(name).first] = Type::of(value);
   }
 
-  TestCase made = case_of(visit, fed);
+  TestCase made = case_of(node, values, fed);
   Graph& graph = made.model.graph;
   if (functions_of(old) != functions_of(made.model)) return false;
   if (!widen(graph.inputs, old_types) || !widen(graph.outputs, old_types)) return false;

@@ -19,13 +19,15 @@ class Recorder final : public Observer {
   Recorder(Model model, std::string folder);
 
   void observe(Visit& visit) override;
+  // Saves one run of the node at `index`. The inputs are all that it reads, through its subgraphs too.
+  void save(size_t index, const DataSet& values);
 
  private:
   // `fed` names the outer values that are to be inputs.
-  TestCase case_of(Visit& visit, const std::set<std::string>& fed) const;
+  TestCase case_of(const Node& node, const DataSet& values, const std::set<std::string>& fed) const;
   ValueInfo info_of(const std::string& name, const Value& value) const;
   // Adds to the case in `folder`, unless that is of another node.
-  bool extend(Visit& visit, const std::string& folder) const;
+  bool extend(const Node& node, const DataSet& values, const std::string& folder) const;
 
   Model model_;
   std::string folder_;

@@ -15,7 +15,7 @@ from lockstep._model.tensors import from_array_extended
 from lockstep.errors import UnsupportedError
 
 
-def _split_version(name: str) -> tuple[str, int] | None:
+def split_version(name: str) -> tuple[str, int] | None:
     """The two parts of a name such as Op_3."""
     op_type, _, version = name.rpartition("_")
     return (op_type, int(version)) if op_type and version.isdecimal() else None
@@ -40,7 +40,7 @@ class PythonOps:
             if not (isinstance(cls, type) and issubclass(cls, OpRun)):
                 raise TypeError(f"{cls!r} in new_ops must be a subclass of OpRun")
             self.classes.setdefault((cls.op_domain, cls.__name__), cls)
-            if split := _split_version(cls.__name__):
+            if split := split_version(cls.__name__):
                 self._versions.setdefault((cls.op_domain, split[0]), {}).setdefault(split[1], cls)
         self._evaluators = {(one.proto_.domain, one.proto_.name): one for one in evaluators}
         self._functions = functions

@@ -177,8 +177,9 @@ def fit_nested(value: object, name: str) -> Array:
         cells = np.array(value, object)
     except ValueError:
         raise LockstepError("the lists differ in length or depth") from None
+    items = [item[()] if isinstance(item, np.ndarray) else item for item in cells.ravel().tolist()]  # Of no axes.
     try:
-        return fit_items(cells.ravel().tolist(), name).reshape(cells.shape)
+        return fit_items(items, name).reshape(cells.shape)
     except Misfit as misfit:
         raise misfit.located(cells.shape) from None
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from lockstep import _core
@@ -35,3 +36,16 @@ def from_array_extended(tensor: Any, name: str | None = None) -> onnx.TensorProt
     if not name:
         proto.ClearField("name")
     return proto
+
+
+def to_array_extended(tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Any:
+    """The array in a TensorProto of any element type, or the SciPy matrix in a SparseTensorProto."""
+    if not hasattr(tensor, "indices"):
+        return _core.parse_value(tensor.SerializeToString(), _core.ValueType())
+    import numpy as np
+
+    shape, indices = tuple(tensor.dims), to_array_extended(tensor.indices)
+    positions = np.unravel_index(indices, shape) if indices.ndim == 1 else tuple(indices.T)
+    sparse = importlib.import_module("scipy.sparse")
+    make = sparse.coo_matrix if len(shape) == 2 else sparse.coo_array
+    return make((to_array_extended(tensor.values), positions), shape=shape)

@@ -1,5 +1,6 @@
 """Test cases, archives and attached functions."""
 
+import io
 import os
 import resource
 import struct
@@ -272,3 +273,71 @@ class TestAttachFunctions:
         with pytest.raises(LockstepError, match=r"missing: custom::A at opset 2, .* too new; custom::B at opset 2$"):
             cases.attach_functions(model, [self.function("A", "Neg", 3)], kernel_domains=["mine"])
         assert model.SerializeToString() == before
+
+
+def test_pytorchs_keywords(tmp_path):
+    model = passing({"x": tensor_type(TensorProto.FLOAT)}).SerializeToString()
+    folder = cases.export_as_test_case(model_bytes=model, inputs_data=[X], outputs_data=[-X], name="a", dir=tmp_path)
+    assert_equal(cases.load_test_case(folder), (model, {"x": X}, {"x": -X}))
+    with pytest.raises(TypeError, match="'model' or 'model_bytes' is given twice"):
+        cases.export_as_test_case(model, [X], [X], "a", tmp_path, model_bytes=model)
+    with pytest.raises(TypeError, match="'outputs' or 'outputs_data' is missing"):
+        cases.export_as_test_case(model, [X], name="a", dir=tmp_path)
+
+
+FLOATS = helper.make_tensor_type_proto(TensorProto.FLOAT, None)
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "message", "read"),
+    [
+        (FLOATS, X, onnx.TensorProto, numpy_helper.to_array),
+        (FLOATS, [1, -2], onnx.TensorProto, numpy_helper.to_array),
+        (helper.make_sequence_type_proto(FLOATS), [X, -X], onnx.SequenceProto, numpy_helper.to_list),
+        (helper.make_optional_type_proto(FLOATS), X, onnx.OptionalProto, numpy_helper.to_optional),
+        (helper.make_optional_type_proto(FLOATS), None, onnx.OptionalProto, numpy_helper.to_optional),
+        (
+            helper.make_map_type_proto(TensorProto.INT64, FLOATS),
+            {3: np.array(4, np.float32)},
+            onnx.MapProto,
+            numpy_helper.to_dict,
+        ),
+    ],
+)
+def test_one_value_is_written_as_onnx_reads_it(kind, value, message, read, tmp_path):
+    cases.export_data(value, helper.make_value_info("v", kind), tmp_path / "v.pb")
+    cases.export_data(value, value_info_proto=helper.make_value_info("v", kind), f=(file := io.BytesIO()))
+    assert file.getvalue() == (tmp_path / "v.pb").read_bytes()
+    assert message.FromString(file.getvalue()).name == "v"
+    assert_equal(read(message.FromString(file.getvalue())), value)
+
+
+@pytest.mark.parametrize(
+    ("kind", "value"), [(helper.make_sequence_type_proto(FLOATS), X), (FLOATS, {1: 2.0}), (FLOATS, None)]
+)
+def test_a_value_of_another_kind_is_not_written(kind, value, tmp_path):
+    with pytest.raises(LockstepError, match="the value for 'v' is no"):
+        cases.export_data(value, helper.make_value_info("v", kind), tmp_path / "v.pb")
+    assert not os.listdir(tmp_path)
+
+
+@pytest.mark.parametrize("format", FORMATS[:3])
+def test_a_model_is_saved_to_an_open_file(format):
+    model, file = with_weights({"w": X}), io.BytesIO()
+    cases.save_model(model, file, format)
+    assert zipfile.is_zipfile(file) == (format != "protobuf")
+    file.seek(0)
+    assert cases.load_model(file) == model
+
+
+def test_an_open_file_goes_by_its_name_and_must_suit(tmp_path):
+    model, path = with_weights({"w": X}), tmp_path / "m.zip"
+    with open(path, "wb") as file:
+        cases.save_model(model, file)
+        assert zipfile.is_zipfile(path)
+        with pytest.raises(LockstepError, match="needs a path"):
+            cases.save_model(model, file, "folder")
+    for mode, source, message in [("a", model, "binary mode"), ("rb", model, "cannot write"), ("ab", path, "an input")]:
+        with open(path, mode) as file, pytest.raises(LockstepError, match=message):
+            cases.save_model(source, file)
+    assert cases.load_model(path) == model
