@@ -77,7 +77,7 @@ void soften(const Problem& p, const Block& block, T* scores, T* shown) {
     simd::apply({simd::Function::Affine, p.softcap}, scores, scores, size);
   }
   show(Stage::Capped, 0, size);
-  if (shown != nullptr && p.shown == Stage::Biased) std::fill_n(shown, size, kMasked);
+  if (shown != nullptr && p.shown == Stage::Biased) std::fill_n(shown, size, p.shows_hidden_as_zero ? 0 : kMasked);
   const T sink = p.sinks ? p.sinks.data<T>()[block.head] : kMasked;
   for (int64_t i = 0; i < block.count; ++i) {
     const Keys keys = p.visible(block.b, block.first + i);

@@ -46,8 +46,9 @@ struct Problem {
   // Outputs 1 and 2, where the operator has them, and whether computing them rounds.
   Tensor caches[2];
   bool caches_round = false;
-  bool caches_have_room = false;  // They may be longer than a sequence.
-  Stage shown = Stage::Scaled;    // In output 3.
+  std::vector<int64_t> cached_tokens;  // Where they may have room to spare, how many tokens each sequence has there.
+  Stage shown = Stage::Scaled;         // In output 3.
+  bool shows_hidden_as_zero = false;   // For a key that a query does not see, in place of minus infinity.
 
   // Why the specification leaves the result of a query open, or null.
   std::function<const char*(int64_t b, int64_t query)> open;

@@ -52,6 +52,12 @@ Ruling query_excuse(const Problem& p, int64_t row, double got, double right) {
   return Ruling::wrong();
 }
 
+bool is_hidden(const Problem& p, int64_t score) {
+  const Dims at = unravel(score, p.score_shape());
+  const Keys keys = p.visible(at[0], at[2]);
+  return at[3] < keys.first || at[3] >= keys.last;
+}
+
 Rule cache_rule(const std::shared_ptr<const Problem>& p, size_t index) {
   const int64_t depth = p->caches[index].dim(-1);
   const auto witness = [p, index, depth](int64_t row, Witness& w, std::span<double> out) {
@@ -59,11 +65,11 @@ Rule cache_rule(const std::shared_ptr<const Problem>& p, size_t index) {
     for (int64_t j = 0; j < depth; ++j) out[j] = w(cache[j]);
   };
   Rule rule = p->caches_round ? Rule::by_rows({depth, 1}, witness) : Rule::equal();
-  if (!p->caches_have_room) return rule;
+  if (p->cached_tokens.empty()) return rule;
   return std::move(rule).unless([p, index](int64_t element, double /*got*/) {
     const Dims at = unravel(element, p->caches[index].shape());
-    return at[2] < p->sequences[at[0]].keys ? Ruling::wrong()
-                                            : Ruling::unspecified("the cache is not defined past a sequence's end");
+    return at[2] < p->cached_tokens[at[0]] ? Ruling::wrong()
+                                           : Ruling::unspecified("the cache is not defined past a sequence's end");
   });
 }
 
@@ -85,7 +91,7 @@ void QueryWitness::scores(Stage stage, std::span<double> out) {
   const double* query = p.query.at<double>(b_, head_, token_);
   std::vector<double> q(p.query.depth()), k(q.size());
   for (size_t i = 0; i < q.size(); ++i) q[i] = stored(query[i] * std::copysign(root, p.scale));
-  std::fill(out.begin(), out.end(), kMasked);
+  std::fill(out.begin(), out.end(), stage == Stage::Biased && p.shows_hidden_as_zero ? 0 : kMasked);
   for (int64_t j = keys.first; j < keys.last; ++j) {
     const double* key = p.key.at<double>(b_, p.key_head(head_), j);
     for (size_t i = 0; i < k.size(); ++i) k[i] = round_to(type_, key[i] * root);
@@ -155,6 +161,9 @@ Rule error_rule(const Call& call, size_t output, Problem problem) {
     const double right = result.data<double>()[element];
     if (output != 0 && right == kMasked && got == lowest(result.declared())) {
       return Ruling::imprecise("the lowest finite value standing in for minus infinity");
+    }
+    if (output != 0 && p->shows_hidden_as_zero && is_hidden(*p, element)) {
+      return Ruling::unspecified("the documentation does not say what score a masked key shows");
     }
     return query_excuse(*p, query_of(element / length), got, right);
   });

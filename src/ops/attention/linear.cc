@@ -1,4 +1,5 @@
-// LinearAttention: each head keeps a matrix, which every token decays, updates and reads.
+// LinearAttention, the standard's and com.microsoft's: each head keeps a matrix, which every token decays, updates and
+// reads.
 #include <algorithm>
 #include <cmath>
 
@@ -87,21 +88,28 @@ struct Recurrence {
 class LinearAttention {
  public:
   explicit LinearAttention(const Node& node)
-      : query_heads_(node.attr<int64_t>("q_num_heads")),
+      : standard_(node.domain.empty()),
+        query_heads_(node.attr<int64_t>("q_num_heads")),
         key_heads_(node.attr<int64_t>("kv_num_heads")),
         value_heads_(node.attr<int64_t>("v_num_heads", 0)),
-        scale_(node.attr<float>("scale")) {
+        scale_(node.attr<float>("scale", 0)) {
     const bool shares_keys = value_heads_ != 0;
     if (!shares_keys) value_heads_ = key_heads_;
-    if (std::min({query_heads_, key_heads_, value_heads_}) <= 0 || query_heads_ % key_heads_ != 0 ||
-        value_heads_ % key_heads_ != 0 || (shares_keys && query_heads_ != key_heads_)) {
+    const bool queries_fit = key_heads_ > 0 && query_heads_ > 0 &&
+                             (query_heads_ % key_heads_ == 0 || (!standard_ && key_heads_ % query_heads_ == 0));
+    if (!queries_fit || value_heads_ <= 0 || value_heads_ % key_heads_ != 0 ||
+        (shares_keys && query_heads_ != key_heads_)) {
       fail("{} query heads, {} key heads and {} value heads do not fit each other", query_heads_, key_heads_,
            value_heads_);
     }
-    const size_t rule = node.choice_index("update_rule", {"linear", "gated", "delta", "gated_delta"});
-    const bool gated = rule % 2 == 1, delta = rule >= 2;
-    if (gated != node.has_input(kDecay)) fail("decay must be given for the gated rules, and only for those");
-    if (delta != node.has_input(kRate)) fail("beta must be given for the delta rules, and only for those");
+    if (node.attr<int64_t>("state_window", 0) != 0) unsupported("state_window is not supported");
+    const size_t rule = node.choice_index("update_rule", {"gated_delta", "gated", "delta", "linear"});
+    gated_ = rule < 2;
+    delta_ = rule % 2 == 0;
+    // com.microsoft's passes over an input that its rule does not need.
+    const auto fits = [&](bool needed, Input input) { return node.has_input(input) ? needed || !standard_ : !needed; };
+    if (!fits(gated_, kDecay)) fail("decay must be given for the gated rules, and only for those");
+    if (!fits(delta_, kRate)) fail("beta must be given for the delta rules, and only for those");
   }
 
   template <class T>
@@ -138,8 +146,14 @@ class LinearAttention {
       if (x.depth() == 0) fail("the heads of input {} are empty", size_t{input});
       return x;
     };
-    Recurrence<T> r{.query = split(kQuery, query_heads_),
-                    .key = split(kKey, key_heads_),
+    const Heads query = split(kQuery, query_heads_);
+    // In com.microsoft's the attribute counts the values' heads, of which several may share a key.
+    const int64_t key_heads = standard_ ? key_heads_ : call.input(kKey).dim(-1) / query.depth();
+    if (key_heads == 0 || value_heads_ % key_heads != 0) {
+      fail("the keys {} do not fit {} value heads", call.shape(kKey), value_heads_);
+    }
+    Recurrence<T> r{.query = query,
+                    .key = split(kKey, key_heads),
                     .value = split(kValue, value_heads_),
                     .output_heads = std::max(query_heads_, value_heads_)};
     const int64_t depth = r.key.depth();
@@ -149,26 +163,31 @@ class LinearAttention {
       call.expect_shape(kPast, r.state_shape());
       r.past = call.data<T>(kPast);
     }
-    if (call.has_input(kDecay)) {
+    if (gated_) {
       r.decay = split(kDecay, value_heads_);
       if (r.decay.depth() != 1 && r.decay.depth() != depth) {
         fail("decay {} must have 1 or {} elements for each head", call.shape(kDecay), depth);
       }
     }
-    if (call.has_input(kRate)) {
+    if (delta_) {
       r.rate = split(kRate, call.input(kRate).dim(-1) == 1 ? 1 : value_heads_);
       if (r.rate.depth() != 1) fail("beta {} must have one element for each head, or one for all", call.shape(kRate));
     }
     return r;
   }
 
+  bool standard_;
   int64_t query_heads_, key_heads_, value_heads_;
   double scale_;
+  bool gated_, delta_;
 };
 
 }  // namespace
 }  // namespace attention
 
-void register_linear_attention(Registry& ops) { ops.add<attention::LinearAttention, Floats>("LinearAttention"); }
+void register_linear_attention(Registry& ops) {
+  ops.add<attention::LinearAttention, Floats>("LinearAttention");
+  ops.add<attention::LinearAttention, Floats>({kMicrosoftDomain, "LinearAttention"});
+}
 
 }  // namespace lockstep

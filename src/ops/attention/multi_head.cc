@@ -1,7 +1,9 @@
-// com.microsoft's Attention and MultiHeadAttention. The first projects its own queries, keys and values.
+// com.microsoft's Attention, QAttention and MultiHeadAttention. The first two project their own queries, keys and
+// values.
 #include <algorithm>
 
 #include "ops/attention/core.h"
+#include "ops/quant/quantization.h"
 #include "ops/tensor/arguments.h"
 #include "simd/gemm.h"
 #include "simd/normalize.h"
@@ -10,7 +12,7 @@ namespace lockstep {
 namespace attention {
 namespace {
 
-// The attributes and the masks that both have.
+// The attributes and the masks that all have.
 class Common {
  public:
   explicit Common(const Node& node)
@@ -23,16 +25,16 @@ class Common {
 
   // The keys and the values begin with `past` tokens of earlier calls.
   template <class T>
-  Problem problem(const Call& call, size_t mask_input, Heads query, Heads key, Heads value, int64_t past) const {
-    constexpr size_t kBias = 5;
+  Problem problem(const Call& call, size_t mask_input, size_t bias_input, Heads query, Heads key, Heads value,
+                  int64_t past) const {
     Problem p(std::move(query), std::move(key), std::move(value), scale_);
     p.packed_output = true;
     p.right = causal_ ? 0 : -1;
     p.place_queries(past);
-    if (call.has_input(kBias)) {
-      if (call.input(kBias).dim(-1) != p.key.tokens())
-        fail("attention_bias {} does not fit {} keys", call.shape(kBias), p.key.tokens());
-      p.add_bias(call.input<T>(kBias));
+    if (call.has_input(bias_input)) {
+      if (call.input(bias_input).dim(-1) != p.key.tokens())
+        fail("attention_bias {} does not fit {} keys", call.shape(bias_input), p.key.tokens());
+      p.add_bias(call.input<T>(bias_input));
     }
     if (call.has_input(mask_input) && !p.sequences.empty()) add_mask<T>(integer_input(call, mask_input), p);
     if (causal_ && p.key.tokens() - past != p.query.tokens()) {
@@ -54,14 +56,15 @@ class Common {
     const int64_t batch = p.query.batch(), queries = p.query.tokens(), keys = p.key.tokens();
     if (mask.shape() == Shape{batch, keys}) return mask.reshaped({batch, 1, 1, keys});
     if (mask.shape() == Shape{batch, queries, keys}) return mask.reshaped({batch, 1, queries, keys});
-    if (mask.shape() != Shape{batch} && mask.shape() != Shape{2 * batch}) {
+    if (mask.shape() != Shape{batch} && mask.shape() != Shape{2 * batch} && mask.shape() != Shape{3 * batch + 2}) {
       unsupported("a mask of the shape {} is not supported for the scores {}", mask.shape(), p.score_shape());
     }
-    // Each sequence's end, perhaps followed by each one's start.
+    // Each sequence's end, perhaps followed by each one's start. The longest form has, after the ends, where
+    // the sequences would begin if they were packed, which says nothing new.
     const int64_t* bounds = mask.data<int64_t>();
     Tensor flags(DType::Int64, {batch, 1, 1, keys});
     for (int64_t b = 0; b < batch; ++b) {
-      const int64_t start = mask.size() > batch ? bounds[batch + b] : 0;
+      const int64_t start = mask.size() == 2 * batch ? bounds[batch + b] : 0;
       for (int64_t j = 0; j < keys; ++j) flags.data<int64_t>()[b * keys + j] = j >= start && j < bounds[b] ? 1 : 0;
     }
     return flags;
@@ -90,7 +93,8 @@ class Common {
 
 class ProjectingAttention {
  public:
-  explicit ProjectingAttention(const Node& node) : common_(node), widths_(node.attr<Dims>("qkv_hidden_sizes", {})) {
+  explicit ProjectingAttention(const Node& node)
+      : common_(node), widths_(node.attr<Dims>("qkv_hidden_sizes", {})), quantized_(node.op_type == "QAttention") {
     for (const char* flag : {"do_rotary", "past_present_share_buffer"}) {
       if (node.attr<bool>(flag, false)) unsupported("{} is not supported", flag);
     }
@@ -102,21 +106,23 @@ class ProjectingAttention {
   template <class T>
   Problem prepare(const Call& call) const {
     const Tensor all = project<T>(call);
+    const size_t past_input = quantized_ ? kQuantizedPast : kPast;
     const Dims widths = widths_.empty() ? Dims(3, all.dim(2) / 3) : widths_;
     if (checked_add(checked_add(widths[0], widths[1]), widths[2]) != all.dim(2)) {
       fail("the weights {} do not hold the hidden sizes {}", call.shape(kWeights), widths);
     }
     Heads key = Heads::split(all, common_.heads, widths[0], widths[1]);
     Heads value = Heads::split(all, common_.heads, widths[0] + widths[1], widths[2]);
-    if (call.has_input(kPast)) {
-      const Tensor& past = call.input<T>(kPast);
+    if (call.has_input(past_input)) {
+      const Tensor& past = call.input<T>(past_input);
       if (past.rank() != 5 || past.dim(0) != 2)
         fail("past must hold keys and values, but has the shape {}", past.shape());
       key = key.after(past.view(0, past.shape().slice(1)));
       value = value.after(past.view(past.size() / 2, past.shape().slice(1)));
     }
-    Problem p = common_.problem<T>(call, kMask, Heads::split(all, common_.heads, 0, widths[0]), key, value,
-                                   key.tokens() - all.dim(1));
+    Problem p =
+        common_.problem<T>(call, quantized_ ? kQuantizedMask : kMask, quantized_ ? call.input_count() : kScoreBias,
+                           Heads::split(all, common_.heads, 0, widths[0]), key, value, key.tokens() - all.dim(1));
     if (call.wants(1)) {
       Shape shape = key.shape;
       shape.insert(0, 1);
@@ -130,37 +136,78 @@ class ProjectingAttention {
   }
 
  private:
-  enum Input : size_t { kInput, kWeights, kBias, kMask, kPast };
+  enum Input : size_t {
+    kInput,
+    kWeights,
+    kBias,
+    kMask,
+    kPast,
+    kScoreBias,
+    // QAttention's, after the first three.
+    kInputScale = 3,
+    kWeightScale,
+    kQuantizedMask,
+    kInputZero,
+    kWeightZero,
+    kQuantizedPast,
+  };
+
+  static Tensor float_input(const Call& call, DType dtype) {
+    const Tensor& x = byte_input(call, kInput);
+    return dequantized(x, scalar_input(call, kInputScale), scalar_zero_point(call, kInputZero, x.dtype()), dtype);
+  }
+
+  static Tensor float_weights(const Call& call, DType dtype) {
+    const Tensor& w = byte_input(call, kWeights);
+    const auto by_column = [&](const Tensor& t) { return broadcast_to(t.reshaped({t.size()}), {w.dim(1)}); };
+    return dequantized(w, by_column(call.input(kWeightScale)), by_column(zero_point(call, kWeightZero, w.dtype())),
+                       dtype);
+  }
 
   template <class T>
-  static Tensor project(const Call& call) {
+  Tensor project(const Call& call) const {
     call.expect_rank(kInput, 3);
     const Shape& shape = call.shape(kInput);
     const int64_t depth = shape[2], width = call.input(kWeights).dim(-1);
     call.expect_shape(kWeights, {depth, width});
     if (depth == 0 || width == 0) fail("the weights {} are empty", call.shape(kWeights));
-    const auto weights = call.cached<simd::PackedMatrix<T>>(kWeights, [&] {
+    const auto pack = [&] {
+      if (quantized_) {
+        const Tensor floats = float_weights(call, dtype_of<T>());
+        return simd::PackedMatrix<T>(depth, width, {floats.data<T>(), width});
+      }
       const bool narrow = call.input(kWeights).dtype() != DType::Float64;  // These stay float, also when exact.
       return simd::PackedMatrix<T>(
           depth, width,
           narrow ? simd::Matrix<T>(call.data<float>(kWeights), width) : simd::Matrix<T>(call.data<T>(kWeights), width));
-    });
+    };
+    const bool constant =
+        !quantized_ || (call.caches(kWeightScale) && (call.caches(kWeightZero) || !call.has_input(kWeightZero)));
+    const auto weights = constant ? call.cached<simd::PackedMatrix<T>>(kWeights, pack)
+                                  : std::make_shared<const simd::PackedMatrix<T>>(pack());
+    const Tensor x = quantized_ ? float_input(call, dtype_of<T>()) : call.input<T>(kInput);
     Tensor all(dtype_of<T>(), {shape[0], shape[1], width});
     all.declare(call.type());
-    simd::gemm(shape.product(0, 2), {call.data<T>(kInput), depth}, *weights, all.data<T>(), width,
+    simd::gemm(shape.product(0, 2), {x.data<T>(), depth}, *weights, all.data<T>(), width,
                {.column_bias = call.optional_data<T>(kBias, width)});
     return all;
   }
 
   Common common_;
   Dims widths_;
+  bool quantized_;
+};
+
+// Its input is of bytes, so its own type is that of the bias.
+struct QuantizedAttention : Operator<ProjectingAttention> {
+  using Operator::Operator;
+  static DType dispatch_type(const Call& call) { return call.input(2).declared(); }
 };
 
 class MultiHeadAttention {
  public:
   explicit MultiHeadAttention(const Node& node) : common_(node) {
     if (node.has_input(8) || node.has_input(9)) unsupported("a cache that past and present share is not supported");
-    if (node.has_output(3)) unsupported("the output qk is not supported");
   }
 
   template <class T>
@@ -172,16 +219,17 @@ class MultiHeadAttention {
       parts[kKey] = parts[kKey].after(call.input<T>(kPastKey));
       parts[kValue] = parts[kValue].after(call.input<T>(kPastValue));
     }
-    Problem p =
-        common_.problem<T>(call, kMask, parts[kQuery], parts[kKey], parts[kValue], parts[kKey].tokens() - fresh);
+    Problem p = common_.problem<T>(call, kMask, kScoreBias, parts[kQuery], parts[kKey], parts[kValue],
+                                   parts[kKey].tokens() - fresh);
     if (call.wants(1)) p.caches[0] = p.key.dense();
     if (call.wants(2)) p.caches[1] = p.value.dense();
     p.caches_round = call.has_input(kBias);
+    p.shown = Stage::Biased;
     return p;
   }
 
  private:
-  enum Input : size_t { kQuery, kKey, kValue, kBias, kMask, kPastKey = 6, kPastValue };
+  enum Input : size_t { kQuery, kKey, kValue, kBias, kMask, kScoreBias, kPastKey, kPastValue };
 
   // An input of rank 5, [batch, tokens, heads, parts, depth], holds the parts that follow it too.
   template <class T>
@@ -210,9 +258,8 @@ class MultiHeadAttention {
       const T* own = bias;
       bias += x.heads() * x.depth();
       if (std::all_of(own, bias, [](T value) { return value == 0; })) continue;
-      if (call.has_input(index) && call.input(index).rank() == 4) {
-        unsupported("a bias for keys or values that are split into heads already is not supported");
-      }
+      // Keys and values that are split into heads come from a cache, and had their bias before they went there.
+      if (call.has_input(index) && call.input(index).rank() == 4) continue;
       x = x.copy();
       T* data = x.tensor.data<T>();
       x.for_each([&](int64_t /*b*/, int64_t head, int64_t /*token*/, int64_t offset) {
@@ -229,6 +276,7 @@ class MultiHeadAttention {
 
 void register_multi_head_attention(Registry& ops) {
   ops.add<attention::Operator<attention::ProjectingAttention>, Floats>({kMicrosoftDomain, "Attention"});
+  ops.add<attention::QuantizedAttention, Floats>({kMicrosoftDomain, "QAttention"});
   ops.add<attention::Operator<attention::MultiHeadAttention>, Floats>({kMicrosoftDomain, "MultiHeadAttention"});
 }
 

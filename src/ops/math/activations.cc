@@ -84,31 +84,15 @@ bool is_gated(Function f) {
          f == Function::GeluTanh;
 }
 
+// The gate is a sigmoid, a tanh or an erf, whose absolute error of a few u is multiplied by x. Beyond 20 every gate but
+// a slow Swish's is within u^2 of 0 or 1, and the error grows no further.
+double gate_gain(const Unary& f, double x) {
+  return std::fmin(std::fabs(x), f.function == Function::Swish ? std::fmax(20, 20 / std::fabs(f.alpha)) : 20);
+}
+
 // Whether `x` is what a threshold becomes in the node's type, so that comparing in that type and in a wider one differ.
 bool on_rounded_edge(const Call& call, double x, double threshold) {
   return x != threshold && x == round_to(call.type(), threshold);
-}
-
-// The rule for y = f(x) * factor, where x and the factor are given for each element.
-Rule gated_rule(const Call& call, const Unary& f, const Rule::PerElement& x, const Rule::PerElement& factor) {
-  const double u = unit_roundoff(call.type());
-  // The gate is a sigmoid, a tanh or an erf, whose absolute error of a few u is multiplied by x. Beyond 20 every gate
-  // but a slow Swish's is within u^2 of 0 or 1, and the error grows no further.
-  const double flat = f.function == Function::Swish ? std::fmax(20, 20 / std::fabs(f.alpha)) : 20;
-  const auto slack = [=](int64_t i) { return 4 * u * std::fmin(std::fabs(x(i)), flat) * std::fabs(factor(i)); };
-  Rule rule = Rule::activation().plus(slack).unless([=](int64_t i, double got) {
-    return x(i) == -kInfinity && got == 0 ? Ruling::unspecified("the formula gives NaN at -infinity, and its limit 0")
-                                          : Ruling::wrong();
-  });
-  if (f.function == Function::HardSwish) return rule;
-  rule = or_from_library(std::move(rule), call, factor);
-  if (f.function != Function::Gelu) return rule;
-  // The distance between the two formulas at this very x. The tanh may itself come from a library.
-  const auto distance = [=, library = library_error(call, factor)](int64_t i) {
-    const double apart = std::fabs((evaluate({Function::GeluTanh}, x(i)) - evaluate(f, x(i))) * factor(i));
-    return std::isfinite(apart) ? apart + library(i) : 0;
-  };
-  return std::move(rule).or_approximated({"GELU's tanh approximation", distance});
 }
 
 class Activation {
@@ -340,6 +324,30 @@ class Shrink {
 };
 
 }  // namespace
+
+Rule gated_rule(const Call& call, const Unary& f, const Rule::PerElement& x, const Rule::PerElement& factor) {
+  const double u = unit_roundoff(call.type());
+  const auto slack = [=](int64_t i) { return 4 * u * gate_gain(f, x(i)) * std::fabs(factor(i)); };
+  Rule rule = Rule::activation().plus(slack).unless([=](int64_t i, double got) {
+    return x(i) == -kInfinity && got == 0 ? Ruling::unspecified("the formula gives NaN at -infinity, and its limit 0")
+                                          : Ruling::wrong();
+  });
+  if (f.function == simd::Function::HardSwish) return rule;
+  rule = or_from_library(std::move(rule), call, factor);
+  if (f.function != simd::Function::Gelu) return rule;
+  // The distance between the two formulas at this very x. The tanh may itself come from a library.
+  const auto distance = [=, library = library_error(call, factor)](int64_t i) {
+    const double apart = std::fabs((evaluate({simd::Function::GeluTanh}, x(i)) - evaluate(f, x(i))) * factor(i));
+    return std::isfinite(apart) ? apart + library(i) : 0;
+  };
+  return std::move(rule).or_approximated({"GELU's tanh approximation", distance});
+}
+
+double witness_activation(const Unary& f, double x, Witness& w) {
+  const double y = evaluate(f, x);
+  if (f.function == simd::Function::Identity || f.function == simd::Function::Relu) return y;
+  return is_gated(f.function) ? w(y + gate_gain(f, x) * w.activation(0)) : w.activation(y);
+}
 
 std::optional<Unary> activation_of(const Node& node) {
   for (const Named& named : kActivations) {

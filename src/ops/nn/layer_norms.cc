@@ -129,16 +129,10 @@ Rule::PerElement shared_weights(const Call& call, size_t input) {
   return [&call, input](int64_t element) { return call.data<double>(input)[element % call.input(input).size()]; };
 }
 
-// The normalisation of a sum, which a runtime may form in the node's own type.
+// The normalisation of a sum.
 Standardized of_sum(const Call& call, const Formula& formula, const Lines& lines, const Rule::Terms& terms) {
   Standardized norm(call, formula, Groups(lines));
-  norm.value = [terms, type = norm.type, parts = std::vector<double>()](int64_t element, Witness& w) mutable {
-    parts.clear();
-    terms(element, parts);
-    double sum = parts[0];
-    for (size_t i = 1; i < parts.size(); ++i) sum = round_to(type, w(sum + parts[i]));
-    return sum;
-  };
+  norm.value = sum_as_stored(terms, norm.type);
   return norm;
 }
 

@@ -63,6 +63,16 @@ Standardized::Standardized(const Call& call, const Formula& formula, Groups grou
       type(call.type()),
       value([&call](int64_t element, Witness& /*w*/) { return call.data<double>(0)[element]; }) {}
 
+Standardized::Value sum_as_stored(Rule::Terms terms, DType type) {
+  return [terms = std::move(terms), type, parts = std::vector<double>()](int64_t element, Witness& w) mutable {
+    parts.clear();
+    terms(element, parts);
+    double sum = parts[0];
+    for (size_t i = 1; i < parts.size(); ++i) sum = round_to(type, w(sum + parts[i]));
+    return sum;
+  };
+}
+
 Rule Standardized::rule() const {
   const Lines lines = groups.pass(0);
   Rule rule = Rule::by_rows(lines.rows(), [norm = *this, lines](int64_t line, Witness& w, std::span<double> out) {

@@ -59,4 +59,7 @@ struct Standardized {
   Rule inverse_deviation_rule() const;
 };
 
+// For Standardized::value: a sum that a runtime may form in the node's own type.
+Standardized::Value sum_as_stored(Rule::Terms terms, DType type);
+
 }  // namespace lockstep

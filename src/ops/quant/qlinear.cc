@@ -1,4 +1,5 @@
 // ONNX Runtime's QLinear operators. Each is a standard operator between a DequantizeLinear and a QuantizeLinear.
+#include <algorithm>
 #include <vector>
 
 #include "ops/quant/quantization.h"
@@ -46,16 +47,27 @@ std::unique_ptr<Kernel> standard_kernel(Node node, const Recipe& recipe) {
   return kernel;
 }
 
+// With VALID and ceil_mode a pool's text rounds the number of windows down, and its shape inference up, as explicit
+// pads do. This is the kernel for the latter, or null.
+std::unique_ptr<Kernel> rounding_up(Node node, const Recipe& recipe) {
+  if (node.attr<std::string>("auto_pad", "") != "VALID" || !node.attr<bool>("ceil_mode", false)) return nullptr;
+  node.erase("auto_pad");
+  return standard_kernel(std::move(node), recipe);
+}
+
 class QLinear {
  public:
   QLinear(const Node& node, const Recipe* recipe)
-      : recipe_(*recipe), kernel_(standard_kernel(node, *recipe)), order_(node) {}
+      : recipe_(*recipe),
+        kernel_(standard_kernel(node, *recipe)),
+        rounding_up_(rounding_up(node, *recipe)),
+        order_(node) {}
 
   void run(Call& call) const {
     const Tensor scale = scalar_input(call, recipe_.output_scale);
     const Tensor zero = output_zero(call);
     if (!call.exact() && is_plain_sum(call)) return add(call, {scale.item<float>(), zero.item<float>()});
-    const Tensor y = unquantized(call);
+    const Tensor y = unquantized(call, *kernel_);
     call.set(0, call.exact() ? rounded_steps(combine(simd::Binary::Div, y.as<double>(), scale), zero)
                              : quantized(y, scale, zero));
   }
@@ -74,11 +86,22 @@ class QLinear {
     const double scale = call.item(recipe_.output_scale, 1.0);
     const double slack = 8 * unit_roundoff(DType::Float32) * (largest / std::fabs(scale) + 255);
     const double zero = output_zero(call).item<double>();
-    const Lazy<Tensor> y([&call, this] { return unquantized(call); });
+    const Lazy<Tensor> y([&call, this] { return unquantized(call, *kernel_); });
     const auto decide = [=](int64_t i) { return Decision{element_at(y.get(), i) / scale, slack, zero}; };
-    return quantizing_rule(call.result(0).declared(), decide).with_edges([=] {
+    Rule rule = quantizing_rule(call.result(0).declared(), decide).with_edges([=] {
       return near_ties(combine(simd::Binary::Div, y.get().as<double>(), Tensor::scalar(scale)), 0, slack);
     });
+    if (!rounding_up_) return rule;
+    rule.check = [=, &call, this](const Tensor& got) {
+      const Tensor other = unquantized(call, *rounding_up_);
+      if (got.shape() != other.shape()) return Ruling::wrong();
+      for (int64_t i = 0; i < got.size(); ++i) {
+        const double level = std::clamp(element_at(other, i) / scale + zero, lowest(got.dtype()), highest(got.dtype()));
+        if (!(std::fabs(element_at(got, i) - level) <= 0.5 + slack)) return Ruling::wrong();
+      }
+      return Ruling::unspecified("the specification is of two minds about the last window of ceil_mode");
+    };
+    return rule;
   }
 
  private:
@@ -116,7 +139,7 @@ class QLinear {
     return scalar_zero_point(call, recipe_.output_scale + 1, byte_input(call, recipe_.first).dtype());
   }
 
-  Tensor unquantized(const Call& call) const {
+  Tensor unquantized(const Call& call, const Kernel& kernel) const {
     const DType dtype = call.exact() ? DType::Float64 : DType::Float32;
     std::vector<Value> values;
     if (recipe_.first == 1) values.emplace_back(call.input(0));  // Where's condition.
@@ -129,12 +152,12 @@ class QLinear {
     Value result;
     Value* const outputs[] = {&result};
     const uint64_t dying = inputs.size() < 64 ? (uint64_t{1} << inputs.size()) - 1 : ~uint64_t{0};
-    Call(*kernel_, {.inputs = inputs, .outputs = outputs, .exact = call.exact(), .dying = dying}).run();
+    Call(kernel, {.inputs = inputs, .outputs = outputs, .exact = call.exact(), .dying = dying}).run();
     return order_.restored(result.tensor());
   }
 
   Recipe recipe_;
-  std::unique_ptr<Kernel> kernel_;
+  std::unique_ptr<Kernel> kernel_, rounding_up_;
   ChannelOrder order_;
 };
 

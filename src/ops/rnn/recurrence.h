@@ -59,6 +59,10 @@ struct Settings {
   // The same, if each activation took the alpha and the beta at its own position, whether it uses them or not.
   std::vector<Activation> activations_by_position;
   bool lacks_parameters = false;  // An activation needs an alpha or a beta that has no default.
+  // If set, R multiplies what this makes of one sequence's hidden state, after so many steps in a direction.
+  std::function<Tensor(const Tensor& hidden, int64_t direction, int64_t step)> quantize_state;
+  // If set, the witness lets this change the products of W or R with a vector.
+  std::function<void(Input weights, int64_t direction, const double* x, std::span<double> products)> change_products;
 };
 
 // The sizes of one call, which are checked against each other.
@@ -81,6 +85,11 @@ struct Sizes {
   const int64_t* lengths = nullptr;
 };
 
+std::unique_ptr<Kernel> kernel_with(const Settings& settings);
+
 Rule error_rule(const Call& call, const Settings& settings, size_t output);
+// Parts of that rule.
+Rule::WholeWitness witness_of(const Call& call, const Settings& settings, size_t output);
+Ruling past_the_end(const Sizes& sizes, size_t output, int64_t element);
 
 }  // namespace lockstep::rnn

@@ -103,8 +103,8 @@ class Runner {
       // Backwards, a short sequence waits until time reaches its end.
       const int64_t t = settings_.runs_backwards(d) ? sizes_.steps - 1 - done : done;
       T* gates = shares + sizes_.input_row(t, 0) * width_;
-      simd::gemm(sizes_.batch, {hidden, state_stride_}, (*state_weights_)[is_gru() ? 2 * d : d], gates, stride,
-                 {.addend = gates, .addend_stride = stride});
+      simd::gemm(sizes_.batch, multiplied_state(d, done, hidden, scratch), (*state_weights_)[is_gru() ? 2 * d : d],
+                 gates, stride, {.addend = gates, .addend_stride = stride});
       if (is_gru()) gru_candidates(d, gates, stride, hidden, scratch);
       for (int64_t b = 0; b < sizes_.batch; ++b) {
         const bool live = t < sizes_.length(b);
@@ -115,6 +115,16 @@ class Runner {
         static_cast<void>(live ? std::copy_n(h, n_, y) : std::fill_n(y, n_, T{0}));
       }
     }
+  }
+
+  simd::Matrix<T> multiplied_state(int64_t d, int64_t done, const T* hidden, T* scratch) const {
+    if (!settings_.quantize_state) return {hidden, state_stride_};
+    for (int64_t b = 0; b < sizes_.batch; ++b) {
+      const Tensor h =
+          settings_.quantize_state(Tensor::borrow(dtype_of<T>(), {n_}, hidden + b * state_stride_), d, done);
+      std::copy_n(h.data<T>(), n_, scratch + b * n_);
+    }
+    return {scratch, n_};
   }
 
   void activate(const Activation& f, T* x, int64_t count) const {
@@ -202,6 +212,7 @@ class Runner {
 class Recurrent {
  public:
   Recurrent(const Node& node, Cell cell) : settings_(node, cell) {}
+  explicit Recurrent(Settings settings) : settings_(std::move(settings)) {}
 
   template <class T>
   void run(Call& call) const {
@@ -214,6 +225,11 @@ class Recurrent {
 };
 
 }  // namespace
+
+std::unique_ptr<Kernel> kernel_with(const Settings& settings) {
+  return std::make_unique<detail::KernelOf<Recurrent, Floats>>(settings);
+}
+
 }  // namespace rnn
 
 void register_rnn(Registry& ops) {

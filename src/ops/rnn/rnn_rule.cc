@@ -4,6 +4,7 @@
 
 #include "ops/readings.h"
 #include "ops/rnn/recurrence.h"
+#include "ops/simulation.h"
 #include "simd/normalize.h"
 
 namespace lockstep::rnn {
@@ -11,13 +12,6 @@ namespace {
 
 // Where the specification can be read in another way than the kernel reads it.
 enum class Reading : uint8_t { Usual, ClipsCellState, ForgetGateLeads, ParametersByPosition };
-
-// Only float32 keeps this number's 2^-16 and loses its 2^-40.
-bool works_in_float32(Witness& w) {
-  constexpr double kProbe = 1 + 0x1p-16 + 0x1p-40;
-  const double error = std::fabs(w(kProbe) - kProbe);
-  return error > 0x1p-44 && error < 0x1p-20;
-}
 
 // W or R of one direction, with its bias. These products are nearly all of a witness's work, so in float32 the machine
 // itself rounds them: each row is still summed in order, but many rows go side by side.
@@ -74,9 +68,15 @@ class Sequence {
     }
   }
 
-  void step(const double* x) {
+  void step(const double* x, int64_t d, int64_t done) {
     input_layer_.apply(x, from_input_);
-    state_layer_.apply(hidden.data(), from_state_);
+    const Tensor state = Tensor::borrow(DType::Float64, {sizes_.hidden}, hidden.data());
+    const Tensor multiplied = settings_.quantize_state ? settings_.quantize_state(state, d, done) : state;
+    state_layer_.apply(multiplied.data<double>(), from_state_);
+    if (settings_.change_products) {
+      settings_.change_products(kW, d, x, from_input_);
+      settings_.change_products(kR, d, multiplied.data<double>(), from_state_);
+    }
     std::vector<double> next(sizes_.hidden);
     if (settings_.cell == Cell::Gru) gru_reset();
     for (int64_t j = 0; j < sizes_.hidden; ++j) {
@@ -163,7 +163,7 @@ Rule::WholeWitness witness_of(const Call& call, const Settings& settings, size_t
         sequence.cell = initial(kInitialCell);
         for (int64_t done = 0; done < sizes.length(b); ++done) {
           const int64_t t = settings.runs_backwards(d) ? sizes.length(b) - 1 - done : done;
-          sequence.step(call.data<double>(kX) + sizes.input_row(t, b) * sizes.features);
+          sequence.step(call.data<double>(kX) + sizes.input_row(t, b) * sizes.features, d, done);
           if (output == kY) std::copy_n(sequence.hidden.begin(), n, &out[sizes.output_row(t, d, b) * n]);
         }
         if (output == kY) continue;
@@ -174,6 +174,8 @@ Rule::WholeWitness witness_of(const Call& call, const Settings& settings, size_t
   };
 }
 
+}  // namespace
+
 Ruling past_the_end(const Sizes& sizes, size_t output, int64_t element) {
   const Dims at = unravel(element, output == kY ? sizes.output_shape() : sizes.state_shape());
   const int64_t length = sizes.length(at[sizes.batch_first ? 0 : at.size() - 2]);
@@ -182,13 +184,15 @@ Ruling past_the_end(const Sizes& sizes, size_t output, int64_t element) {
                     : Ruling::unspecified("the specification does not say what lies past the end of a sequence");
 }
 
-}  // namespace
+Rule::WholeWitness witness_of(const Call& call, const Settings& settings, size_t output) {
+  return witness_of(call, settings, output, Reading::Usual);
+}
 
 Rule error_rule(const Call& call, const Settings& settings, size_t output) {
   if (settings.lacks_parameters)
     return Rule::unspecified("an activation's alpha or beta is left out, and has no default");
   const Sizes sizes(call, settings);
-  Rule rule = Rule::whole({sizes.hidden, 1}, witness_of(call, settings, output, Reading::Usual))
+  Rule rule = Rule::whole({sizes.hidden, 1}, witness_of(call, settings, output))
                   .unless([sizes, output](int64_t element, double) { return past_the_end(sizes, output, element); });
   const auto allow = [&](Reading reading, const char* reason) {
     rule =
