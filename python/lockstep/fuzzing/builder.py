@@ -96,11 +96,13 @@ def _allowed(op: str, opset: int, domain: str, parameter: str, kind: str) -> tup
 class Builder(Choices):
     """A graph in the making, and the choices that make it."""
 
-    def __init__(self, seed: str, op: str = "", domain: str = "") -> None:
+    def __init__(self, seed: str, op: str = "", domain: str = "", like: str = "") -> None:
         super().__init__(seed)
         self.op = op
         """The operator that the recipe is asked for."""
         self.domain = domain
+        self.like = like
+        """For an operator outside the standard, the one whose attributes `has` goes by."""
         self.opsets: dict[str, int] = {}
         self.feeds: dict[str, Any] = {}
         self.finite = True
@@ -124,6 +126,8 @@ class Builder(Choices):
 
     @property
     def schema(self) -> defs.OpSchema:
+        if self.like:
+            return defs.get_schema(self.like, self.opsets[""])
         return defs.get_schema(self.op, self.opset, self.domain)
 
     @property

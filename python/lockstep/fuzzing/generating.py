@@ -100,7 +100,7 @@ def require_known(only: Sequence[str], names: Collection[str], what: str) -> Non
 @functools.cache
 def selection(only: tuple[str, ...]) -> tuple[list[Recipe], list[float]]:
     """The recipes and their cumulative weights, by which each kind has an equal share."""
-    require_known(only, sorted({name for recipe in recipes() for name in (recipe.name, recipe.kind)}), "recipe")
-    chosen = [recipe for recipe in recipes() if not only or recipe.name in only or recipe.kind in only]
+    require_known(only, sorted({name for recipe in recipes() for name in recipe.names}), "recipe")
+    chosen = [recipe for recipe in recipes() if not only or set(recipe.names) & set(only)]
     totals = {kind: sum(r.weight for r in chosen if r.kind == kind) for kind in {r.kind for r in chosen}}
     return chosen, list(itertools.accumulate(recipe.weight / totals[recipe.kind] for recipe in chosen))

@@ -20,6 +20,13 @@ Build: TypeAlias = Callable[[Builder], None]
 _USUAL_OPSETS = {"": range(7, 29), "ai.onnx.ml": range(1, 6)}
 _UNUSUAL = 0.04
 
+MICROSOFT = "com.microsoft"
+# Listed, since a recipe's name must not depend on the installed onnx.
+_NAMESAKES = {
+    "Attention", "CausalConvWithState", "DequantizeLinear", "Gelu", "LinearAttention", "QLinearConv", "QuantizeLinear",
+    "RotaryEmbedding",
+}  # fmt: skip
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -32,11 +39,27 @@ class Recipe:
     domain: str = ""
     since: int = 1
     weight: float = 1.0
+    opset: int | None = None
+    """For an operator outside the standard, the only one that is drawn."""
+    like: str = ""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """What `--only` knows it by. Outside the standard, that is its domain too, and its name after the domain."""
+        if self.opset is None or not self.domain:
+            return (self.name, self.kind)
+        return (self.name, self.kind, self.domain, f"{self.domain}.{self.op}")
+
+    @property
+    def op(self) -> str:
+        return self.name.rpartition(".")[2] if self.kind == "operators" else ""
 
     def start(self, seed: str) -> Builder:
         """A builder with its opsets drawn."""
-        b = Builder(seed, self.name if self.kind == "operators" else "", self.domain)
-        if self.kind == "operators":
+        b = Builder(seed, self.op, self.domain, self.like)
+        if self.opset is not None:
+            b.opsets[self.domain] = self.opset
+        elif self.kind == "operators":
             b.opsets[self.domain] = b.weighted(_opset_weights(self.name, self.domain, self.since))
         usual = _USUAL_OPSETS[""]
         b.opsets.setdefault("", b.integer(max(13, self.since) if b.chance(0.9) else max(11, self.since), usual[-1]))
@@ -54,6 +77,23 @@ def recipe(*ops: str, domain: str = "", since: int = 1, weight: float = 1.0) -> 
         # The installed onnx may be older than an operator.
         known = [op for op in ops if _opset_weights(op, domain, since)]
         _recipes.extend(Recipe(op, "operators", build, domain, since, weight) for op in known)
+        return build
+
+    return register
+
+
+def contrib(
+    *ops: str, domain: str = MICROSOFT, opset: int = 1, like: str = "", weight: float = 0.5
+) -> Callable[[Build], Build]:
+    """The same for ONNX Runtime's own operators. They have no schema here, so the recipe states their types.
+
+    One that has a namesake in the standard goes by its full name. `like` is as in `Builder`.
+    """
+
+    def register(build: Build) -> Build:
+        for op in ops:
+            name = f"{domain}.{op}" if domain and (domain != MICROSOFT or op in _NAMESAKES) else op
+            _recipes.append(Recipe(name, "operators", build, domain, weight=weight, opset=opset, like=like))
         return build
 
     return register

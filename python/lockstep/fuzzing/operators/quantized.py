@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from lockstep._util.arrays import Array
 from lockstep.fuzzing import elements
-from lockstep.fuzzing.builder import Builder, Shape, Value
+from lockstep.fuzzing.builder import Builder, Shape
 from lockstep.fuzzing.elements import FLOAT, INT8, INT32, UINT8
+from lockstep.fuzzing.operators._grids import operand, optional_zero, result_grid, scales, with_grid, zero_points
 from lockstep.fuzzing.operators._matrices import matmul_shapes
 from lockstep.fuzzing.operators._windows import layer
 from lockstep.fuzzing.registry import recipe
@@ -40,20 +40,6 @@ def _granularity(b: Builder, shape: Shape) -> tuple[Shape, dict[str, Any]]:
     return tuple(blocked), {**attributes, "block_size": block}
 
 
-def _scales(b: Builder, element: int, shape: Shape, typical: float) -> Array:
-    """Powers of two make exact ties, which must go to the even side."""
-    if element == INT32:
-        return b.values(element, shape, low=1, high=4)
-    scales = typical * b.rng.uniform(0.5, 2, shape)
-    return elements.array(2 ** np.round(np.log2(scales)) if b.chance(0.25) else scales, element)
-
-
-def _zero_points(b: Builder, element: int, shape: Shape) -> Array:
-    if element == INT32 or not elements.is_integer(element) or b.chance(0.2):
-        return elements.array(np.zeros(shape), element)
-    return b.values(element, shape, full_range=True)
-
-
 def _levels(b: Builder, among: tuple[int, ...]) -> int:
     """Unlike other operators, these are as much at home in their narrow types."""
     return b.pick((INT8, UINT8)) if b.chance(0.4) else b.pick(among)
@@ -77,8 +63,8 @@ def quantize_linear(b: Builder) -> None:
     has_zero = b.chance() if by_attribute or levels == UINT8 else True
     b.node(
         b.given(x),
-        b.given(_scales(b, scale_type, parameters, max(reach / highest, 1e-3)), 0.8),
-        b.given(_zero_points(b, levels, parameters), 0.8) if has_zero else None,
+        b.given(scales(b, scale_type, parameters, max(reach / highest, 1e-3)), 0.8),
+        b.given(zero_points(b, levels, parameters), 0.8) if has_zero else None,
         output_dtype=levels if by_attribute else None,
         saturate=saturate,
         precision=b.maybe(b.pick((FLOAT, elements.FLOAT16)), 0.1 * b.has("precision")),
@@ -95,8 +81,8 @@ def dequantize_linear(b: Builder) -> None:
     named = scale_type == elements.FLOAT8E8M0 or (b.has("output_dtype") and b.chance(0.2))
     b.node(
         b.tensor(levels, shape, 0.3, full_range=levels != INT32, low=-reach, high=reach),
-        b.given(_scales(b, scale_type, parameters, 0.05), 0.8),
-        b.given(_zero_points(b, levels, parameters), 0.8) if b.chance(0.7) else None,
+        b.given(scales(b, scale_type, parameters, 0.05), 0.8),
+        b.given(zero_points(b, levels, parameters), 0.8) if b.chance(0.7) else None,
         output_dtype=b.type("T3") if named else None,
         **attributes,
     )
@@ -121,15 +107,6 @@ def dequantize_packed(b: Builder) -> None:
     )
 
 
-def _operand(b: Builder, element: int, shape: Shape, constant: float) -> Value:
-    """Over the whole range, or over 7 bits, whose products no 16-bit sum of two saturates."""
-    if not elements.is_integer(element):
-        return b.tensor(element, shape, constant)
-    if b.chance():
-        return b.tensor(element, shape, constant, full_range=True)
-    return b.tensor(element, shape, constant, low=-64, high=63 if element == INT8 else 127)
-
-
 def _per_line(b: Builder, shape: Shape, summed: int, rate: float) -> Shape:
     """The shape of a scale or zero point: one value, or one for each row or column of a matrix."""
     if len(shape) < 2 or not b.chance(rate):
@@ -139,47 +116,31 @@ def _per_line(b: Builder, shape: Shape, summed: int, rate: float) -> Shape:
     return tuple(1 if axis == len(shape) + summed else size for axis, size in enumerate(shape))
 
 
-def _quantized(b: Builder, x: Value, parameters: Shape, scale_type: int) -> list[Value]:
-    scales, zeros = _scales(b, scale_type, parameters, 1 / 64), _zero_points(b, x.element, parameters)
-    return [x, b.given(scales, 0.9), b.given(zeros, 0.9)]
-
-
-def _result(b: Builder, element: int, scale_type: int, terms: int) -> list[Value]:
-    """A scale and a zero point under which few sums of this many terms saturate."""
-    scale = _scales(b, scale_type, (), (math.sqrt(terms) + terms / 8) / 32 + 0.01)
-    middle = 128 if element == UINT8 else 0
-    return [b.given(scale, 0.9), b.scalar(middle + b.integer(-20, 20) * elements.is_integer(element), element, 0.9)]
-
-
-def _optional_zero(b: Builder, x: Value, shape: Shape) -> Value | None:
-    return b.given(_zero_points(b, x.element, shape), 0.8) if b.chance(0.7) else None
-
-
 @recipe("MatMulInteger", "QLinearMatMul", weight=2)
 def quantized_matmul(b: Builder) -> None:
     left, right = matmul_shapes(b, empty=0.02)
-    x, w = _operand(b, b.type("T1"), left, 0.05), _operand(b, b.type("T2"), right, 0.6)
+    x, w = operand(b, b.type("T1"), left, 0.05), operand(b, b.type("T2"), right, 0.6)
     rows, columns = _per_line(b, left, -1, 0.1), _per_line(b, right, -2, 0.4)
     if b.op == "MatMulInteger":
-        b.node(x, w, _optional_zero(b, x, rows), _optional_zero(b, w, columns))
+        b.node(x, w, optional_zero(b, x, rows), optional_zero(b, w, columns))
         return
     scale_type = b.mostly(FLOAT, b.type("TS")) if b.version >= 21 else FLOAT
-    result = _result(b, b.mostly(x.element, b.type("T3")), scale_type, left[-1])
-    b.node(*_quantized(b, x, rows, scale_type), *_quantized(b, w, columns, scale_type), *result)
+    result = result_grid(b, b.mostly(x.element, b.type("T3")), scale_type, left[-1])
+    b.node(*with_grid(b, x, rows, scale_type), *with_grid(b, w, columns, scale_type), *result)
 
 
 @recipe("ConvInteger", "QLinearConv", weight=2)
 def quantized_conv(b: Builder) -> None:
     sizes = layer(b)
-    x, w = _operand(b, b.type("T1"), sizes.input, 0.05), _operand(b, b.type("T2"), sizes.weights, 0.85)
+    x, w = operand(b, b.type("T1"), sizes.input, 0.05), operand(b, b.type("T2"), sizes.weights, 0.85)
     filters = sizes.weights[:1] if b.chance(0.3) else ()
     if b.op == "ConvInteger":
-        b.node(x, w, _optional_zero(b, x, ()), _optional_zero(b, w, filters), **sizes.attributes(b))
+        b.node(x, w, optional_zero(b, x, ()), optional_zero(b, w, filters), **sizes.attributes(b))
         return
     b.node(
-        *_quantized(b, x, (), FLOAT),
-        *_quantized(b, w, filters, FLOAT),
-        *_result(b, b.mostly(x.element, b.type("T3")), FLOAT, math.prod(sizes.weights[1:])),
+        *with_grid(b, x, (), FLOAT),
+        *with_grid(b, w, filters, FLOAT),
+        *result_grid(b, b.mostly(x.element, b.type("T3")), FLOAT, math.prod(sizes.weights[1:])),
         b.weights(INT32, sizes.weights[:1], low=-5000, high=5000) if b.chance() else None,
         **sizes.attributes(b),
     )
