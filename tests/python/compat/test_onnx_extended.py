@@ -21,6 +21,7 @@ from lockstep.compat.onnx_extended import Conv, CReferenceEvaluator, LeakyRelu, 
 X = np.float32([1, -2])
 HEAD = '<ir_version: 10, opset_import: ["": 18, "ai.onnx.ml": 3, "com.microsoft": 1, "custom": 2]>'
 CONV = parse("(float[1,2,5,5] x) => (y) { c = Conv<pads=[1,1,1,1]>(x, w) y = Clip(c) }", w=(3, 2, 3, 3))
+ENCODER = 'ai.onnx.ml.LabelEncoder<keys_strings=["a", "nan"], values_int64s=[1, 2]>(a)'
 IMAGE = {"x": normal(1, 2, 5, 5)}
 LOOP = parse(
     """(float[2] x, int64 n) => (float[2] y, float[?,2] all) {
@@ -161,6 +162,26 @@ def test_a_map_may_hold_arrays_of_no_dimensions(evaluator):
 def test_a_list_of_maps_gives_a_row_for_each():
     text = 'g (x) => (y) { y = ai.onnx.ml.DictVectorizer<string_vocabulary=["a", "b"]>(x) }'
     assert_array_equal(run(text, x=[{"b": 4}, {}, {"a": 1}])[0], np.int64([[0, 4], [0, 0], [1, 0]]), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("node", "feeds", "expected"),
+    [
+        (ENCODER, [np.array(["a", np.nan, None], object)], [1, 2, -1]),
+        (ENCODER, [np.array([np.nan], object)], [2]),
+        ("Neg(a)", [np.array([1.5, 2], object)], [-1.5, -2]),
+        ("ai.onnx.ml.ArrayFeatureExtractor(a, b)", [X[None], np.int64([-1, 0])], [[-2, 1]]),
+        (
+            'TfIdfVectorizer<mode="TF", min_gram_length=1, max_gram_length=1, max_skip_count=0, ngram_counts=[0], '
+            'ngram_indexes=[0], pool_strings=["a"]>(a)',
+            [np.array([[]])],
+            [[0]],
+        ),
+    ],
+)
+def test_it_takes_the_loose_values_that_skl2onnxs_models_get(node, feeds, expected):
+    feeds = dict(zip("ab", feeds, strict=False))
+    assert run(f"g ({', '.join(feeds)}) => (y) {{ y = {node} }}", **feeds)[0].tolist() == expected
 
 
 def test_errors_name_the_node():

@@ -17,7 +17,8 @@ from lockstep._model import protos
 from lockstep._model.case_folders import claim_node_cases
 from lockstep._model.loading import plain_file, to_model, to_proto
 from lockstep._util.files import to_path
-from lockstep.compat.onnx_extended._operators import KernelOp, class_for_opset, names_in_subgraphs, operator_classes
+from lockstep.compat.onnx_extended._kernel_op import KernelOp, as_tensor, names_in_subgraphs
+from lockstep.compat.onnx_extended._operators import class_for_opset, operator_classes
 from lockstep.errors import LockstepError
 
 
@@ -134,5 +135,4 @@ def _run_and_save(recorder: _core.Recorder, index: int, op: OpRun, run: Any, *in
 
 
 def _saved(values: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
-    chosen = {name: values[name] for name in names if name and name in values}
-    return {name: value.toarray() if hasattr(value, "toarray") else value for name, value in chosen.items()}
+    return {name: as_tensor(values[name]) for name in names if name and name in values}
