@@ -55,7 +55,9 @@ def symbol(*nodes, heads=None, key="attrs"):
                 listed.append({"op": "null", "name": variable, "inputs": []})
         positions[name] = len(listed)
         listed.append({"op": op, "name": name, key: attributes, "inputs": [[positions[x], 0] for x in inputs.split()]})
-    return json.dumps({"nodes": listed, "heads": [[positions[name], 0] for name in heads or [nodes[-1][1]]]})
+    variables = [i for i, node in enumerate(listed) if node["op"] == "null"]
+    outputs = [[positions[name], 0] for name in heads or [nodes[-1][1]]]
+    return json.dumps({"nodes": listed, "arg_nodes": variables, "heads": outputs})
 
 
 def write(folder, text, parameters=None):
@@ -74,6 +76,27 @@ REFUSED = {
     "conv same, any size": "needs the size of its input",
     "upsample": "coordinate_transformation_mode",
     "bilinear": "must be whole",
+}
+
+HALVES = np.float16(np.linspace(-1, 1, 64))
+SIX_AXES = "float[2,2,2,2,2,3] X"
+# MXNet's own operator lacks these types or shapes, or gets them wrong.
+DETOURS = {
+    "max pool of bytes": model("uint8[1,2,4,4] X", "Y = MaxPool<kernel_shape=[2,2], pads=[0,1,1,0]>(X)"),
+    "conv of halves": model("float16[1,4,3,3] X", "Y = Conv(X, W)", W=HALVES.reshape(4, 4, 2, 2)),
+    "product of halves": model("float16[2,8] X", "Y = MatMul(X, W)", W=HALVES.reshape(8, 8)),
+    "norm of halves": model("float16[1,2,8] X", "Y = InstanceNormalization(X, S, S)", S=HALVES[:2]),
+    "norm of doubles": model("double[1,2,8] X", "Y = InstanceNormalization(X, S, S)", S=np.float64([0.3, 2])),
+    "activations of doubles": model("double[2,8] X", "A = LeakyRelu(X) B = Gelu(A) Y = HardSwish(B)", 20),
+    "large integers": model(
+        "int64[2,8] X", "A = Add(X, L) B = Abs(A) C = Mod(B, D) Y = Mod<fmod=1>(A, C)", L=-(2**60) - 1, D=-1009
+    ),
+    "crop into the padding": model("float[3,2] X", "Y = Pad(X, P, V)", P=[-4, 3, 2, -4], V=np.float32(7)),
+    "reflect what is left": model("float[5] X", 'Y = Pad<mode="reflect">(X, P)', P=[-2, 2]),
+    "tile on every axis": model(CUBE, "Y = Tile(X, R)", R=[2, 2, 2]),
+    "six axes": model(SIX_AXES, "A = Slice(X, B, E, E) Y = ReduceSum(A, R)", B=[1], E=[5], R=[0, 2, 4]),
+    "old prelu": model(CUBE, "Y = PRelu(X, S)", 6, S=(3,)),
+    "deconv of a volume": model("float[1,2,2,2,2] X", "Y = ConvTranspose(X, W)", W=(2, 1, 2, 2, 2)),
 }
 
 STEPS = "float[5,N,3] X"

@@ -18,6 +18,11 @@ const ExportMapping* mapping_of(const Node& node) {
 
 DType held_as(DType dtype) { return dtype == DType::Bool ? DType::Float32 : dtype; }
 
+bool is_fixed(const ExportMapping& mapping, size_t input) {
+  const std::bitset<8> fixed(mapping.fixed_inputs);
+  return input < fixed.size() && fixed[input];
+}
+
 // The nodes that the symbol has to compute. Those that only work out a shape are not among them.
 std::vector<const Node*> needed_nodes(const Graph& graph, std::unordered_set<std::string>& values) {
   for (const ValueInfo& output : graph.outputs) values.insert(output.name);
@@ -28,23 +33,56 @@ std::vector<const Node*> needed_nodes(const Graph& graph, std::unordered_set<std
     nodes.push_back(&*node);
     const ExportMapping* mapping = mapping_of(*node);
     const Names read = mapping != nullptr ? node->inputs : names_read(*node);
-    const std::bitset<8> fixed(mapping != nullptr ? mapping->fixed_inputs : 0);
     for (size_t i = 0; i < read.size(); ++i) {
-      if (i >= fixed.size() || !fixed[i]) values.insert(read[i]);
+      if (mapping == nullptr || !is_fixed(*mapping, i)) values.insert(read[i]);
     }
   }
   std::reverse(nodes.begin(), nodes.end());
   return nodes;
 }
 
-void translate(const Node& node, SymbolBuilder& whole, const std::unordered_set<std::string>& needed) {
+// oneDNN, which MXNet uses by default, has no more axes, and neither have many of MXNet's own kernels.
+constexpr size_t kMostAxes = 6;
+
+void check_shapes(const Node& node, const Facts& facts) {
+  const Type& result = facts.type(node.outputs.at(0));
+  if (result.shape && facts.dims(node.outputs[0]).contains(0)) {
+    unsupported("its result is empty, and MXNet has no empty tensors");
+  }
+  for (const std::string& input : node.inputs) {
+    const Type& type = facts.type(input);
+    if (type.shape && type.shape->size() > kMostAxes) {
+      unsupported("MXNet computes on at most {} axes, but '{}' is {}", kMostAxes, input, describe(type));
+    }
+  }
+}
+
+bool is_widened(const ExportMapping& mapping, DType dtype) {
+  if (dtype == DType::Float16) return mapping.widened != ExportMapping::kNone;
+  return mapping.widened == ExportMapping::kHalvesAndBytes && (dtype == DType::Int8 || dtype == DType::UInt8);
+}
+
+Entries map_node(Node node, SymbolBuilder& whole) {
   const ExportMapping& mapping = *mapping_of(node);
-  std::vector<SymbolNode>& nodes = whole.checkpoint.symbol.nodes;
-  const size_t first = nodes.size();
+  const DType dtype = node.has_input(0) ? whole.facts.dtype(node.inputs[0]) : DType::Undefined;
+  const bool widened = is_widened(mapping, dtype);
+  for (size_t i = 0; widened && i < node.inputs.size(); ++i) {
+    std::string& input = node.inputs[i];
+    if (!is_fixed(mapping, i) && whole.facts.dtype(input) == dtype) input = whole.as_float32(input);
+  }
   Export call(node, whole, mapping.variant);
   call.ignore({"consumed_inputs"});
-  const Entries outputs = mapping.map(call);
+  Entries outputs = mapping.map(call);
   call.finish();
+  for (Entry& output : outputs) output = widened ? call.cast(output, DType::Float32, dtype) : output;
+  return outputs;
+}
+
+void translate(const Node& node, SymbolBuilder& whole, const std::unordered_set<std::string>& needed) {
+  std::vector<SymbolNode>& nodes = whole.checkpoint.symbol.nodes;
+  const size_t first = nodes.size();
+  check_shapes(node, whole.facts);
+  const Entries outputs = map_node(node, whole);
   for (size_t i = 0; i < node.outputs.size(); ++i) {
     if (!node.has_output(i) || !needed.contains(node.outputs[i])) continue;
     if (i >= outputs.size()) unsupported("MXNet cannot give its output {}, '{}'", i, node.outputs[i]);
@@ -157,6 +195,20 @@ Entry SymbolBuilder::entry_of(const std::string& value) {
   return entries[value] = add_weight(value, *constant);
 }
 
+std::string SymbolBuilder::as_float32(const std::string& value) {
+  std::string& copy = float32_copies_[value];
+  if (!copy.empty()) return copy;
+  copy = value + "_float32";
+  while (facts.type(copy).kind != Type::Kind::Unknown || entries.contains(copy)) copy += '_';
+  if (const Tensor* constant = facts.known(value)) {
+    facts.declare(copy, constant->cast(DType::Float32));
+    return copy;
+  }
+  facts.declare(copy, Type{.kind = Type::Kind::Tensor, .dtype = DType::Float32, .shape = facts.type(value).shape});
+  entries[copy] = add(namer.fresh(copy), "Cast", {entry_of(value)}, {{"dtype", DType::Float32}});
+  return copy;
+}
+
 void SymbolBuilder::add_output(const std::string& value) {
   Entry entry = entry_of(value);
   const Node& maker = checkpoint.symbol.nodes[entry.node].node;
@@ -251,10 +303,11 @@ Entry Export::padded(const Dims& begin, const Dims& end, std::string_view mode, 
     }
   }
   // A crop may reach into the constant at the other end. The other modes take their values from what a crop leaves.
-  return mode == "constant" ? cropped(widened(in(), widths, mode, value)) : widened(cropped(in()), widths, mode, value);
+  if (mode == "constant") return cropped(with_margins(in(), widths, mode, value));
+  return with_margins(cropped(in()), widths, mode, value);
 }
 
-Entry Export::widened(Entry x, const Dims& widths, std::string_view mode, double value) {
+Entry Export::with_margins(Entry x, const Dims& widths, std::string_view mode, double value) {
   if (widths == Dims(widths.size(), 0)) return x;
   if ((rank() == 4 || rank() == 5) && widths.slice(0, 4) == Dims(4, 0) && is_float(dtype()) && mode != "wrap") {
     return add("Pad", {x}, {{"mode", mode}, {"pad_width", widths}, {"constant_value", value}});

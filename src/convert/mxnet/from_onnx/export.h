@@ -40,12 +40,17 @@ class SymbolBuilder {
   void add_output(const std::string& value);
   // A constant becomes a weight when it is first asked for.
   Entry entry_of(const std::string& value);
+  // The name of a float32 copy of the value.
+  std::string as_float32(const std::string& value);
 
   Facts facts;
   Namer namer;
   Checkpoint checkpoint;
   std::vector<ValueInfo> inputs;
   std::unordered_map<std::string, Entry> entries;
+
+ private:
+  std::unordered_map<std::string, std::string> float32_copies_;
 };
 
 // One node on its way to MXNet.
@@ -93,17 +98,20 @@ class Export : public Attributes {
 
  private:
   // `widths` has the front and the back of each axis in turn.
-  Entry widened(Entry x, const Dims& widths, std::string_view mode, double value);
+  Entry with_margins(Entry x, const Dims& widths, std::string_view mode, double value);
 };
 
 struct ExportMapping {
   static constexpr uint8_t kAfterFirst = 0b11111110;
+  // The types that are computed in float32, since MXNet lacks a CPU kernel for them or would overflow on the way.
+  enum Widened : uint8_t { kNone, kHalves, kHalvesAndBytes };
 
   std::string_view ops;  // ONNX's names, with spaces between them.
   Entries (*map)(Export&);
   std::string_view variant = {};
   // A bit for each input that is read while converting, so that nothing in the symbol computes it.
   uint8_t fixed_inputs = 0;
+  Widened widened = kNone;
 };
 
 std::span<const ExportMapping> layer_exports();

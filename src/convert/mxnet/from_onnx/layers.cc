@@ -102,8 +102,9 @@ Entries batch_norm(Export& c) {
   return {c.add("broadcast_add", {c.add("broadcast_mul", {standard, along(1)}), along(2)})};
 }
 
-Entries instance_norm(Export& c) {
-  return {c.add("InstanceNorm", c.all_inputs(), {{"eps", c.get<double>("epsilon", 1e-5F)}})};
+// Multiplies by the second input and adds the third.
+Entry scaled_by_channel(Export& c, Entry x) {
+  return c.add("broadcast_add", {c.add("broadcast_mul", {x, per_channel(c, c.in(1))}), per_channel(c, c.in(2))});
 }
 
 // Divides by the root of the mean square.
@@ -113,6 +114,13 @@ Entry normalized(Export& c, Entry x, const Dims& axes, bool centre) {
   if (centre) x = c.add("broadcast_sub", {x, mean(x)});
   const Entry square = c.with_scalar("_plus_scalar", mean(c.add("square", {x})), c.get<double>("epsilon", 1e-5F));
   return c.add("broadcast_div", {x, c.add("sqrt", {square})});
+}
+
+Entries instance_norm(Export& c) {
+  if (c.dtype() == DType::Float32) {
+    return {c.add("InstanceNorm", c.all_inputs(), {{"eps", c.get<double>("epsilon", 1e-5F)}})};
+  }
+  return {scaled_by_channel(c, normalized(c, c.in(), axes_from(2, c.rank()), true))};
 }
 
 Entries layer_norm(Export& c) {
@@ -130,8 +138,7 @@ Entries layer_norm(Export& c) {
 Entries group_norm(Export& c) {
   if (c.facts.opset() < 21) unsupported("it is converted only from opset 21 on");
   const Entry grouped = c.reshape(c.in(), {0, c.get<int64_t>("num_groups"), -1});
-  const Entry y = c.add("reshape_like", {normalized(c, grouped, {2}, true), c.in()});
-  return {c.add("broadcast_add", {c.add("broadcast_mul", {y, per_channel(c, c.in(1))}), per_channel(c, c.in(2))})};
+  return {scaled_by_channel(c, c.add("reshape_like", {normalized(c, grouped, {2}, true), c.in()}))};
 }
 
 Entries lp_norm(Export& c) {
@@ -145,7 +152,7 @@ Entries lp_norm(Export& c) {
 Entries lrn(Export& c) {
   const auto size = c.get<int64_t>("size");
   if (size % 2 == 0) c.refuse("size");
-  if (c.rank() != 4) unsupported("MXNet's LRN takes only images");
+  if (c.rank() != 4 || c.dtype() != DType::Float32) unsupported("MXNet's LRN takes only images of float32");
   return {c.add("LRN", {c.in()},
                 {{"nsize", size},
                  {"alpha", c.get<double>("alpha", 1e-4F)},
@@ -243,20 +250,22 @@ Entries rnn(Export& c) {
   return outputs;
 }
 
+constexpr auto kHalves = ExportMapping::kHalves;
+
 constexpr ExportMapping kMappings[] = {
-    {"Gemm", gemm},
-    {"MatMul", matmul},
+    {"Gemm", gemm, "", 0, kHalves},
+    {"MatMul", matmul, "", 0, kHalves},
     {"BatchNormalization", batch_norm},
-    {"InstanceNormalization", instance_norm},
-    {"LayerNormalization", layer_norm, "centred"},
-    {"RMSNormalization", layer_norm},
-    {"GroupNormalization", group_norm},
-    {"LpNormalization", lp_norm},
-    {"LRN", lrn},
+    {"InstanceNormalization", instance_norm, "", 0, kHalves},
+    {"LayerNormalization", layer_norm, "centred", 0, kHalves},
+    {"RMSNormalization", layer_norm, "", 0, kHalves},
+    {"GroupNormalization", group_norm, "", 0, kHalves},
+    {"LpNormalization", lp_norm, "", 0, kHalves},
+    {"LRN", lrn, "", 0, kHalves},
     {"Softmax", softmax, "softmax"},
     {"LogSoftmax", softmax, "log_softmax"},
     {"Dropout", dropout, "", ExportMapping::kAfterFirst},
-    {"RNN LSTM GRU", rnn, "", 0b11110},
+    {"RNN LSTM GRU", rnn, "", 0b11110, kHalves},
 };
 
 }  // namespace

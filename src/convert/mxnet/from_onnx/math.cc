@@ -11,8 +11,24 @@ Entries unary(Export& c) { return {c.add(c.variant, {c.in()})}; }
 
 Entry softplus(Export& c) { return c.add("Activation", {c.in()}, {{"act_type", "softrelu"}}); }
 
+// Some of MXNet's kernels take their constants, or compute, in float32.
+bool is_double(Export& c) { return c.dtype() == DType::Float64; }
+
+// MXNet's `abs` and `mod` go through a double, which cannot hold every int64.
+Entry magnitude(Export& c, Entry x) {
+  if (c.dtype() != DType::Int64) return c.add("abs", {x});
+  return c.add("broadcast_maximum", {x, c.add("negative", {x})});
+}
+
+// The input where it is positive, and elsewhere what `scale` makes of it.
+Entry leaking(Export& c, FunctionRef<Entry(Entry)> scale) {
+  const Entry negative = scale(c.with_scalar("_minimum_scalar", c.in(), 0));
+  return c.add("elemwise_add", {c.with_scalar("_maximum_scalar", c.in(), 0), negative});
+}
+
 Entries rectifier(Export& c) {
   const double slope = c.get<double>("alpha", c.variant == "elu" ? 1.0F : 0.01F);
+  if (c.variant == "leaky" && is_double(c)) return {leaking(c, [&](Entry x) { return c.scaled(x, slope); })};
   return {c.add("LeakyReLU", {c.in()}, {{"act_type", c.variant}, {"slope", slope}})};
 }
 
@@ -24,10 +40,21 @@ Entries selu(Export& c) {
 
 Entries gelu(Export& c) {
   const Entry x = c.in();
-  if (c.choice("approximate", {"none", "tanh"}) == 0) return {c.add("LeakyReLU", {x}, {{"act_type", "gelu"}})};
+  const auto gated_by = [&](Entry sigmoid) {
+    return c.add("elemwise_mul", {c.scaled(x, 0.5), c.with_scalar("_plus_scalar", sigmoid, 1)});
+  };
+  if (c.choice("approximate", {"none", "tanh"}) == 0) {
+    if (is_double(c)) return {gated_by(c.add("erf", {c.scaled(x, std::numbers::sqrt2 / 2)}))};
+    return {c.add("LeakyReLU", {x}, {{"act_type", "gelu"}})};
+  }
   const Entry inner = c.add("elemwise_add", {x, c.scaled(c.with_scalar("_power_scalar", x, 3), 0.044715)});
-  const Entry tanh = c.add("tanh", {c.scaled(inner, std::numbers::sqrt2 * std::numbers::inv_sqrtpi)});
-  return {c.add("elemwise_mul", {c.scaled(x, 0.5), c.with_scalar("_plus_scalar", tanh, 1)})};
+  return {gated_by(c.add("tanh", {c.scaled(inner, std::numbers::sqrt2 * std::numbers::inv_sqrtpi)}))};
+}
+
+Entry hard_swish_gate(Export& c) {
+  if (!is_double(c)) return c.add("hard_sigmoid", {c.in()}, {{"alpha", 1.0 / 6}, {"beta", 0.5}});
+  const Entry line = c.with_scalar("_plus_scalar", c.scaled(c.in(), 1.0 / 6), 0.5);
+  return c.add("clip", {line}, {{"a_min", 0}, {"a_max", 1}});
 }
 
 // x times a gate that is computed from it.
@@ -35,7 +62,7 @@ Entries gated(Export& c) {
   const Entry x = c.in();
   const Entry gate = c.variant == "mish"    ? c.add("tanh", {softplus(c)})
                      : c.variant == "swish" ? c.add("sigmoid", {c.scaled(x, c.get<double>("alpha", 1))})
-                     : c.variant == "hard"  ? c.add("hard_sigmoid", {x}, {{"alpha", 1.0 / 6}, {"beta", 0.5}})
+                     : c.variant == "hard"  ? hard_swish_gate(c)
                                             : c.with_scalar("_greater_scalar", x, c.get<double>("alpha", 1));
   return {c.add("elemwise_mul", {x, gate})};
 }
@@ -47,14 +74,16 @@ Entries hard_sigmoid(Export& c) {
 
 Entries prelu(Export& c) {
   const Tensor* slope = c.known(1);
-  const int64_t channel = c.rank(1) - c.rank() + 1;  // The slope's axis that meets the input's second.
-  if (slope != nullptr && c.rank() > 1 && is_float(c.dtype()) && channel >= 0 && channel < slope->rank() &&
-      slope->dim(channel) == slope->size() && slope->size() == c.dims()[1]) {
+  // The slope's axis that meets the input's second. Before opset 7, a vector had a slope for each channel.
+  const bool by_channel = c.facts.opset() < 7 && c.rank() > 1 && c.dims(1) == Dims{c.dims()[1]};
+  const int64_t channel = by_channel ? 0 : c.rank(1) - c.rank() + 1;
+  if (slope != nullptr && c.rank() > 1 && is_float(c.dtype()) && !is_double(c) && channel >= 0 &&
+      channel < slope->rank() && slope->dim(channel) == slope->size() && slope->size() == c.dims()[1]) {
     return {c.add("LeakyReLU", {c.in(), c.whole.add_weight(c.name(1), slope->reshaped({slope->size()}))},
                   {{"act_type", "prelu"}})};
   }
-  const Entry negative = c.add("broadcast_mul", {c.with_scalar("_minimum_scalar", c.in(), 0), c.in(1)});
-  return {c.add("elemwise_add", {c.with_scalar("_maximum_scalar", c.in(), 0), negative})};
+  const Entry slopes = by_channel ? c.unsqueeze(c.in(1), 1, axes_from(1, c.rank() - 1)) : c.in(1);
+  return {leaking(c, [&](Entry x) { return c.add("broadcast_mul", {x, slopes}); })};
 }
 
 // MXNet's `clip` takes its bounds as float32, and wants both.
@@ -91,6 +120,12 @@ Entry second_operand(Export& c) {
   return c.unsqueeze(y, c.rank(1), axes_from(c.rank(1), c.rank() - c.axis(0)));
 }
 
+// ONNX leaves a division of integers by zero open, but it would end MXNet's process.
+Entry divisor(Export& c) {
+  const Entry y = second_operand(c);
+  return is_float(c.dtype()) ? y : c.add("broadcast_add", {y, c.with_scalar("_equal_scalar", y, 0)});
+}
+
 Entries arithmetic(Export& c) {
   const std::string_view op = c.variant;
   if (op == "power" && !is_float(c.dtype())) unsupported("MXNet raises only floats to a power");
@@ -101,16 +136,26 @@ Entries arithmetic(Export& c) {
     return {c.with_scalar(fmt::format("_{}_scalar", stem), c.in(), operand->item<double>())};
   }
   // Not elemwise_add, even for equal shapes: MXNet 1.9 fuses that into a convolution, and gets some models wrong.
-  return {c.add(fmt::format("broadcast_{}", op), {c.in(), second_operand(c)})};
+  return {c.add(fmt::format("broadcast_{}", op), {c.in(), op == "div" ? divisor(c) : second_operand(c)})};
 }
 
 Entries comparison(Export& c) {
   return {c.cast(c.add(c.variant, {c.in(), second_operand(c)}), c.dtype(), DType::Float32)};
 }
 
+Entry remainder_of_int64(Export& c, bool truncated) {
+  const Entry x = c.in(0), y = divisor(c);
+  const Entry rest = c.add("broadcast_sub", {x, c.add("broadcast_mul", {c.add("broadcast_div", {x, y}), y})});
+  if (truncated) return rest;
+  const Entry opposed = c.with_scalar("_lesser_scalar", c.add("broadcast_mul", {rest, c.add("sign", {y})}), 0);
+  return c.add("broadcast_add", {rest, c.add("broadcast_mul", {opposed, y})});
+}
+
 // MXNet's remainder has the sign of the divisor, and C's that of the dividend.
 Entries mod(Export& c) {
-  if (!c.get<bool>("fmod", false)) return {c.add("broadcast_mod", {c.in(0), c.in(1)})};
+  const bool truncated = c.get<bool>("fmod", false);
+  if (c.dtype() == DType::Int64) return {remainder_of_int64(c, truncated)};
+  if (!truncated) return {c.add("broadcast_mod", {c.in(0), c.in(1)})};
   const Entry size = c.add("broadcast_mod", {c.add("abs", {c.in(0)}), c.add("abs", {c.in(1)})});
   return {c.add("broadcast_mul", {size, c.add("sign", {c.in()})})};
 }
@@ -144,15 +189,21 @@ Entries reduce(Export& c) {
   Dims axes = normalize_axes(c.ints("axes", 1).value_or(Dims()), c.rank());
   const bool keep = c.get<bool>("keepdims", true);
   if (!c.get<bool>("noop_with_empty_axes", false) && axes.empty()) axes = axes_from(0, c.rank());
+  std::sort(axes.begin(), axes.end());
   const auto reduced = [&](std::string_view name, Entry x, bool keepdims) {
-    return axes.empty() ? x : c.add(name, {x}, {{"axis", axes}, {"keepdims", keepdims}});
+    if (axes.empty()) return x;
+    // MXNet takes at most five runs of axes that are kept or reduced, which six axes can exceed by one.
+    if (c.rank() > 5 && (axes == Dims{0, 2, 4} || axes == Dims{1, 3, 5})) {
+      x = c.add(name, {x}, {{"axis", axes[1]}, {"keepdims", true}});
+    }
+    return c.add(name, {x}, {{"axis", axes}, {"keepdims", keepdims}});
   };
   Entry x = c.in();
   if (op == "ReduceLogSumExp") {
     const Entry powers = c.add("exp", {c.add("broadcast_sub", {x, reduced("max", x, true)})});
     return {c.add("elemwise_add", {c.add("log", {reduced("sum", powers, keep)}), reduced("max", x, keep)})};
   }
-  if (op == "ReduceL1") x = c.add("abs", {x});
+  if (op == "ReduceL1") x = magnitude(c, x);
   if (op == "ReduceL2" || op == "ReduceSumSquare") x = c.add("square", {x});
   x = reduced(c.variant, x, keep);
   return {op == "ReduceL2" ? c.add("sqrt", {x}) : op == "ReduceLogSum" ? c.add("log", {x}) : x};
@@ -197,7 +248,7 @@ constexpr ExportMapping kMappings[] = {
     {"HardSigmoid", hard_sigmoid},
     {"PRelu", prelu},
     {"Clip", clip},
-    {"Abs", unary, "abs"},
+    {"Abs", [](Export& c) { return Entries{magnitude(c, c.in())}; }},
     {"Neg", unary, "negative"},
     {"Sign", unary, "sign"},
     {"Reciprocal", unary, "reciprocal"},
@@ -241,8 +292,8 @@ constexpr ExportMapping kMappings[] = {
     {"Where", where},
     {"Cast CastLike", cast, "", ExportMapping::kAfterFirst},
     {"ReduceSum ReduceL1 ReduceL2 ReduceSumSquare ReduceLogSum ReduceLogSumExp", reduce, "sum",
-     ExportMapping::kAfterFirst},
-    {"ReduceMean", reduce, "mean", ExportMapping::kAfterFirst},
+     ExportMapping::kAfterFirst, ExportMapping::kHalves},
+    {"ReduceMean", reduce, "mean", ExportMapping::kAfterFirst, ExportMapping::kHalves},
     {"ReduceProd", reduce, "prod", ExportMapping::kAfterFirst},
     {"ReduceMax", reduce, "max", ExportMapping::kAfterFirst},
     {"ReduceMin", reduce, "min", ExportMapping::kAfterFirst},

@@ -1,5 +1,7 @@
 // Operators that rearrange, cut, join or make tensors.
 
+#include <cmath>
+
 #include "convert/mxnet/from_onnx/export.h"
 
 namespace lockstep::conversion::mxnet {
@@ -96,6 +98,18 @@ Entries split(Export& c) {
   return parts;
 }
 
+Entry sliced_by_axis(Export& c, const Dims& starts, const Dims& ends, const Dims& axes, const Dims& steps) {
+  Entry y = c.in();
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const int64_t size = c.dims()[axes[i]];
+    if (steps[i] != 1 || size < 0) unsupported("with more than five axes, it needs steps of 1 and known sizes");
+    const auto within = [&](int64_t bound) { return std::clamp<int64_t>(bound < 0 ? bound + size : bound, 0, size); };
+    if (within(starts[i]) >= within(ends[i])) unsupported("its result is empty, and MXNet has no empty tensors");
+    y = c.slice(y, axes[i], within(starts[i]), within(ends[i]));
+  }
+  return y;
+}
+
 // MXNet wants the ends of a slice within the axis, and spells "all the way" as None.
 Entries slice(Export& c) {
   const Dims starts = c.ints("starts", 1).value_or(Dims()), ends = c.ints("ends", 2).value_or(Dims());
@@ -105,6 +119,8 @@ Entries slice(Export& c) {
       steps.contains(0)) {
     fail("its starts, ends, axes and steps do not suit each other");
   }
+  // MXNet's `slice` takes five axes, and `slice_axis` no step.
+  if (c.rank() > 5) return {sliced_by_axis(c, starts, ends, axes, steps)};
   std::string begin, end, step;
   for (int64_t axis = 0; axis < c.rank(); ++axis) {
     const size_t i = std::find(axes.begin(), axes.end(), axis) - axes.begin();
@@ -141,10 +157,24 @@ Entries pad(Export& c) {
     end[axes[i]] = pads[i + axes.size()];
   }
   c.choice("mode", {"constant", "edge", "reflect", "wrap"});
-  return {c.padded(begin, end, c.get<std::string>("mode", "constant"), c.number("value", 2).value_or(0))};
+  const double value = c.number("value", 2).value_or(0);
+  if (c.dtype() == DType::Int64 && std::abs(value) >= 0x1p53)
+    unsupported("MXNet takes its value as a double, which rounds it");
+  return {c.padded(begin, end, c.get<std::string>("mode", "constant"), value)};
 }
 
-Entries tile(Export& c) { return {c.add("tile", {c.in()}, {{"reps", c.constant(1).to_dims()}})}; }
+// MXNet's `tile` fails where more than two axes repeat.
+Entries tile(Export& c) {
+  const Dims repeats = c.constant(1).to_dims();
+  if (repeats.contains(0)) unsupported("MXNet has no empty tensors");
+  Entry y = c.in();
+  for (size_t axis = 0; axis < repeats.size(); ++axis) {
+    Dims one_axis(repeats.size(), 1);
+    one_axis[axis] = repeats[axis];
+    if (repeats[axis] != 1) y = c.add("tile", {y}, {{"reps", one_axis}});
+  }
+  return {y};
+}
 
 // Broadcasts to the output's shape. A size that is dynamic is borrowed from an input of the model that has it.
 Entry expanded(Export& c, Entry x, const Dims& sizes) {

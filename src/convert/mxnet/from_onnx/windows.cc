@@ -89,6 +89,8 @@ Entries conv(Export& c) {
 
 Entries conv_transpose(Export& c) {
   Window window(c, kernel_of_weights(c));
+  if (window.count == 3 && c.dtype() != DType::Float32)
+    unsupported("MXNet transposes a 3-D convolution only in float32");
   Dims extra = Window::list(c, "output_padding", Dims(window.count, 0), 0), pad;
   const bool shaped = c.has("output_shape");
   const Dims target = Window::list(c, "output_shape", Dims(window.count, 1), 1);
@@ -232,6 +234,7 @@ Entries resize(Export& c) {
     return {y};
   }
   if (mode != "linear" || !planar) unsupported("MXNet interpolates only linearly, and along the last two of four axes");
+  if (!is_float(c.dtype())) unsupported("MXNet interpolates only floats, not {}", c.dtype());
   if (!centred && transform != "align_corners") c.refuse("coordinate_transformation_mode");
   std::vector<Setting> settings{{"align_corners", !centred}};
   for (const int64_t axis : {2, 3}) {
@@ -253,13 +256,13 @@ Entries roi_pool(Export& c) {
 }
 
 constexpr ExportMapping kMappings[] = {
-    {"Conv", conv},
-    {"ConvTranspose", conv_transpose},
-    {"MaxPool", pool, "max"},
-    {"AveragePool", pool, "avg"},
-    {"LpPool", pool, "lp"},
+    {"Conv", conv, "", 0, ExportMapping::kHalves},
+    {"ConvTranspose", conv_transpose, "", 0, ExportMapping::kHalves},
+    {"MaxPool", pool, "max", 0, ExportMapping::kHalvesAndBytes},
+    {"AveragePool", pool, "avg", 0, ExportMapping::kHalves},
+    {"LpPool", pool, "lp", 0, ExportMapping::kHalves},
     {"GlobalMaxPool", global_pool, "max"},
-    {"GlobalAveragePool", global_pool, "avg"},
+    {"GlobalAveragePool", global_pool, "avg", 0, ExportMapping::kHalves},
     {"Resize Upsample", resize, "", ExportMapping::kAfterFirst},
     {"MaxRoiPool", roi_pool},
 };
