@@ -101,6 +101,28 @@ Outputs convolution(Import& c) {
   });
 }
 
+// The inputs are the data, the offsets, the mask, the weights and the bias.
+Outputs deformable_convolution(Import& c) {
+  if (c.b.opset() < 19) unsupported("ONNX has DeformConv from opset 19 on: convert with --opset 19");
+  c.settings.ignore({"im2col_step"});
+  c.settings.choice("layout", {"NCHW"});
+  const Window window(c);
+  const int64_t filters = c.settings.integer("num_filter"), groups = c.settings.integer("num_group", 1);
+  const int64_t channels = c.b.dim(c.in(), 1), offset_groups = c.settings.integer("num_deformable_group", 1);
+  if (groups < 1 || offset_groups < 1 || filters % groups != 0 || (channels > 0 && channels % groups != 0)) {
+    fail("{} channels and {} filters make no {} groups", channels, filters, groups);
+  }
+  const std::string& weights = c.shaped(3, joined({filters, channels < 0 ? -1 : channels / groups}, window.kernel));
+  const int64_t taps = checked_mul(offset_groups, window.kernel.product());
+  const Names inputs{c.in(), weights, c.shaped(1, {-1, checked_mul(taps, 2), -1, -1}),
+                     c.settings.flag("no_bias") ? "" : c.shaped(4, {filters}), c.shaped(2, {-1, taps, -1, -1})};
+  std::vector<Attribute> attributes = window.attributes(window.pad, window.pad);
+  attributes.insert(
+      attributes.end(),
+      {{"dilations", per_axis(c, "dilate", window.count, 1)}, {"group", groups}, {"offset_group", offset_groups}});
+  return c.b.add("DeformConv", inputs, std::move(attributes));
+}
+
 class Pool {
  public:
   Pool(Import& c, std::string x, std::string_view type)
@@ -333,6 +355,7 @@ Outputs roi_pooling(Import& c) {
 constexpr ImportMapping kMappings[] = {
     {"Convolution Convolution_v1 _npx_convolution", convolution, 3, "Conv", ImportMapping::kWeights},
     {"Deconvolution _npx_deconvolution", convolution, 3, "ConvTranspose", ImportMapping::kWeights},
+    {"_contrib_ModulatedDeformableConvolution", deformable_convolution, 5},
     {"Pooling Pooling_v1 _npx_pooling", pooling},
     {"UpSampling", upsampling, ImportMapping::kAny},
     {"_contrib_BilinearResize2D", bilinear_resize, 2},
