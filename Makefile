@@ -117,6 +117,9 @@ $(ENVS)/caffe2/bin/python:
 $(ENVS)/mxnet/bin/python:
 	$(CONDA) -p $(ENVS)/mxnet python=3.11 pip
 	$@ -m pip install --quiet mxnet==1.9.1 numpy==1.23.5
+	$@ -m pip install --quiet --no-deps gluoncv==0.10.5.post0  # Its own choice of OpenCV needs a display's libraries.
+	$@ -m pip install --quiet numpy==1.23.5 'opencv-python-headless<4.10' autocfg matplotlib pandas portalocker scipy \
+	                          'setuptools<80' tqdm yacs
 
 bench: setup $(OLD_PEERS)/.done $(LOCKSTEP_TORCH_PYTHON)
 	mkdir -p build/bench && rm -f build/bench/figures.json

@@ -10,10 +10,12 @@ import onnx
 import pytest
 
 import lockstep
-from convert.mxnet_models import CASES, DATA, MODELS, assert_matches, recorded
+from convert.mxnet_models import CASES, DATA, DETOURS, MODELS, assert_matches, recorded, symbol, write
 from convert.onnx_models import ROWS, feeds_for, model
 from faults import PUBLISHED
 from graphs import needs_published
+from lockstep._convert.checks import Checker
+from lockstep._model.loading import to_model
 from lockstep.backend import mxnet as backend
 
 PYTHON = os.environ.get("LOCKSTEP_MXNET_PYTHON")
@@ -75,6 +77,47 @@ def test_the_backend_runs_what_is_written(name):
         zip((output.name for output in proto.graph.output), lockstep.backend.run_model(proto, feeds), strict=True)
     )
     assert_matches(backend.prepare(proto).run(feeds), want)
+
+
+@pytest.mark.parametrize("name", DETOURS)
+def test_mxnet_runs_the_detours_around_what_it_lacks(name, tmp_path):
+    conversion = lockstep.convert(DETOURS[name], tmp_path, to="mxnet", inputs=feeds_for(DETOURS[name]))
+    assert conversion.verdict == "ok", str(conversion)
+    assert "Compared with real mxnet" in str(conversion)
+
+
+@pytest.mark.parametrize(("written", "verdict"), [(True, "wrong"), (False, "unchecked")])
+def test_mxnet_must_run_what_was_written(written, verdict, tmp_path):
+    path = write(tmp_path, symbol(("Pooling", "Y", "X", {"kernel": "(2, 2)"})))
+    checker = Checker(to_model(model("uint8[1,1,4,4] X", "Y = MaxPool<kernel_shape=[2,2]>(X)")), None, None, 0)
+    checker.with_framework("mxnet", [str(path)], written=written)
+    checks = checker.finish()
+    assert checks.verdict == verdict
+    assert "floating point types" in "".join(checks.lines())
+
+
+def test_a_modulated_deformable_convolution_matches(tmp_path):
+    settings = {"kernel": "(3, 2)", "stride": "(2, 1)", "pad": "(1, 0)", "dilate": "(1, 2)", "num_filter": "2"}
+    settings |= {"num_group": "2", "num_deformable_group": "2"}
+    path = write(tmp_path, symbol(("_contrib_ModulatedDeformableConvolution", "y", "x offset mask w b", settings)))
+    shapes = {"x": [2, 4, 5, 6], "offset": [2, 24, 3, 4], "mask": [2, 12, 3, 4], "w": [2, 2, 3, 2], "b": [2]}
+    assert lockstep.convert(path, shapes=shapes, opset=19).verdict == "ok"
+    with pytest.raises(lockstep.UnsupportedError, match="--opset 19"):
+        lockstep.convert(path, shapes=shapes)
+
+
+def test_an_integer_division_by_zero_does_not_end_mxnet(tmp_path):
+    proto = model("int64[3] X, int64[3] Z", "A = Div(X, Z) B = Mod(X, Z) Y = Add(A, B)")
+    conversion = lockstep.convert(proto, tmp_path, to="mxnet", inputs=[np.int64([4, 5, -7]), np.int64([2, 0, 3])])
+    assert conversion.verdict == "ok", str(conversion)
+
+
+def test_ignored_regions_are_zeros_in_the_comparison(tmp_path):
+    path = write(
+        tmp_path, symbol(("_contrib_ROIAlign", "y", "x rois", {"pooled_size": "(2, 2)", "spatial_scale": "1"}))
+    )
+    feeds = {"x": np.ones((1, 3, 4, 4), np.float32), "rois": np.float32([[0, 0, 0, 2, 2], [-1, -1, -1, -1, -1]])}
+    assert lockstep.convert(path, inputs=feeds).verdict == "ok"
 
 
 def test_the_backend_runs_a_node_whose_shape_is_fed():

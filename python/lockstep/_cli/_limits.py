@@ -36,7 +36,7 @@ _FLAGS: dict[str, tuple[Callable[[str], float], str, str]] = {
     "max_nodes": (count, "N", f"with functions expanded (default: {_DEFAULT.max_nodes:,})"),
     "max_tensor_size": (size, "SIZE", f"of one tensor (default: {_DEFAULT.max_tensor_size >> 30}G)"),
     "max_memory": (size, "SIZE", "of all tensors at once (default: 90%% of the machine's)"),
-    "max_expansion": (count, "N", f"times its size that a zip may unpack to (default: {_DEFAULT.max_expansion})"),
+    "max_expansion": (count, "N", f"times its size that an archive may unpack to (default: {_DEFAULT.max_expansion})"),
     "max_trips": (count, "N", f"of one Loop or Scan (default: {_DEFAULT.max_trips:,})"),
     "max_time": (seconds, "TIME", f"of each run of Lockstep's own engine (default: {_DEFAULT.max_time:g}s)"),
 }

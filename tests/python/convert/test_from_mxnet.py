@@ -54,6 +54,44 @@ def test_a_dynamic_batch_gives_what_a_static_one_does(name):
     assert_matches(lockstep.Evaluator(dynamic).run(None, larger), want)
 
 
+@pytest.mark.parametrize("name", ["suppression", "multibox", "proposals"])
+def test_detections_are_the_same_with_every_size_open(name):
+    feeds, expected = recorded(name)
+    fixed = {"rows": [2], "deltas": [2] if name == "suppression" else [1], "info": [1], "scores": [1]}
+    shapes = {key: [n if i in fixed.get(key, ()) else -1 for i, n in enumerate(x.shape)] for key, x in feeds.items()}
+    proto = lockstep.convert(DATA / name, shapes=shapes, check=False).to_proto()
+    assert_matches(onnxruntime.InferenceSession(proto.SerializeToString()).run(None, feeds), expected)
+
+
+@pytest.mark.parametrize("op", ["_contrib_ROIAlign", "ROIPooling"])
+def test_a_region_that_names_no_image_gives_zeros(op, tmp_path):
+    path = write(tmp_path, symbol((op, "y", "data rois", {"pooled_size": "(1, 1)", "spatial_scale": "1"})))
+    rois = np.float32([[-1, -1, -1, -1, -1], [0, 0, 0, 1, 1], [-1, 0, 0, 1, 1]])
+    assert run(path, data=np.full((1, 1, 2, 2), 5, np.float32), rois=rois)[0].ravel().tolist() == [0, 5, 0]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("op", ["log1p", "expm1"])
+def test_digits_are_kept_near_zero(op, dtype, tmp_path):
+    sizes = np.geomspace(1e-30, 0.999, 200)
+    x = np.concatenate([sizes, -sizes, [0, 1, -1, 3, 80, 1e30, -200, np.inf, -np.inf, np.nan]]).astype(dtype)
+    with np.errstate(all="ignore"):
+        want = getattr(np, op)(x.astype(np.float64)).astype(dtype)
+    path = write(tmp_path, symbol((op, "y", "data", {})))
+    conversion = lockstep.convert(path, inputs={"data": x[:10]}, expected={"y_output": want[:10]})
+    assert conversion.verdict == "ok", str(conversion)
+    proto = conversion.to_proto()
+    for runner in (lockstep.Evaluator(proto), onnxruntime.InferenceSession(proto.SerializeToString())):
+        # Two functions of a few units each, and two more roundings.
+        np.testing.assert_allclose(runner.run(None, {"data": x})[0], want, rtol=8 * np.finfo(dtype).eps)
+
+
+def test_a_missing_shape_gets_advice_that_fits_mxnet(tmp_path):
+    with pytest.raises(lockstep.LockstepError, match="--shape data=") as caught:
+        lockstep.convert(write(tmp_path, symbol(("relu", "y", "data", {}))))
+    assert "caffe2" not in str(caught.value)
+
+
 def test_pools_round_up_at_any_width():
     feeds, expected = recorded("pools")
     shapes = {key: [-1, *x.shape[1:-1], -1] for key, x in feeds.items()}
@@ -150,6 +188,7 @@ def with_settings(**settings):
         (with_settings(magic="1"), GOOD, 'unknown attribute, which might change the result: magic="1"'),
         (with_settings(num_hidden="two"), GOOD, "the attribute 'num_hidden': 'two' is not an integer"),
         (symbol(("Dropout", "d", "data", {"mode": "always"})), None, 'mode="always" cannot be converted'),
+        (symbol(("_contrib_box_nms", "n", "data", {})), None, "id_index=-1 do not suit rows of 3"),
         (symbol(("relu", "r", "image", {})), None, "no input 'data'; its variables without a value are 'image'"),
         (
             symbol(("Custom", "a", "data", {}), ("Correlation", "b", "a", {}), ("Custom", "c", "b", {})),
