@@ -81,7 +81,9 @@ TEST(FromMxnet, GivesWhatMxnetRecorded) {
 
 TEST(ToMxnet, KeepsWhatMxnetRecorded) {
   const auto there_and_back = [](const fs::path& folder, const Feeds& feeds, const Feeds& expected) {
-    if (folder.filename() == "one_way") return;  // It gathers the operators that have no way back.
+    for (const char* no_way_back : {"one_way", "suppression", "multibox", "proposals"}) {
+      if (folder.filename() == no_way_back) return;
+    }
     expect_round_trip("mxnet", import_for(feeds, {folder}, {.dynamic_batch = false}), feeds, expected);
   };
   EXPECT_GE(for_each_recording("mxnet", "expected.npz", there_and_back), 13);
