@@ -85,6 +85,11 @@ class MeanVarianceNormalization {
       std::vector<T> scratch;
       for (int64_t group = begin; group < end; ++group) {
         const simd::Moments<T> moments = group_moments(x, groups, group, scratch);
+        if (!std::isfinite(moments.variance) && !call.exact()) {
+          const auto normalized = without_overflow(x, groups, group);
+          groups.for_each(group, [&](int64_t i) { y[i] = normalized(x[i]); });
+          continue;
+        }
         const T factor = formula_.inverse_deviation(moments.variance);
         groups.for_each(group, [&](int64_t i) { y[i] = (x[i] - moments.mean) * factor; });
       }
@@ -101,6 +106,14 @@ class MeanVarianceNormalization {
             std::vector<double> scratch;
             moments = group_moments(call.data<double>(0), groups, group, scratch);
             known = group;
+          }
+          if (!std::isfinite(moments.variance) && call.type() == DType::Float64) {
+            // The oracle itself has overflowed. The results are of the order of 1, and this is half their digits.
+            const double* x = call.data<double>(0);
+            if (std::fabs(got - without_overflow(x, groups, known)(x[element])) <= 0x1p-26) {
+              return Ruling::unspecified(
+                  "the sum leaves the range of float64 unless its terms are scaled, which is open");
+            }
           }
           if (!defined_in_one_pass_) return Ruling::wrong();
           // These versions prescribe E[x^2] - E[x]^2, whose error is a few roundings of E[x^2] for each of the
@@ -123,6 +136,16 @@ class MeanVarianceNormalization {
   }
 
  private:
+  // Normalises the elements of a group whose sums overflow. At this scale any square leaves room for a sum of 2^170.
+  std::function<double(double)> without_overflow(const double* x, const Groups& groups, int64_t group) const {
+    constexpr double kScale = 0x1p-600;
+    std::vector<double> scaled;
+    groups.for_each(group, [&](int64_t i) { scaled.push_back(x[i] * kScale); });
+    const simd::Moments<double> moments = simd::moments(scaled.data(), groups.size(), true);
+    const double deviation = std::sqrt(moments.variance) + formula_.epsilon * kScale;
+    return [=](double value) { return (value * kScale - moments.mean) / deviation; };
+  }
+
   Groups groups_of(const Call& call) const {
     const int64_t rank = call.input(0).rank();
     return {call.shape(0), axes_.empty() ? first_axes(rank) : normalize_axes(axes_, rank)};

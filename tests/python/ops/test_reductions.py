@@ -115,3 +115,9 @@ def test_a_result_within_range_survives_a_sum_that_is_not(op, dtype, size):
 def test_so_does_a_norm(op, attributes, size, expected):
     model, feeds = node_model(op, [np.float32([[[3 * size, -4 * size]]])], opset=18, **attributes)
     np.testing.assert_allclose(lockstep.Evaluator(model).run(None, feeds)[0].ravel(), expected, rtol=1e-6)
+
+
+def test_so_does_a_deviation_in_float64():
+    x = np.float64([[3e300, -4e300], [1e308, 1e308]])
+    model, feeds = node_model("MeanVarianceNormalization", [x], opset=18, axes=[1])
+    np.testing.assert_allclose(lockstep.Evaluator(model).run(None, feeds)[0], [[1, -1], [0, 0]])
