@@ -88,7 +88,8 @@ class Checker:
         self.checks = Checks()
         self._model = model
         self._feeds: Feeds | None = None
-        self._on = "the given inputs" if inputs is not None else "generated inputs"
+        self._generated = inputs is None
+        self._on = "generated inputs" if self._generated else "the given inputs"
         try:
             self._model, self._feeds = _runnable(model, inputs, None if inputs is not None else shapes, seed)
         except LimitError:
@@ -174,6 +175,11 @@ class Checker:
                 self.checks.notes.append(f"Not compared with real {format_name}, which failed on the source: {error}")
         else:
             self._compare(f"real {format_name}", outputs)
+            if self._generated and not written and any(np.size(value) == 0 for value in outputs):
+                advice = (
+                    "An output is empty on generated inputs, as a detector's is when it finds nothing: pass --inputs."
+                )
+                self.checks.shortfalls.append(("unchecked", advice))
 
     def require_comparison(self, step: str) -> None:
         """The comparisons so far are all that cover this step of a conversion, so there must be one."""

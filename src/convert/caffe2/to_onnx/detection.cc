@@ -16,6 +16,8 @@ namespace {
 
 // Detectron lets no box grow by more than from 16 pixels to 1000.
 constexpr double kLargestGrowth = 1000.0 / 16;
+// Below any score. It is finite, since OpenVINO's TopK gives wrong positions for -inf.
+constexpr double kNoScore = -1e30;
 // Far more than any pyramid has, and few enough that each level's scale fits a float.
 constexpr int64_t kMostLevels = 64;
 
@@ -43,6 +45,7 @@ int64_t limit(Op& op, std::string_view name, int64_t fallback) {
 
 BoxFormat box_format(Op& op, bool rotated) { return {rotated, op.get<bool>("legacy_plus_one", true)}; }
 
+Term as_column(const Term& x) { return {x.b, x.b.unsqueeze(x, {1})}; }
 Term count_rows(const Term& x) { return {x.b, x.b.squeeze(x.b.sizes(x, 0, 1), {0})}; }
 Term row_numbers(const Term& x) { return {x.b, x.b.range(count_rows(x))}; }
 Term rows(const std::string& x, const Term& positions) {
@@ -185,7 +188,6 @@ void bbox_transform(Op& op) {
 
   // Caffe2 counts the regions of each image, and takes them to come in that order.
   const bool single = !numbered || b.dim(info, 0) == 1;
-  const auto as_column = [&b](const Term& x) { return Term(b, b.unsqueeze(x, {1})); };
   const auto count_regions = [&]() -> Term {
     if (single) return {b, b.cast(b.sizes(regions, 0, 1), DType::Float32)};
     return count_true(as_column(row_numbers(info)).equals({b, b.squeeze(regions.column(0).cast(DType::Int64), {1})}));
@@ -212,7 +214,7 @@ void bbox_transform(Op& op) {
   if (op.wants(1)) op.out(1, counts);
 }
 
-// BoxWithNMSLimit, for the rows of one image.
+// BoxWithNMSLimit.
 class Detector {
  public:
   explicit Detector(Op& op)
@@ -235,40 +237,55 @@ class Detector {
     return checked_mul(rule_.format.width(), shared_boxes_ ? 1 : background_first_ ? classes : classes - 1);
   }
 
-  // The operator's six outputs, which go by class and then by score.
-  Names operator()(const Term& all_scores, const Term& all_boxes) const {
+  // The operator's six outputs, which go by image, by class and then by score. `counts` has the rows of each image.
+  Names operator()(const Term& all_scores, const Term& all_boxes, const Term& counts) const {
     Builder& b = all_scores.b;
-    // Each class but the background is a group. Where the background has no boxes, its score comes last.
-    const int64_t groups = b.dim(all_scores, 1) - 1, first = background_first_ ? 1 : 0, box = rule_.format.width();
-    const Term scores(b, b.transpose(with_spare_row(all_scores.columns(first, first + groups), -INFINITY), {1, 0}));
+    // Each class of each image is a group, but for the background. Where that has no boxes, its score comes last.
+    const int64_t classes = b.dim(all_scores, 1) - 1, first = background_first_ ? 1 : 0, box = rule_.format.width();
+    const Term own = rows_by_image(counts, count_rows(all_scores));
+    const auto by_group = [&](const std::string& x) {
+      Dims perm = axes_from(0, b.rank(x) + 1);
+      std::swap(perm[1], perm[2]);
+      return Term(b, b.flatten(b.transpose(rows(x, own), perm), 2));
+    };
+    const Term scores = by_group(with_spare_row(all_scores.columns(first, first + classes), kNoScore));
     std::string boxes = b.reshape(with_spare_row(all_boxes, 0), {-1, b.dim(all_boxes, 1) / box, box});
-    boxes = b.transpose(boxes, {1, 0, 2});
-    boxes = shared_boxes_ ? b.add("Tile", {boxes, b.ints({groups, 1, 1})}) : b.slice(boxes, 0, first, first + groups);
+    boxes = shared_boxes_ ? b.add("Tile", {boxes, b.ints({1, classes, 1})}) : b.slice(boxes, 1, first, first + classes);
+    boxes = b.reshape(by_group(boxes), {0, -1, box});
 
     const Ranking ranking = rank_and_suppress(b, boxes, scores, scores > score_threshold_, rule_);
-    const Term stays = best_of_all({b, ranking.scores}, {b, ranking.stays});
+    const Term stays = best_of_each_image({b, ranking.scores}, {b, ranking.stays}, counts);
     const Term kept(b, b.transpose(stays.apply("NonZero"), {1, 0}));  // A group and a place in each row.
     const auto pick = [&](const std::string& x) { return Term(b, b.add("GatherND", {x, kept})); };
-    const Term kept_boxes = pick(take_rows(b, boxes, ranking.positions));
+    const Term kept_boxes = pick(take_rows(b, boxes, ranking.positions)), groups(b, b.squeeze(kept.column(0), {1}));
     b.declare(kept_boxes, Type::tensor(DType::Float32, {-1, box}));
-    const std::string by_class = b.add("Pad", {count_true(stays), b.ints({1, 0})});
+    const std::string by_class = b.reshape(count_true(stays), {-1, classes});
     return {pick(ranking.scores),
             kept_boxes,
-            Term(b, b.squeeze(kept.column(0), {1})).cast(DType::Float32) + first_class_,
-            b.cast(b.sizes(kept, 0, 1), DType::Float32),
+            groups.apply("Mod", groups.number(static_cast<double>(classes))).cast(DType::Float32) + first_class_,
+            b.reduce("ReduceSum", by_class, {1}, false),
             pick(ranking.positions).cast(DType::Int32),
-            b.cast(b.reshape(by_class, {1, groups + 1}), DType::Int32)};
+            b.cast(b.add("Pad", {by_class, b.ints({0, 1, 0, 0})}), DType::Int32)};
   }
 
  private:
-  // Holds all classes together to the limit.
-  Term best_of_all(const Term& scores, const Term& stays) const {
+  // The numbers of each image's rows, filled up with `spare` to one more than the most that any has.
+  static Term rows_by_image(const Term& counts, const Term& spare) {
+    Builder& b = counts.b;
+    const Term places(b, b.range(Term(b, b.reduce("ReduceMax", counts, {0}, false)) + 1));
+    const Term starts = counts.apply("CumSum", counts.number(0)) - counts;
+    return where(places < as_column(counts), as_column(starts) + places, spare);
+  }
+
+  // Holds all classes of an image together to the limit.
+  Term best_of_each_image(const Term& scores, const Term& stays, const Term& counts) const {
     if (rule_.most < 0) return stays;
     Builder& b = scores.b;
-    const Term flat(b, b.reshape(where(stays, scores, scores.number(-INFINITY)), {-1}));
-    const Term best(b, best_first(b, flat, rule_.most));
-    const std::string marks = b.add("ScatterElements", {filled(b, b.sizes(flat, 0, 1), Tensor::scalar(0.0F)), best,
-                                                        filled(b, b.sizes(best, 0, 1), Tensor::scalar(1.0F))});
+    const Term shape = Term(b, b.sizes(counts, 0, 1)).beside({b, b.ints({-1})});
+    const Term by_image = where(stays, scores, scores.number(kNoScore)).apply("Reshape", shape);
+    const Term best(b, best_first(b, by_image, rule_.most));
+    const auto like = [&b](const Term& x, float value) { return filled(b, b.sizes(x, 0, 2), Tensor::scalar(value)); };
+    const std::string marks = b.add("ScatterElements", {like(by_image, 0), best, like(best, 1)}, {{"axis", 1}});
     return stays && Term(b, b.reshape_like(marks, scores)) > 0;
   }
 
@@ -291,17 +308,8 @@ void box_with_nms_limit(Op& op) {
   if (known_width(op, 0, scores) < 2) fail("its scores have no class but the background");
   expect_size("the width of its boxes", known_width(op, 1, boxes), detect.width(b.dim(scores, 1)));
   expect_size("the number of rows of its boxes", b.dim(boxes, 0), b.dim(scores, 0));
-  Names results;
-  if (op.inputs() < 3) {
-    results = detect(scores, boxes);
-  } else {
-    const Term counts = input(op, 2, 1).cast(DType::Int64), ends = counts.apply("CumSum", counts.number(0));
-    results = for_each_image(b, count_rows(counts), [&](const std::string& image) {
-      const Term count = rows(counts, {b, image});
-      const Term own = Term(b, b.range(count)) + (rows(ends, {b, image}) - count);
-      return detect(rows(scores, own), rows(boxes, own));
-    });
-  }
+  const Term counts = op.inputs() > 2 ? input(op, 2, 1).cast(DType::Int64) : Term(b, b.sizes(scores, 0, 1));
+  const Names results = detect(scores, boxes, counts);
   for (size_t i = 0; i < std::min(results.size(), op.outputs()); ++i) op.out(i, results[i]);
 }
 
@@ -325,7 +333,7 @@ Term collect(Op& op) {
     scores.push_back(op.channel_input(count + i, b.dim(regions.back(), 0)));
   }
   const Term all(b, b.add("Concat", scores, {{"axis", 0}}));
-  const std::string best = best_first(b, with_spare_row(all, -INFINITY), limit(op, "rpn_post_nms_topN", 2000));
+  const std::string best = best_first(b, with_spare_row(all, kNoScore), limit(op, "rpn_post_nms_topN", 2000));
   return rows(b.add("Concat", regions, {{"axis", 0}}), {b, b.add("Slice", {best, b.ints({0}), b.sizes(all, 0, 1)})});
 }
 
