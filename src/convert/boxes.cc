@@ -122,27 +122,4 @@ std::string suppress(Builder& b, const std::string& boxes, const Suppression& ho
   return b.cast(b.add("ScatterND", {zeros, positions, marks}), DType::Bool);
 }
 
-Names for_each_image(Builder& b, const std::string& count, FunctionRef<Names(const std::string& index)> body) {
-  const Tensor* known = b.known(count);
-  if (known != nullptr && known->item<int64_t>() == 1) return body(b.scalar(0, DType::Int64));
-
-  b.begin_graph();
-  Names taken = {b.placeholder(Type::tensor(DType::Int64, {})), b.placeholder(Type::tensor(DType::Bool, {}))};
-  Names given = {taken[1]}, inputs = {count, b.scalar(1, DType::Bool)};
-  std::vector<Type> types;
-  for (const std::string& result : body(taken[0])) {
-    Dims shape = b.dims(result);
-    shape[0] = 0;
-    if (shape.contains(-1)) unsupported("the results of its images, of {}, cannot be joined", describe(b.type(result)));
-    inputs.push_back(b.constant(Tensor::zeros(b.dtype(result), shape)));
-    shape[0] = -1;
-    types.push_back(Type::tensor(b.dtype(result), shape));
-    taken.push_back(b.placeholder(types.back()));
-    given.push_back(b.add("Concat", {taken.back(), result}, {{"axis", 0}}));
-  }
-  const Names joined = b.add_many("Loop", inputs, types.size(), {{"body", b.end_graph(taken, given)}});
-  for (size_t i = 0; i < joined.size(); ++i) b.declare(joined[i], types[i]);
-  return joined;
-}
-
 }  // namespace lockstep::conversion

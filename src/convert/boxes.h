@@ -52,8 +52,4 @@ struct Suppression {
 // ties nor the order of a runtime's selections affect the result.
 std::string suppress(Builder& b, const std::string& boxes, const Suppression& how);
 
-// Runs `body` for each index below `count`, both being int64 scalars, and joins each of its results along axis 0. Only
-// that axis of a result may be of unknown size. This is a Loop, unless the count is known to be 1.
-Names for_each_image(Builder& b, const std::string& count, FunctionRef<Names(const std::string& index)> body);
-
 }  // namespace lockstep::conversion

@@ -16,8 +16,6 @@ namespace {
 
 // Detectron lets no box grow by more than from 16 pixels to 1000.
 constexpr double kLargestGrowth = 1000.0 / 16;
-// Below any score. It is finite, since OpenVINO's TopK gives wrong positions for -inf.
-constexpr double kNoScore = -1e30;
 // Far more than any pyramid has, and few enough that each level's scale fits a float.
 constexpr int64_t kMostLevels = 64;
 
@@ -248,7 +246,7 @@ class Detector {
       std::swap(perm[1], perm[2]);
       return Term(b, b.flatten(b.transpose(rows(x, own), perm), 2));
     };
-    const Term scores = by_group(with_spare_row(all_scores.columns(first, first + classes), kNoScore));
+    const Term scores = by_group(with_spare_row(all_scores.columns(first, first + classes), -INFINITY));
     std::string boxes = b.reshape(with_spare_row(all_boxes, 0), {-1, b.dim(all_boxes, 1) / box, box});
     boxes = shared_boxes_ ? b.add("Tile", {boxes, b.ints({1, classes, 1})}) : b.slice(boxes, 1, first, first + classes);
     boxes = b.reshape(by_group(boxes), {0, -1, box});
@@ -282,7 +280,7 @@ class Detector {
     if (rule_.most < 0) return stays;
     Builder& b = scores.b;
     const Term shape = Term(b, b.sizes(counts, 0, 1)).beside({b, b.ints({-1})});
-    const Term by_image = where(stays, scores, scores.number(kNoScore)).apply("Reshape", shape);
+    const Term by_image = where(stays, scores, scores.number(-INFINITY)).apply("Reshape", shape);
     const Term best(b, best_first(b, by_image, rule_.most));
     const auto like = [&b](const Term& x, float value) { return filled(b, b.sizes(x, 0, 2), Tensor::scalar(value)); };
     const std::string marks = b.add("ScatterElements", {like(by_image, 0), best, like(best, 1)}, {{"axis", 1}});
@@ -333,7 +331,7 @@ Term collect(Op& op) {
     scores.push_back(op.channel_input(count + i, b.dim(regions.back(), 0)));
   }
   const Term all(b, b.add("Concat", scores, {{"axis", 0}}));
-  const std::string best = best_first(b, with_spare_row(all, kNoScore), limit(op, "rpn_post_nms_topN", 2000));
+  const std::string best = best_first(b, with_spare_row(all, -INFINITY), limit(op, "rpn_post_nms_topN", 2000));
   return rows(b.add("Concat", regions, {{"axis", 0}}), {b, b.add("Slice", {best, b.ints({0}), b.sizes(all, 0, 1)})});
 }
 
