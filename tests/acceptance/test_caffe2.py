@@ -94,7 +94,7 @@ def test_a_conversion_compares_with_caffe2_in_both_directions(tmp_path):
         assert "Compared with real caffe2" in str(conversion)
 
 
-@pytest.mark.parametrize(("threshold", "verdict"), [(-9.0, "ok"), (9.0, "unchecked")])
+@pytest.mark.parametrize(("threshold", "verdict"), [(-1e30, "ok"), (1e30, "unchecked")])
 def test_finding_nothing_on_generated_inputs_is_no_check(threshold, verdict, tmp_path):
     path = caffe2_nets.one("BoxWithNMSLimit", "A B2 C", S=(1, 2), B=(1, 8), score_thresh=threshold).write(tmp_path)
     assert lockstep.convert(path, shapes={"S": [1, 2], "B": [1, 8]}).verdict == verdict
