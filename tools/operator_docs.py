@@ -24,6 +24,26 @@ Each operator below runs natively and exactly, and has an error rule. A version 
 of the operator, and holds until the next one. Lockstep knows `ai.onnx` up to opset {opset} and `ai.onnx.ml` up to {ml}.
 [unspecified.md](unspecified.md) lists what the specification leaves open.
 """
+NOTES = {
+    "com.microsoft": """\
+These are ONNX Runtime's own. A node that uses one of the following is `unchecked`:
+
+| Operator | Not supported |
+| --- | --- |
+| Attention, QAttention, MultiHeadAttention | `do_rotary`, a mask of rank 4, a buffer that past and present share |
+| GroupQueryAttention | A quantised cache |
+| RotaryEmbedding, MRotaryEmbedding | `scale`, `is_packed_batching` |
+| LinearAttention, CausalConvWithState | `state_window`, and the other attributes that only CUDA takes |
+| GatedAdd | `gate_weight` |
+| MatMulNBits, QMoE | Weights that are packed for one GPU's kernels; in QMoE also float4 and float8 |
+| CDist | Any metric but `euclidean` and `sqeuclidean` |
+""",
+    "com.microsoft.nchwc": """\
+ONNX Runtime writes these when it saves a model at its highest optimisation level. Their channels lie in blocks whose
+size the model does not state: 8 on x86-64, and 16 with AVX-512 or on other CPUs. Lockstep takes the size of the machine
+that it runs on, as ONNX Runtime does, so check such a model on the kind of machine that saved it.
+""",
+}
 OPEN_HEAD = """\
 # What the specification leaves open
 
@@ -80,7 +100,8 @@ def render():
         lines += [f"Of the standard, it lacks only {listed}.", ""]
     for domain, table in rows.items():
         if domain != PRIVATE_DOMAIN:
-            lines += [f"## {domain or 'ai.onnx'}", "", "| Operator | Versions |", "| --- | --- |", *table, ""]
+            notes = [NOTES[domain]] if domain in NOTES else []
+            lines += [f"## {domain or 'ai.onnx'}", "", *notes, "| Operator | Versions |", "| --- | --- |", *table, ""]
     return "\n".join(lines)
 
 

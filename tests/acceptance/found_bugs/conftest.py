@@ -6,6 +6,7 @@ A case gives a model, as ONNX text or a ModelProto, its feeds, and the right out
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -28,6 +29,14 @@ def onnxruntime():
     if not module.__version__.startswith(f"{RELEASE}."):
         pytest.skip(f"the bug was confirmed on ONNX Runtime {RELEASE}, and this is {module.__version__}")
     return module
+
+
+@pytest.fixture
+def saturating_cpu():
+    cpu = Path("/proc/cpuinfo")
+    flags = set(cpu.read_text().split()) if cpu.exists() else set()
+    if "avx2" not in flags or {"avx_vnni", "avx512_vnni"} & flags:
+        pytest.skip("only the kernels for AVX2 without VNNI add pairs of products in 16 bits")
 
 
 def valid_model(model):

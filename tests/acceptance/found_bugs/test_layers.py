@@ -1,7 +1,6 @@
 """Bugs in ONNX Runtime's layers, image and signal operators, quantised products and ai.onnx.ml."""
 
 import math
-from pathlib import Path
 
 import numpy as np
 import onnx.parser
@@ -9,12 +8,7 @@ import pytest
 
 import lockstep
 
-CPU = Path("/proc/cpuinfo")
-CPU_FLAGS = set(CPU.read_text().split()) if CPU.exists() else set()
-saturates = pytest.mark.skipif(
-    "avx2" not in CPU_FLAGS or bool({"avx_vnni", "avx512_vnni"} & CPU_FLAGS),
-    reason="only the kernels for AVX2 without VNNI add pairs of products in 16 bits",
-)
+saturates = pytest.mark.usefixtures("saturating_cpu")
 
 
 def at(opset, text, ml=3):

@@ -87,6 +87,7 @@ def projecting_attention(b: Builder) -> None:
 
 @contrib("MultiHeadAttention", weight=1)
 def multi_head_attention(b: Builder) -> None:
+    element = b.element((FLOAT, FLOAT16))
     batch, heads, queries, depth = b.integer(1, 3), b.integer(1, 3), b.size(longest=33), b.size(longest=64)
     cached = b.chance(0.3)  # The keys and the values of cross-attention come split into heads.
     causal = None if cached else b.flag()
@@ -97,16 +98,16 @@ def multi_head_attention(b: Builder) -> None:
     b.finite = not shows_scores
 
     def part(size: int) -> Value:
-        return _states(b, FLOAT, *((batch, heads, fresh, size) if cached else (batch, fresh, heads * size)))
+        return _states(b, element, *((batch, heads, fresh, size) if cached else (batch, fresh, heads * size)))
 
     b.node(
-        _states(b, FLOAT, batch, queries, heads * depth),
+        _states(b, element, batch, queries, heads * depth),
         part(depth),
         part(value_depth),
-        b.weights(FLOAT, (heads * (2 * depth + value_depth),), low=-1, high=1) if b.chance() else None,
+        b.weights(element, (heads * (2 * depth + value_depth),), low=-1, high=1) if b.chance() else None,
         _key_mask(b, batch, queries, keys, starts=False),
-        _score_bias(b, FLOAT, (batch, heads, queries, keys)) if b.chance(0.3) else None,
-        *(_states(b, FLOAT, batch, heads, past, depth) for _ in range(2) if past),
+        _score_bias(b, element, (batch, heads, queries, keys)) if b.chance(0.3) else None,
+        *(_states(b, element, batch, heads, past, depth) for _ in range(2) if past),
         outputs=[True, bool(past), bool(past), shows_scores],
         unidirectional=causal,
         **_options(b, heads),
@@ -215,6 +216,7 @@ def rotary_embedding(b: Builder) -> None:
 
 @contrib("LinearAttention")
 def linear_attention(b: Builder) -> None:
+    element = b.element((FLOAT, FLOAT16))
     batch, tokens, depth, value_depth = b.integer(1, 2), b.size(longest=65), b.size(longest=33), b.size(longest=33)
     key_heads, share = b.integer(1, 2), b.integer(1, 3)
     value_heads = key_heads * b.integer(1, 2)
@@ -223,13 +225,13 @@ def linear_attention(b: Builder) -> None:
     rule, reach = stated or "gated_delta", depth**-0.5  # The delta rule is stable for keys no longer than 1.
 
     def per_token(width: int, low: float, high: float) -> Value:
-        return b.tensor(FLOAT, (batch, tokens, width), 0.05, low=low, high=high)
+        return b.tensor(element, (batch, tokens, width), 0.05, low=low, high=high)
 
     b.node(
         per_token(heads * depth, -2, 2),
         per_token(key_heads * depth, -reach, reach),
         per_token(value_heads * value_depth, -2, 2),
-        b.tensor(FLOAT, (batch, value_heads, depth, value_depth)) if b.chance() else None,
+        b.tensor(element, (batch, value_heads, depth, value_depth)) if b.chance() else None,
         per_token(value_heads * b.pick((1, depth)), -1, 0) if "gated" in rule else None,
         per_token(b.pick((1, value_heads)), 0, 1) if "delta" in rule else None,
         outputs=2,
@@ -256,17 +258,18 @@ def linear_attention_gate(b: Builder) -> None:
 
 @contrib("CausalConvWithState")
 def causal_conv(b: Builder) -> None:
+    element = b.element((FLOAT, FLOAT16))
     batch, taps, dilation, last = b.integer(1, 3), b.integer(1, 5), b.maybe(b.integer(1, 3)), b.flag()
     axes = b.shape((1, 2) if last else 1, empty=0, most=65)
     channels = int(np.prod(axes))
 
     def tokens(count: int) -> Value:
-        return b.tensor(FLOAT, (batch, count, *axes) if last else (batch, channels, count))
+        return b.tensor(element, (batch, count, *axes) if last else (batch, channels, count))
 
     b.node(
         tokens(b.size(longest=65)),
-        b.weights(FLOAT, (channels, 1, taps)),
-        b.weights(FLOAT, (channels,)) if b.chance() else None,
+        b.weights(element, (channels, 1, taps)),
+        b.weights(element, (channels,)) if b.chance() else None,
         tokens((taps - 1) * (dilation or 1)) if b.chance() else None,
         outputs=2,
         dilation=dilation,
