@@ -380,6 +380,13 @@ _GROUPED = [
         "uint8[1,1,2] 3 9",
         "uint8[1,1,2] 3 8",
     ),
+    Case(
+        MS + "QLinearAveragePool-1",
+        'kernel_shape=[1], strides=[3], auto_pad="SAME_UPPER"',
+        "uint8[1,1,3] 2 4 9; f[] 1; uint8[] 0; f[] 1; uint8[] 0",
+        "uint8[1,1,1] 4",
+        "uint8[1,1,1] 9",
+    ),
     Case(MS + "MoE-1", "", "f[1,1] 1; f[1,2] nan 0; f[2,1,1] 1; ; f[2,1,1] 1", "f[1,1] 0"),
     Case(
         MS + "MoE-1",

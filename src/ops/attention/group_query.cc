@@ -222,9 +222,10 @@ class GroupQueryAttention : Grouped {
     };
     Sequences staged;
     for (const auto [start, keys] : sequences) staged.push_back({resident(start), resident(start) + keys - start});
-    Heads caches[] = {past_of(call, kPastKey, x.key).copy(), past_of(call, kPastValue, x.value).copy()};
-    Problem p = problem(x.query, joined(caches[0], x.key, staged, length), joined(caches[1], x.value, staged, length),
-                        staged, length);
+    Problem p = problem(x.query, joined(past_of(call, kPastKey, x.key), x.key, staged, length),
+                        joined(past_of(call, kPastValue, x.value), x.value, staged, length), staged, length);
+
+    Heads caches[] = {zeros_like(x.key, capacity), zeros_like(x.value, capacity)};
     for (int64_t b = 0; b < x.key.batch(); ++b) {
       const int64_t kept = p.cached_tokens[b] = resident(sequences[b].keys);
       copy_tokens(b, p.key, staged[b].keys - kept, caches[0], 0, kept);

@@ -2,7 +2,10 @@
 #include <algorithm>
 #include <vector>
 
+#include "ops/nn/window.h"
 #include "ops/quant/quantization.h"
+#include "ops/restated.h"
+#include "ops/tensor/strided.h"
 #include "simd/quantize.h"
 
 namespace lockstep {
@@ -61,7 +64,7 @@ class QLinear {
       : recipe_(*recipe),
         kernel_(standard_kernel(node, *recipe)),
         rounding_up_(rounding_up(node, *recipe)),
-        order_(node) {}
+        order_(node), window_(node) {}
 
   void run(Call& call) const {
     const Tensor scale = scalar_input(call, recipe_.output_scale);
@@ -91,20 +94,50 @@ class QLinear {
     Rule rule = quantizing_rule(call.result(0).declared(), decide).with_edges([=] {
       return near_ties(combine(simd::Binary::Div, y.get().as<double>(), Tensor::scalar(scale)), 0, slack);
     });
-    if (!rounding_up_) return rule;
-    rule.check = [=, &call, this](const Tensor& got) {
-      const Tensor other = unquantized(call, *rounding_up_);
-      if (got.shape() != other.shape()) return Ruling::wrong();
-      for (int64_t i = 0; i < got.size(); ++i) {
-        const double level = std::clamp(element_at(other, i) / scale + zero, lowest(got.dtype()), highest(got.dtype()));
-        if (!(std::fabs(element_at(got, i) - level) <= 0.5 + slack)) return Ruling::wrong();
-      }
-      return Ruling::unspecified("the specification is of two minds about the last window of ceil_mode");
+    const auto gives = [=, type = call.result(0).declared()](double value, double got) {
+      return std::fabs(got - std::clamp(value / scale + zero, lowest(type), highest(type))) <= 0.5 + slack;
     };
-    return rule;
+    return op == "AveragePool" ? with_other_windows(std::move(rule), call, gives) : rule;
   }
 
  private:
+  // What AveragePool's rule leaves open about its windows. `gives` tells whether a value is quantised to a result.
+  Rule with_other_windows(Rule rule, const Call& call, const std::function<bool(double, double)>& gives) const {
+    if (rounding_up_) {
+      rule.check = [&call, gives, this](const Tensor& got) {
+        const Tensor other = unquantized(call, *rounding_up_);
+        if (got.shape() != other.shape()) return Ruling::wrong();
+        for (int64_t i = 0; i < got.size(); ++i) {
+          if (!gives(element_at(other, i), element_at(got, i))) return Ruling::wrong();
+        }
+        return Ruling::unspecified("the specification is of two minds about the last window of ceil_mode");
+      };
+    }
+    if (window_.auto_pad != AutoPad::SameUpper && window_.auto_pad != AutoPad::SameLower) return rule;
+    for (const int64_t odd : {-1, 0, 1}) {
+      const Lazy<Tensor> other([&call, odd, this] { return cropped_pool(call, odd); });
+      rule = std::move(rule).unless([other, gives](int64_t i, double got) {
+        return gives(element_at(other.get(), i), got)
+                   ? Ruling::unspecified("the specification does not say whether a negative padding crops the input")
+                   : Ruling::wrong();
+      });
+    }
+    return rule;
+  }
+
+  // Where SAME asks for a negative padding, the start of the axis loses half of it, with or without the odd cell.
+  Tensor cropped_pool(const Call& call, int64_t odd) const {
+    Tensor x = order_.channels_first(call.input(0));
+    const Window w = window_.for_pool(x.shape());
+    for (size_t i = 0; i < w.rank(); ++i) {
+      const int64_t spare = w.input[i] - (w.output[i] - 1) * w.strides[i] - (w.kernel[i] - 1) * w.dilations[i] - 1;
+      const int64_t lost = spare > 1 ? (spare + odd) / 2 : 0;
+      x = slice_along(x, static_cast<int64_t>(i) + 2, lost, w.input[i] - lost);
+    }
+    InnerCall cropped(*kernel_, call, {order_.restored(x), call.value(1), call.value(2)});
+    return unquantized(cropped.call(), *kernel_);
+  }
+
   bool is_plain_sum(const Call& call) const {
     return std::string_view(recipe_.standard) == "Add" && call.shape(0) == call.shape(3) &&
            call.input(0).dtype() == call.input(3).dtype();
@@ -159,6 +192,7 @@ class QLinear {
   Recipe recipe_;
   std::unique_ptr<Kernel> kernel_, rounding_up_;
   ChannelOrder order_;
+  WindowAttributes window_;
 };
 
 }  // namespace

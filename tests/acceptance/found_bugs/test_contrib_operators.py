@@ -28,6 +28,21 @@ def test_bnb4_without_transb_transposes_its_weights(confirm_wrong):
     confirm_wrong(contrib(model), {"a": a}, a @ floats([[1, 0.5], [0, 0]]))
 
 
+@pytest.mark.parametrize(
+    ("given", "constant", "feed"),
+    [
+        ("float[1,1] scale", "uint8[1,1] zero = {7}", {"scale": floats([[1]])}),
+        ("uint8[1,1] zero", "float[1,1] scale = {1}", {"zero": np.uint8([[7]])}),
+    ],
+)
+def test_the_int8_kernel_of_matmul_nbits_needs_constant_parameters(confirm_wrong, given, constant, feed):
+    model = f"""g (float[2,32] a, {given}) => (float[2,1] y) <uint8[1,1,16] w = {{{",".join(["153"] * 16)}}}, {constant}> {{
+        y = com.microsoft.MatMulNBits <K = 32, N = 1, block_size = 32, accuracy_level = 4> (a, w, scale, zero)
+    }}"""
+    # 153 is two codes of 9.
+    confirm_wrong(contrib(model), {"a": np.ones((2, 32), np.float32), **feed}, floats([[32 * (9 - 7)]] * 2))
+
+
 def test_fused_matmul_with_a_vector_ignores_transa(confirm_wrong):
     model = "g (float[2,2] a, float[2] b) => (float[2] y) { y = com.microsoft.FusedMatMul <transA = 1> (a, b) }"
     a, b = floats([[1, 2], [3, 4]]), floats([1, 10])

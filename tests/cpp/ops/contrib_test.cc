@@ -99,7 +99,7 @@ TEST(GroupQueryAttention, KeepsOnlyItsWindow) {
                    {"evicting",
                     kWindow,
                     {kZero, kZero, "float32[1,1,1] 8", kPast, kPast, "int32[1] 3", "int32[] 4"},
-                    {"float32[1,1,1] 6", "float32[1,1,3,1] 4 0 4", "float32[1,1,3,1] 4 8 4"}},
+                    {"float32[1,1,1] 6", "float32[1,1,3,1] 4 0 0", "float32[1,1,3,1] 4 8 0"}},
                    {"filling up again",
                     kWindow,
                     {kZero, kZero, "float32[1,1,1] 8", kPast, kPast, "int32[1] 4", "int32[] 5"},

@@ -65,6 +65,8 @@ def meets_a_known_bug(case):
             return given.get("transA") and inputs[1].ndim == 1
         case "MatMulBnb4":
             return given.get("transB") == 0
+        case "MatMulNBits":
+            return given.get("accuracy_level") == 4 and any(name in case.feeds for name in node.input[2:4])
         case "QLinearWhere":
             return not all(name in weights for name in node.input[2:4] + node.input[5:])
         case "SparseAttention":
