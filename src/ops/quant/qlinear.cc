@@ -64,7 +64,8 @@ class QLinear {
       : recipe_(*recipe),
         kernel_(standard_kernel(node, *recipe)),
         rounding_up_(rounding_up(node, *recipe)),
-        order_(node), window_(node) {}
+        order_(node),
+        window_(node) {}
 
   void run(Call& call) const {
     const Tensor scale = scalar_input(call, recipe_.output_scale);
