@@ -11,6 +11,7 @@ import numpy as np
 
 from lockstep import _core
 from lockstep._check.judging import decide, doubt_what_is_random, judge_rounding
+from lockstep._convert.ties import doubt_what_ties_explain
 from lockstep._inputs.feeds import Feeds
 from lockstep._inputs.gathering import InputSource, gather, gather_recordings, read_values
 from lockstep._model.outline import Outline
@@ -108,6 +109,7 @@ class Checker:
         fixed_point = foreign and any(node.op_type == "QuantizeLinear" for node in Outline(self._model).nodes)
         report = judge_rounding(self._model, self._feeds, recorded, devices=fixed_point)
         doubt_what_is_random(report, self._model, self._feeds)
+        doubt_what_ties_explain(report, self._model, self._feeds, recorded)
         report.model, report.runtime, report.notes = "the ONNX model", what, notes + report.notes
         self.checks.comparisons.append(Comparison(f"{what}, on {self._on}", report))
 

@@ -86,6 +86,21 @@ def test_digits_are_kept_near_zero(op, dtype, tmp_path):
         np.testing.assert_allclose(runner.run(None, {"data": x})[0], want, rtol=8 * np.finfo(dtype).eps)
 
 
+@pytest.mark.parametrize(("factor", "verdict"), [(1, "incomplete"), (1e6, "wrong")])
+def test_saturated_scores_raise_no_false_alarm(factor, verdict, tmp_path):
+    nodes = [("sigmoid", "s", "logits", {}), ("Concat", "c", "s boxes", {"dim": "1"})]
+    nms = {"score_index": "0", "coord_start": "1", "topk": "20"}
+    path = write(tmp_path, symbol(*nodes, ("_contrib_box_nms", "y", "c", nms)))
+    # Every score is 1 in float32, so the first boxes win. They do not overlap, and their sizes are far apart.
+    rng = np.random.default_rng(0)
+    sizes = 2.0 ** (rng.permutation(100) - 50)[:, None]
+    feeds = {"logits": np.float32(rng.uniform(20, 30, (100, 1))), "boxes": np.float32(sizes * [1, 1, 1.5, 1.5])}
+    want = np.full((100, 5), -1, np.float32)
+    want[:20, 0], want[:20, 1:] = 1, feeds["boxes"][:20] * factor
+    conversion = lockstep.convert(path, inputs=feeds, expected={"y_output0": want})
+    assert conversion.verdict == verdict, str(conversion)
+
+
 def test_a_missing_shape_gets_advice_that_fits_mxnet(tmp_path):
     with pytest.raises(lockstep.LockstepError, match="--shape data=") as caught:
         lockstep.convert(write(tmp_path, symbol(("relu", "y", "data", {}))))
