@@ -36,10 +36,10 @@ def test_bnb4_without_transb_transposes_its_weights(confirm_wrong):
     ],
 )
 def test_the_int8_kernel_of_matmul_nbits_needs_constant_parameters(confirm_wrong, given, constant, feed):
-    model = f"""g (float[2,32] a, {given}) => (float[2,1] y) <uint8[1,1,16] w = {{{",".join(["153"] * 16)}}}, {constant}> {{
+    nines = ",".join(["153"] * 16)  # Two codes in each byte.
+    model = f"""g (float[2,32] a, {given}) => (float[2,1] y) <uint8[1,1,16] w = {{{nines}}}, {constant}> {{
         y = com.microsoft.MatMulNBits <K = 32, N = 1, block_size = 32, accuracy_level = 4> (a, w, scale, zero)
     }}"""
-    # 153 is two codes of 9.
     confirm_wrong(contrib(model), {"a": np.ones((2, 32), np.float32), **feed}, floats([[32 * (9 - 7)]] * 2))
 
 

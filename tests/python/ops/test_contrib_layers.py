@@ -173,3 +173,32 @@ def test_a_sliding_cache_gives_what_a_full_one_does(capacity):
         assert_agrees(model, feeds, allow=["unspecified"])
         y, *caches = lockstep.Evaluator(model).run(None, feeds)
         assert_allclose(y, right[:, start:end], atol=1e-6)
+
+
+Q, K, V, KEYS, VALUES, BIAS = arrays(*[[1, 3, 16]] * 3, *[[1, 2, 5, 8]] * 2, [48])
+GROUPED = {"num_heads": 2, "kv_num_heads": 2}
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "options"),
+    [
+        (
+            "GroupQueryAttention",
+            [Q, K, V, KEYS, VALUES, np.int32([7]), np.int32(8)],
+            {"qk_output": 1, "softcap": 2.0, "local_window_size": 4, "outputs": 4, **GROUPED},
+        ),
+        ("GroupQueryAttention", [Q, K[:, :0], V[:, :0], KEYS, VALUES, np.int32([4]), np.int32(5)], GROUPED),
+        ("MultiHeadAttention", [Q, KEYS, VALUES, BIAS], {"num_heads": 2}),
+        ("MultiHeadAttention", [Q, K, V, None, np.int32([2, 0, 3, 0, 2])], {"num_heads": 2}),
+        (
+            "RotaryEmbedding",
+            [Q, np.zeros((1, 3), np.int64), *arrays([3, 4], [3, 4])],
+            {"num_heads": 2, "rotary_embedding_dim": 4},
+        ),
+    ],
+    ids=["scores", "no new keys", "cached keys and a bias", "a packed mask", "wide caches"],
+)
+def test_the_rarer_forms_of_attention(op, inputs, options):
+    model, feeds = node_model(op, inputs, **options, **MICROSOFT)
+    assert_agrees(model, feeds)
+    assert verdict_if_scaled(model, feeds, 1.001) == "wrong"
