@@ -25,6 +25,7 @@ sys.path[:0] = [str(ROOT / "tools"), str(ROOT / "tests" / "python")]
 
 import corpus  # noqa: E402
 import faults  # noqa: E402
+import latent_faults  # noqa: E402
 import lockstep  # noqa: E402
 from lockstep import runtimes  # noqa: E402
 from lockstep._inputs.gathering import read_values  # noqa: E402
@@ -181,11 +182,32 @@ def planted_faults(args: argparse.Namespace) -> Iterator[Row]:
         yield from rows
 
 
-def alarms(title: str, cases: Iterator[tuple[str, onnx.ModelProto, faults.Feeds]], quick: bool) -> Row:
+def latent(args: argparse.Namespace) -> Iterator[Row]:
+    """With no inputs given. The usual method gets one plain set, as whoever makes up inputs by hand would."""
+    rows = {need: Row(f"Faults that need {need}, found") for need in latent_faults.NEEDS}
+    for name, model, _ in [
+        *corpus.published(args.models),
+        *corpus.large({"minilm"} & {*(args.models or ["minilm"])} or {""}),
+    ]:
+        subject = latent_faults.Subject(name, model)
+        real = {node for finding in lockstep.check(model, None, faults.honest).findings for node in finding.nodes}
+        rng = np.random.default_rng([args.seed, *name.encode()])
+        for fault in subject.faults(round(args.faults * subject.share), rng, spared=real):
+            report = lockstep.check(model, None, fault.runtime, seed=args.seed, threads=1)
+            if not (found := fault.is_in(report)):
+                print(f"  missed in {name}: {fault.title}; the verdict is {report.verdict}", file=sys.stderr)
+            usual = [None, None] if args.quick else [fault.outputs(model, subject.plain), subject.plain_outputs]
+            rows[fault.need].add(found, *usual)
+    yield from rows.values()
+
+
+def alarms(
+    title: str, cases: Iterator[tuple[str, onnx.ModelProto, faults.Feeds]], quick: bool, generate: bool = False
+) -> Row:
     """Every `wrong` is listed, since only a reader can tell a true finding from a false one."""
     row = Row(title)
     for name, model, feeds in cases:
-        report = lockstep.check(model, feeds)
+        report = lockstep.check(model, None if generate else feeds)
         for finding in [finding for finding in report.findings if finding.verdict == "wrong"][:1]:
             operators = "+".join(node.op_type for node in finding.details)
             print(
@@ -202,17 +224,31 @@ def real_models(args: argparse.Namespace) -> Iterator[Row]:
     yield alarms("Alarms on large models and their copies", corpus.large(args.models), args.quick)
 
 
+def generated_inputs(args: argparse.Namespace) -> Iterator[Row]:
+    yield alarms("Alarms on published models, with no inputs", corpus.published(args.models), True, generate=True)
+    yield alarms("Alarms on large models, with no inputs", corpus.large(args.models), True, generate=True)
+
+
 def backend_suite(args: argparse.Namespace) -> Iterator[Row]:
     yield alarms("Alarms on the backend suite", corpus.backend(), args.quick)
 
 
-TABLES = {"bugs": known_bugs, "planted": planted_faults, "models": real_models, "backend": backend_suite}
+TABLES = {
+    "bugs": known_bugs,
+    "planted": planted_faults,
+    "latent": latent,
+    "models": real_models,
+    "generated": generated_inputs,
+    "backend": backend_suite,
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tables", nargs="*", metavar="TABLE", help=", ".join(TABLES))
-    parser.add_argument("--faults", type=int, default=540, help="about how many to plant in float32")
+    parser.add_argument(
+        "--faults", type=int, default=540, help="about how many to plant in float32, and how many latent ones"
+    )
     parser.add_argument("--models", nargs="+", metavar="NAME")
     parser.add_argument("--types", nargs="+", default=["float32", "float16"], help="of the planted faults")
     parser.add_argument("--seed", type=int, default=0)

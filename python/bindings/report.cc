@@ -80,6 +80,10 @@ nb::dict convert(const Reproducer& r, bool optimize) {
   return record({{"model", nb::cast(r.reduced.model)},
                  {"inputs", python::to_python(r.reduced.feeds)},
                  {"outputs", python::to_python(r.right_outputs)},
+                 {"earlier", each(r.earlier,
+                                  [](const auto& run) {
+                                    return nb::make_tuple(python::to_python(run.first), python::to_python(run.second));
+                                  })},
                  {"tolerances", nb::cast(r.tolerances)},
                  {"optimize", nb::cast(optimize)},
                  {"confirmed", nb::cast(r.confirmed)},
@@ -99,6 +103,7 @@ nb::dict convert(const Finding& f) {
                  {"failure", text_or_none(f.failure)},
                  {"level", text_or_none(f.level)},
                  {"rewrites", to_texts(f.rewrites)},
+                 {"earlier_data_sets", nb::cast(f.earlier_sets)},
                  {"reproducer", f.reproducer ? nb::object(convert(*f.reproducer, f.needs_optimizer)) : nb::none()}});
 }
 
@@ -128,6 +133,8 @@ nb::list to_texts(const std::vector<std::string>& texts) { return each(texts, to
 
 nb::dict to_python(const Report& report) {
   const auto converted = [](const auto& item) { return convert(item); };
+  nb::dict clamps;
+  for (const auto& [clamp, acted] : report.clamps) clamps[to_text(clamp)] = acted;
   nb::object workaround = nb::none();
   if (report.workaround)
     workaround = record(
@@ -140,6 +147,8 @@ nb::dict to_python(const Report& report) {
                  {"screened", nb::cast(report.screened)},
                  {"notes", to_texts(report.notes)},
                  {"unreached", to_texts(report.unreached)},
+                 {"reached", to_texts(report.reached)},
+                 {"clamps", clamps},
                  {"amplifier", text_or_none(report.amplifier)},
                  {"amplification", nb::cast(report.amplification)},
                  {"workaround", workaround}});

@@ -1,7 +1,5 @@
 // The verifier, and Python's runtimes as it sees them.
 
-#include <nanobind/stl/map.h>
-
 #include "bindings.h"
 #include "engine/evaluator.h"
 #include "model/files.h"
@@ -9,7 +7,6 @@
 #include "report.h"
 #include "verify/anonymized.h"
 #include "verify/check.h"
-#include "verify/generate.h"
 #include "verify/reduce.h"
 
 namespace lockstep::python {
@@ -136,9 +133,11 @@ CheckOptions options_with(nb::handle progress, int threads) {
           }};
 }
 
-nb::dict check_runtime(const Model& model, const nb::dict& feeds, nb::handle runtime, nb::handle source, bool thorough,
-                       double budget, bool generated, bool reduce, bool anonymize, int threads, nb::handle progress) {
-  const Case given{model, to_feeds(feeds, model.graph)};
+nb::list check_runtime(const Model& model, const std::vector<nb::dict>& feeds, nb::handle runtime, nb::handle source,
+                       const std::optional<nb::dict>& twin, bool thorough, double budget, bool generated, bool reduce,
+                       bool anonymize, int threads, nb::handle progress) {
+  std::vector<Feeds> sets;
+  for (const nb::dict& set : feeds) sets.push_back(to_feeds(set, model.graph));
   PythonRuntime adapter(runtime, source);
   CheckOptions options = options_with(progress, threads);
   options.thorough = thorough;
@@ -146,7 +145,11 @@ nb::dict check_runtime(const Model& model, const nb::dict& feeds, nb::handle run
   options.generated = generated;
   options.reduce = reduce;
   options.anonymize = anonymize;
-  return to_python(without_gil([&] { return check(given, adapter, options); }));
+  const std::optional<Feeds> before = twin ? std::optional(to_feeds(*twin, model.graph)) : std::nullopt;
+  nb::list reports;
+  for (const Report& report : without_gil([&] { return check_sets(model, sets, adapter, options, before); }))
+    reports.append(to_python(report));
+  return reports;
 }
 
 nb::dict check_recording(const Model& model, const nb::dict& feeds, const nb::dict& recorded, bool devices,
@@ -165,17 +168,6 @@ std::string decide_on(const std::vector<std::string>& names) {
   return std::string(decide(verdicts));
 }
 
-nb::tuple generate(const Model& model, const nb::dict& given, const std::map<std::string, std::vector<int64_t>>& shapes,
-                   uint64_t seed) {
-  const Feeds feeds = to_feeds(given, model.graph);
-  const Generated generated = without_gil([&] {
-    return generate_inputs(model, feeds, {shapes.begin(), shapes.end()}, seed);
-  });
-  nb::dict choices;
-  for (const auto& [name, choice] : generated.choices) choices[to_text(name)] = to_text(choice);
-  return nb::make_tuple(to_python(generated.feeds), choices, to_texts(generated.notes));
-}
-
 nb::tuple reduce_while(const Model& model, const nb::dict& feeds, nb::handle fails, bool anonymize) {
   const Case given{model, to_feeds(feeds, model.graph)};
   check_feeds(model.graph, given.feeds);
@@ -192,17 +184,15 @@ nb::tuple reduce_while(const Model& model, const nb::dict& feeds, nb::handle fai
 }  // namespace
 
 void bind_verify(nb::module_& m) {
-  m.def("check", check_runtime, "model"_a, "feeds"_a, "runtime"_a, nb::kw_only(), "source"_a.none() = nb::none(),
-        "thorough"_a = false, "budget"_a = 0.0, "generated"_a = false, "reduce"_a = false, "anonymize"_a = false,
-        "threads"_a = 0, "progress"_a.none() = nb::none(),
-        "Judges a runtime. `source` is the path or the bytes of the untouched model.");
+  m.def("check", check_runtime, "model"_a, "sets"_a, "runtime"_a, nb::kw_only(), "source"_a.none() = nb::none(),
+        "twin"_a.none() = nb::none(), "thorough"_a = false, "budget"_a = 0.0, "generated"_a = false, "reduce"_a = false,
+        "anonymize"_a = false, "threads"_a = 0, "progress"_a.none() = nb::none(),
+        "Judges a runtime on each set of feeds. `source` is the path or the bytes of the untouched model.");
   m.def("check_recorded", check_recording, "model"_a, "feeds"_a, "recorded"_a, nb::kw_only(), "devices"_a = true,
         "rounded_constants"_a = false, "precise"_a.none() = nb::none(), "threads"_a = 0,
         "progress"_a.none() = nb::none());
   m.def("decide", decide_on, "verdicts"_a, "The verdict of a report whose findings have these.");
   m.def("expose_all", expose_all, "model"_a);
-  m.def("generate_inputs", generate, "model"_a, "given"_a, "shapes"_a, "seed"_a,
-        "The feeds, how each was made, and notes.");
   m.def("reduce", reduce_while, "model"_a, "feeds"_a, "fails"_a, nb::kw_only(), "anonymize"_a = false,
         "The smallest model and feeds that still fail, and the tensors that keep their original values.");
 }

@@ -226,10 +226,11 @@ class NarrowSimulator:
 
 def check(
     model: Model,
-    feeds: _Values,
+    sets: Sequence[_Values],
     runtime: Any,
     *,
     source: str | bytes | None = None,
+    twin: _Values | None = None,
     thorough: bool = False,
     budget: float = 0.0,
     generated: bool = False,
@@ -237,7 +238,7 @@ def check(
     anonymize: bool = False,
     threads: int = 0,
     progress: _Progress | None = None,
-) -> dict[str, Any]: ...
+) -> list[dict[str, Any]]: ...
 def check_recorded(
     model: Model,
     feeds: _Values,
@@ -254,6 +255,25 @@ def expose_all(model: Model) -> Model: ...
 def generate_inputs(
     model: Model, given: _Values, shapes: Mapping[str, Sequence[int]], seed: int
 ) -> tuple[_Values, dict[str, str], list[str]]: ...
+
+_Generated: TypeAlias = tuple[_Values, dict[str, str], list[str], str, bool, int | None]
+
+def generate_sets(
+    model: Model,
+    *,
+    shapes: Mapping[str, Sequence[int]],
+    seed: int,
+    count: int,
+    thorough: bool,
+    steps: int | None,
+    states: Mapping[str, str],
+    window: int,
+) -> tuple[list[_Generated], _Values | None]: ...
+def generate_steps(
+    model: Model, feeds: _Values, *, seed: int, steps: int | None, states: Mapping[str, str]
+) -> tuple[list[_Generated], list[str]]: ...
+def open_sizes(model: Model) -> list[tuple[str, int, str]]: ...
+def states_of(model: Model, named: Mapping[str, str]) -> tuple[dict[str, str], str, str]: ...
 def reduce(
     model: Model, feeds: _Values, fails: Callable[[Model, _Values], bool], *, anonymize: bool = False
 ) -> tuple[Model, _Values, list[str]]: ...

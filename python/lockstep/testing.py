@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import os
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from lockstep._check.checking import check
-from lockstep._inputs.gathering import InputSource, gather
+from lockstep._inputs.gathering import InputSource
 from lockstep._inputs.given import given
 from lockstep._inputs.preprocessing import PreprocessingOptions
+from lockstep._inputs.sampling import Sampling, sample
 from lockstep._model.loading import ModelSource, to_model
 from lockstep._report.report import Report
 from lockstep.errors import LockstepError
@@ -68,8 +70,8 @@ def assert_model(model: ModelSource, inputs: InputSource = None, *, fail_on: str
     inputs = given(inputs, model, more.pop("prompt", None), options)
     report = check(model, inputs, **{"runtime": default_runtime(), **more})
     if report.exit_code(fail_on):
-        generating: dict[str, Any] = {key: more[key] for key in ("shapes", "samples", "seed") if key in more}
-        raise CheckFailure(report, functools.partial(_save_model, report, model, inputs, generating))
+        sampling = Sampling(**{f.name: more[f.name] for f in dataclasses.fields(Sampling) if f.name in more})
+        raise CheckFailure(report, functools.partial(_save_model, report, model, inputs, sampling, more.get("shapes")))
     return report
 
 
@@ -79,8 +81,10 @@ def _validate(fail_on: str) -> None:
 
 
 def _save_model(
-    report: Report, model: ModelSource, inputs: InputSource, generating: dict[str, Any], folder: str
+    report: Report, model: ModelSource, inputs: InputSource, sampling: Sampling, shapes: Any, folder: str
 ) -> list[str]:
     from lockstep._check.artifacts import save_check
 
-    return save_check(report, model, gather(to_model(model), inputs, source=model, **generating).feeds, folder)
+    return save_check(
+        report, model, sample(to_model(model), inputs, sampling, source=model, shapes=shapes).feeds, folder
+    )

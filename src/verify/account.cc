@@ -25,6 +25,7 @@ std::string_view name(Reason reason) {
     case Reason::Form: return "form";
     case Reason::RunsDiffer: return "runs-differ";
     case Reason::SecondRun: return "second-run";
+    case Reason::History: return "history";
     case Reason::AmongNeighbours: return "among-neighbours";
     case Reason::WholeTensor: return "whole-tensor";
     case Reason::Invalid: return "invalid";

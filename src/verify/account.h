@@ -23,6 +23,7 @@ enum class Reason : uint8_t {
   Form,  // Another type, shape or length.
   RunsDiffer,
   SecondRun,
+  History,  // Only after the session has run other inputs.
   AmongNeighbours,
   WholeTensor,  // Each element is within its bound, but not all of them together.
   Invalid,

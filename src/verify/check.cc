@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "engine/evaluator.h"
 #include "verify/causes.h"
+#include "verify/history.h"
 #include "verify/reproduce.h"
 #include "verify/ruling_out.h"
 #include "verify/subject.h"
@@ -38,7 +40,7 @@ class Checker {
         subject_(given, {.cleared = &context_.cleared}),
         search_(context_, subject_.slicer, "") {}
 
-  Report run() && {
+  Report run(const std::vector<LaterRun>& later = {}) && {
     Report& report = context_.report;
     run_untouched();
     if (failure_ && refuses_any_model()) {
@@ -58,12 +60,14 @@ class Checker {
 
     report.workaround =
         find_workaround(context_, twice_, [&](const SessionOptions& options) { return is_right_with(options); });
+    for (const LaterRun& run : later) judge_history(run);
     for (Finding& finding : report.findings) {
       mark_nodes(finding);
       if (!options_.reduce || !finding.isolated || finding.judgement.verdict < Verdict::Failed) continue;
       context_.tell("reproducer");
       finding.reproducer = make_reproducer(finding, context_, options_.anonymize);
     }
+    report.reached.assign(context_.reached.begin(), context_.reached.end());
     std::set_difference(context_.unreached.begin(), context_.unreached.end(), context_.reached.begin(),
                         context_.reached.end(), std::back_inserter(report.unreached));
     return std::move(report);
@@ -75,13 +79,14 @@ class Checker {
     const std::optional<std::string> conflict = conflicting_size(original_);
     try {
       const std::unique_ptr<Session> session = runtime_.prepare_untouched(original_.model, {});
+      loaded_ = true;
       got_ = session->run(original_.feeds);
       std::vector<Value> again = session->run(original_.feeds);
       if (!same(got_, again)) second_ = std::move(again);
     } catch (const RuntimeFailure& failure) {
       // What both sides refuse is the user's to mend.
       for (const auto& [index, refusal] : subject_.referee.oracle().refusals()) {
-        if (!refusal.unsupported && failure.kind() == "refused")
+        if (!refusal.unsupported && failure.kind() == "refused" && !may_be_our_inputs())
           fail("the model is invalid for these inputs: {}", refusal.message);
       }
       if (conflict && runs_without_symbols())
@@ -255,12 +260,18 @@ class Checker {
     return has_finding([](const Finding& finding) { return finding.judgement.verdict >= Verdict::Failed; });
   }
 
+  bool may_be_our_inputs() const {
+    const auto& refusals = subject_.referee.oracle().refusals();
+    return options_.generated && loaded_ && !refusals.empty();
+  }
+
   // Every output that is not simply right ends up behind a finding.
   void decide_on(Outcome& outcome) {
     Report& report = context_.report;
     const bool made_up =
         has_finding([](const Finding& finding) { return finding.judgement.kind == Reason::MadeUpInputs; });
-    if (failure_ && !has_fault() && !made_up) report.findings.push_back(finding_of(*failure_));
+    if (failure_ && !has_fault() && !made_up)
+      report.findings.push_back(may_be_our_inputs() ? on_made_up_inputs(*failure_) : finding_of(*failure_));
     // A fault of a node keeps its outputs from being judged, so it accounts for none of those that were.
     const bool accounted_for = has_finding([](const Finding& finding) {
       return finding.judgement.verdict >= Verdict::Failed &&
@@ -314,6 +325,36 @@ class Checker {
     }
   }
 
+  // A session that has run other inputs before must be as right as a fresh one.
+  void judge_history(const LaterRun& later) {
+    const auto covers = [](const Finding& finding) {
+      return finding.judgement.kind == Reason::RunsDiffer || finding.judgement.kind == Reason::History;
+    };
+    if (failure_ || has_finding(covers) || (!later.failure && (same(later.outputs, got_) || twice_))) return;
+    Finding seen = later.failure ? finding_of(*later.failure) : Finding{};
+    if (!later.failure) {
+      Outcome outcome = subject_.referee.judge(later.outputs, skipped_);
+      if (outcome.gravest.verdict == Verdict::Wrong) name_causes(subject_.referee, later.outputs, outcome);
+      for (size_t k = 0; k < got_.size(); ++k) {
+        const Judgement& judgement = outcome.judgements[k];
+        if (identical(later.outputs[k], got_[k])) continue;
+        // What a fresh session gets as wrong has been accounted for.
+        if (judgement.verdict == Verdict::Wrong && runs_differ({got_[k]}, {later.outputs[k]}, judgement))
+          keep_graver(seen.judgement, judgement);
+        if ((!outcome.outputs[k].judged || judgement.verdict == Verdict::Unchecked) && checked_.random.empty() &&
+            !second_) {
+          context_.report.add({Reason::History,
+                               "it is another in a session that has run other inputs before",
+                               {},
+                               outcome.outputs[k].name});
+        }
+      }
+    }
+    if (seen.judgement.verdict < Verdict::Failed) return;
+    context_.report.findings.push_back(
+        explain_history(original_, subject_.given, subject_.slicer, later, std::move(seen), context_));
+  }
+
   bool is_right_with(const SessionOptions& options) try {
     const std::vector<Value> got = runtime_.prepare_untouched(original_.model, options)->run(original_.feeds);
     return subject_.referee.judge(got, skipped_).gravest.verdict < Verdict::Failed;
@@ -342,6 +383,7 @@ class Checker {
   std::vector<Value> got_;                    // The outputs that are judged.
   std::optional<std::vector<Value>> second_;  // Those of the session's other run, if they differ.
   std::optional<RuntimeFailure> failure_;
+  bool loaded_ = false;
   bool twice_ = false;  // It is the second run that is wrong.
   NodesChecked checked_;
   std::vector<bool> skipped_;  // For each output, whether it follows a node that was not cleared.
@@ -352,6 +394,25 @@ class Checker {
 Report check(const Case& given, Runtime& runtime, const CheckOptions& options) {
   const ThreadScope threads(options.threads);
   return Checker(given, runtime, options).run();
+}
+
+std::vector<Report> check_sets(const Model& model, const std::vector<Feeds>& sets, Runtime& runtime,
+                               const CheckOptions& options, const std::optional<Feeds>& twin) {
+  const ThreadScope threads(options.threads);
+  std::vector<Turn> turns;
+  if (twin) turns.emplace_back(0, *twin);
+  for (size_t number = 0; number < sets.size(); ++number) turns.emplace_back(number, sets[number]);
+  if (sets.size() > 1) turns.emplace_back(0, sets[0]);
+  for (const auto& [number, feeds] : turns) check_feeds(model.graph, feeds);
+  std::multimap<size_t, LaterRun> runs = run_in_turn(model, turns, runtime);
+  std::vector<Report> reports;
+  for (const Feeds& feeds : sets) {
+    if (options.progress && sets.size() > 1) options.progress("set", reports.size(), sets.size());
+    std::vector<LaterRun> later;
+    while (auto run = runs.extract(reports.size())) later.push_back(std::move(run.mapped()));
+    reports.push_back(Checker({model, feeds}, runtime, options).run(later));
+  }
+  return reports;
 }
 
 }  // namespace lockstep

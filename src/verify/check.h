@@ -25,6 +25,11 @@ struct CheckOptions {
 // Throws Error if the model or its inputs are invalid.
 Report check(const Case& given, Runtime& runtime, const CheckOptions& options = {});
 
+// A report for each set. One session also runs them all in turn and then the first again, and is judged too. It starts
+// with the `twin` of the first, if there is one, which has the same shapes and is not judged.
+std::vector<Report> check_sets(const Model& model, const std::vector<Feeds>& sets, Runtime& runtime,
+                               const CheckOptions& options = {}, const std::optional<Feeds>& twin = std::nullopt);
+
 // Where a recording comes from.
 struct RecordedBy {
   bool device = true;              // It may compute in a narrower type or approximate, as no framework or model does.

@@ -1,357 +1,364 @@
 #include "verify/generate.h"
 
 #include <algorithm>
-#include <cctype>
-#include <set>
 
-#include "core/limits.h"
-#include "verify/compare.h"
+#include "verify/inputs/branches.h"
+#include "verify/inputs/extremes.h"
 
 namespace lockstep {
 namespace {
 
-// One damaged size in a model's declared input would otherwise take minutes and most of the machine: each try draws two
-// sets in float64, casts them and runs the model on both.
-void check_generated_size(const Shape& shape) {
-  constexpr int64_t kAlwaysAllowed = int64_t{1} << 25;
-  const int64_t most = std::max(limits().max_tensor_size / 64, kAlwaysAllowed);
-  if (shape.product() <= most) return;
-  exceed(Limit::TensorSize, fmt::format("an input of the shape {} has more than {} elements to generate", shape, most));
-}
+using inputs::Assignment;
+using inputs::Made;
+using inputs::Maker;
+using inputs::Padding;
+using inputs::Recipe;
+using inputs::Rehearsal;
+using Kind = inputs::Symbol::Kind;
+using Range = inputs::Style::Range;
 
-// What the nodes that read an input tell of it.
-struct Hints {
-  std::optional<int64_t> table_rows;  // It indexes a table of so many.
-  std::optional<double> compared_to;  // It is tested for equality with this.
-  std::optional<int64_t> channels;    // Its size along axis 1.
-  std::optional<int64_t> features;    // Its size along the last axis.
-};
+// The first step reads what the prefill wrote, and the second what a step wrote.
+constexpr int64_t kUsualSteps = 2;
 
-class Readers {
+// Feeds a model's state back, on the oracle's engine.
+class Stepper {
  public:
-  explicit Readers(const Model& model) {
-    for (const Initializer& weight : model.graph.initializers) constants_[weight.name] = weight.tensor;
-    for_each_node(model.graph, [&](const Node& node) {
-      for (const std::string& name : node.inputs) readers_[name].push_back(&node);
-      for (const Attribute& attribute : node.attributes) {
-        if (node.op_type == "Constant" && !attribute.tensors.empty() && node.has_output(0))
-          constants_[node.outputs[0]] = attribute.tensors[0];
-        for (const auto& graph : attribute.graphs) {
-          for (const Initializer& weight : graph->initializers) constants_[weight.name] = weight.tensor;
-        }
-      }
-    });
-  }
+  Stepper(const Model& model, const States& states, const Feeds& first, uint64_t seed)
+      : states_(states),
+        program_(model, {.exact = true, .threads = 0, .optimize = false, .cache = false, .lenient = true},
+                 names(first)),
+        random_(seed, 1) {}
 
-  Hints hints_for(const std::string& input) {
-    Hints hints;
-    follow(input, 0, hints);
-    return hints;
+  // Sets that each bring one of the `counts` of tokens, as far as the model runs on them.
+  std::vector<Generated> after(Generated set, const std::vector<int64_t>& counts, std::vector<std::string>& notes) {
+    std::vector<Generated> sets;
+    try {
+      int64_t past = states_.count_cached(set.feeds);
+      std::vector<Value> outputs = counts.empty() ? std::vector<Value>() : program_.run(set.feeds);
+      for (const int64_t count : counts) {
+        const Feeds before = set.feeds;
+        set.feeds = states_.next(before, outputs, past, count, random_);
+        past += states_.count_new(before);
+        outputs = program_.run(set.feeds);
+        for (const auto& [name, value] : set.feeds) {
+          if (!identical(value, before.at(name))) set.choices[name] = "from the run before";
+        }
+        set.notes.clear();
+        set.twin.reset();
+        set.step = std::ssize(sets) + 1;
+        set.purpose = count > 1 ? "several tokens on a filled cache" : fmt::format("step {}", set.step);
+        sets.push_back(set);
+      }
+    } catch (const Error& e) {
+      notes.push_back(
+          fmt::format("The model's state could not be fed back for step {}: {}.", sets.size() + 1, e.what()));
+    }
+    return sets;
   }
 
  private:
-  const Tensor* constant(const Node& node, size_t input) const {
-    const auto found = node.has_input(input) ? constants_.find(node.inputs[input]) : constants_.end();
-    return found != constants_.end() ? &found->second : nullptr;
-  }
-
-  void follow(const std::string& name, int depth, Hints& hints) {
-    static const std::set<std::string> kKeepValues = {"Cast",    "Identity",  "Reshape",   "Flatten",
-                                                      "Squeeze", "Unsqueeze", "Transpose", "Slice",
-                                                      "Expand",  "Split",     "Gather"};
-    constexpr int kDeepest = 6;
-    for (const Node* reader : readers_[name]) {
-      const Node& node = *reader;
-      const bool first = node.inputs[0] == name;
-      const Tensor* other = constant(node, first ? 1 : 0);
-      if (other != nullptr) read_hints(node, *other, first, depth == 0, hints);
-      if (!first || depth >= kDeepest || !kKeepValues.contains(node.op_type)) continue;
-      for (const std::string& output : node.outputs) {
-        if (!output.empty()) follow(output, depth + 1, hints);
-      }
-    }
-  }
-
-  static void read_hints(const Node& node, const Tensor& other, bool first, bool direct, Hints& hints) {
-    const std::string& op = node.op_type;
-    if (!first && (op == "Gather" || op == "GatherElements") && other.rank() > 0) {
-      const int64_t rows = other.dim(node.attr<int64_t>("axis", 0));
-      hints.table_rows = std::min(rows, hints.table_rows.value_or(rows));
-    }
-    if (op == "Equal" && other.size() == 1 && is_integer(other.dtype()) && !hints.compared_to)
-      hints.compared_to = other.item<double>();
-    if (!direct || !first || other.rank() < 2) return;
-    if (op == "Conv") hints.channels = checked_mul(other.dim(1), node.attr<int64_t>("group", 1));
-    if (op == "MatMul") hints.features = other.dim(-2);
-    if (op == "Gemm") hints.features = other.dim(node.attr<bool>("transB", false) ? 1 : 0);
-  }
-
-  std::unordered_map<std::string, Tensor> constants_;
-  std::unordered_map<std::string, std::vector<const Node*>> readers_;
-};
-
-// One way to size the dimensions that the model leaves open.
-struct Sizing {
-  int64_t batch;
-  int64_t size;
-  bool last_axis_only;  // The other open axes count as the batch.
-};
-
-// One way to fill the inputs.
-struct Filling {
-  const char* description;
-  bool normal;
-  double low, high;
-  int64_t integers;  // How many values an integer takes when nothing else limits it.
-};
-constexpr Filling kFillings[] = {
-    {"normal, with mean 0 and deviation 1", true, 0, 1, 100},
-    {"uniform from 0 to 1", false, 0, 1, 2},
-    {"uniform from 1 to 2", false, 1, 2, 8},
-    {"normal, with mean 0 and deviation 0.05", true, 0, 0.05, 1},
-    {"uniform from 0 to 255", false, 0, 255, 256},
-};
-
-bool mentions(std::string text, std::string_view word) {
-  std::transform(text.begin(), text.end(), text.begin(), [](unsigned char c) { return std::tolower(c); });
-  return text.find(word) != std::string::npos;
-}
-
-class Generator {
- public:
-  Generator(const Model& model, const Feeds& given, const std::map<std::string, Shape>& shapes, uint64_t seed)
-      : given_(given),
-        shapes_(shapes),
-        seed_(seed),
-        program_(model, {.threads = 0, .cache = false, .lenient = true}, names_of(given)) {
-    size_t bytes = 0;
-    for (const Initializer& weight : model.graph.initializers) bytes += weight.tensor.bytes();
-    weights_are_large_ = bytes > size_t{32} << 20;
-    Readers readers(model);
-    const std::vector<ValueInfo> inputs = required_inputs(model.graph);
-    for (const auto& entry : shapes) {
-      if (std::none_of(inputs.begin(), inputs.end(),
-                       [&](const ValueInfo& input) { return input.name == entry.first; })) {
-        std::string names;
-        for (const ValueInfo& input : inputs) names += fmt::format("{}'{}'", names.empty() ? "" : ", ", input.name);
-        fail("a shape is given for '{}', but the model's inputs are {}", entry.first, names.empty() ? "none" : names);
-      }
-    }
-    for (const ValueInfo& input : inputs) {
-      const auto fed = given.find(input.name);
-      if (fed != given.end() && fed->second.is_tensor()) bind(input, fed->second.tensor().shape());
-      if (shapes.contains(input.name)) bind(input, shapes.at(input.name));
-      if (fed == given.end()) wanted_.push_back({input, readers.hints_for(input.name)});
-    }
-  }
-
-  Generated run() {
-    std::optional<Generated> fallback;
-    std::string first_error;
-    std::exception_ptr too_large;
-    std::set<std::string> tried;
-    for (const Sizing& sizing : sizings()) {
-      std::string flaws;
-      for (const Filling& filling : kFillings) {
-        Generated candidate = make(sizing, filling, seed_);
-        if (!tried.insert(signature(candidate)).second) continue;
-        try {
-          const char* flaw = flaw_of(candidate.feeds, make(sizing, filling, ~seed_).feeds);
-          if (flaw == nullptr && !flaws.empty())
-            candidate.notes.push_back(
-                fmt::format("The first inputs that were tried made the outputs {}, so these are others.", flaws));
-          if (flaw == nullptr) return candidate;
-          if (flaws.empty()) flaws = flaw;
-          if (!fallback) fallback = std::move(candidate);
-        } catch (const Unsupported&) {
-          return candidate;  // Only the runtime can tell.
-        } catch (const Error& e) {
-          if (first_error.empty()) first_error = e.what();
-        } catch (const LimitError& e) {
-          // An input that is read as a size or a count may ask for less with other values.
-          if (e.limit() != Limit::TensorSize) throw;
-          if (!too_large) too_large = std::current_exception();
-        }
-      }
-      if (!fallback) continue;
-      fallback->notes.push_back(fmt::format(
-          "All the inputs that were tried made the outputs {}, which proves little. Pass real ones with --inputs.",
-          flaws));
-      return *fallback;
-    }
-    if (too_large) std::rethrow_exception(too_large);
-    fail("no generated inputs fit the model ({}); give their shapes with --shape, or real ones with --inputs",
-         first_error);
-  }
-
- private:
-  struct Wanted {
-    ValueInfo input;
-    Hints hints;
-  };
-
-  static std::vector<std::string> names_of(const Feeds& feeds) {
-    std::vector<std::string> names;
-    for (const auto& [name, value] : feeds) names.push_back(name);
-    return names;
-  }
-
-  static std::string signature(const Generated& generated) {
-    std::string text;
-    for (const auto& [name, choice] : generated.choices) text += describe(generated.feeds.at(name)) + choice;
-    return text;
-  }
-
-  // A symbolic size that is given for one input holds for all.
-  void bind(const ValueInfo& input, const Shape& shape) {
-    if (!input.type.shape) return;
-    const std::vector<Dim>& dims = *input.type.shape;
-    const auto fits = [](const Dim& dim, int64_t size) { return dim.size < 0 || dim.size == size; };
-    if (!std::equal(dims.begin(), dims.end(), shape.begin(), shape.end(), fits)) {
-      fail("the input '{}' cannot have the shape {}; the model expects {}", input.name, shape, describe(input.type));
-    }
-    for (size_t axis = 0; axis < dims.size(); ++axis) {
-      if (dims[axis].size < 0 && !dims[axis].name.empty()) bound_[dims[axis].name] = shape[axis];
-    }
-  }
-
-  std::vector<Sizing> sizings() const {
-    // One row of a table shows little, and many cost next to nothing.
-    const bool tabular = std::all_of(wanted_.begin(), wanted_.end(), [](const Wanted& wanted) {
-      const auto& dims = wanted.input.type.shape;
-      return dims && dims->size() <= 2 && (dims->size() < 2 || (dims->back().size >= 0 && dims->back().size <= 256));
-    });
-    const bool images = std::any_of(wanted_.begin(), wanted_.end(), [](const Wanted& wanted) {
-      return wanted.input.type.shape && wanted.input.type.shape->size() == 4;
-    });
-    std::vector<Sizing> all;
-    if (tabular) all.push_back({16, 16, false});
-    for (const int64_t size : {images ? 64 : 32, 8, 128, 224, 256, 512, 3, 1, 1024, 4096, 16000}) {
-      if (images && size > 1024) break;
-      all.insert(all.end(), {{1, size, false}, {1, size, true}});
-      if (size <= 32) all.push_back({size, size, false});
-    }
+  static std::vector<std::string> names(const Feeds& feeds) {
+    std::vector<std::string> all;
+    for (const auto& [name, value] : feeds) all.push_back(name);
     return all;
   }
 
-  Shape shape_for(const Wanted& wanted, const Type& type, const Sizing& sizing,
-                  std::map<std::string, int64_t>& bound) const {
-    if (const auto given = shapes_.find(wanted.input.name); given != shapes_.end()) return given->second;
-    const Hints& hints = wanted.hints;
-    const std::vector<Dim> dims = type.shape.value_or(std::vector<Dim>(hints.channels ? 4 : 2));
-    Shape shape;
-    for (const Dim& dim : dims) {
-      const size_t axis = shape.size();
-      const bool last = axis + 1 == dims.size();
-      const bool batch = mentions(dim.name, "batch") || (axis == 0 && !last) || (sizing.last_axis_only && !last);
-      int64_t size = batch ? sizing.batch : sizing.size;
-      if (axis == 1 && hints.channels) size = *hints.channels;
-      if (last && hints.features) size = *hints.features;
-      if (!dim.name.empty()) size = bound.emplace(dim.name, size).first->second;
-      shape.push_back(dim.size >= 0 ? dim.size : size);
-    }
-    return shape;
-  }
-
-  static Tensor fill(const Wanted& wanted, DType dtype, const Shape& shape, const Filling& filling, Random& random,
-                     std::string& choice) {
-    if (dtype == DType::Undefined || is_complex(dtype))
-      fail("the input '{}' of type {} cannot be generated", wanted.input.name, dtype);
-    check_generated_size(shape);
-    if (dtype == DType::String) {
-      constexpr const char* kWords[] = {"a", "b", "c", "the cat", "Lockstep 1"};
-      Tensor words(dtype, shape);
-      for (std::string& word : words.span<std::string>()) word = kWords[random.below(std::size(kWords))];
-      choice = "a few short words";
-      return words;
-    }
-    const Hints& hints = wanted.hints;
-    Tensor values(DType::Float64, shape);
-    const auto each = [&](const auto& draw) { std::generate_n(values.data<double>(), values.size(), draw); };
-    if (mentions(wanted.input.name, "mask")) {
-      each([] { return 1.0; });
-      choice = "a mask of ones";
-    } else if (is_float(dtype) && !hints.table_rows) {
-      each([&] { return filling.normal ? filling.high * random.normal() : random.uniform(filling.low, filling.high); });
-      choice = filling.description;
-    } else if (values.size() == 1 && hints.compared_to) {
-      each([&] { return *hints.compared_to; });
-      choice = fmt::format("{}, which the model tests for", *hints.compared_to);
-    } else {
-      // A lone integer is likely a count or a length, which should be small but not 0.
-      const bool count = values.size() == 1 && !hints.table_rows && dtype != DType::Bool;
-      const auto first = static_cast<int64_t>(count && filling.integers > 1 ? 1 : 0);
-      const int64_t wanted_range =
-          hints.table_rows.value_or(count                                   ? std::min<int64_t>(filling.integers, 4)
-                                    : size_of(dtype) == 1 && filling.normal ? 256
-                                                                            : filling.integers);
-      const int64_t range =
-          std::clamp<int64_t>(wanted_range, 1, static_cast<int64_t>(std::min(highest(dtype), 1e15)) + 1 - first);
-      each([&] { return static_cast<double>(first + random.below(range)); });
-      choice = fmt::format("{} from {} to {}", hints.table_rows ? "indices" : "integers", first, first + range - 1);
-    }
-    return values.cast(dtype);
-  }
-
-  Value make_value(const Wanted& wanted, const Type& type, const Sizing& sizing, const Filling& filling, Random& random,
-                   std::map<std::string, int64_t>& bound, std::string& choice) const {
-    const Type element = type.element ? *type.element : Type{};
-    const auto make_element = [&] { return make_value(wanted, element, sizing, filling, random, bound, choice); };
-    if (type.kind == Type::Kind::Optional) return make_element();
-    if (type.kind == Type::Kind::Sequence) return Value::sequence({make_element(), make_element(), make_element()});
-    if (type.kind == Type::Kind::Map) {
-      const Tensor keys = type.dtype == DType::String ? Tensor::of<std::string>({2}, {"a", "b"})
-                                                      : Tensor::of<int64_t>({2}, {0, 1}).cast(type.dtype);
-      return Value::map(keys, fill(wanted, element.dtype, {2}, filling, random, choice));
-    }
-    return fill(wanted, type.dtype, shape_for(wanted, type, sizing, bound), filling, random, choice);
-  }
-
-  Generated make(const Sizing& sizing, const Filling& filling, uint64_t seed) const {
-    Generated generated{given_};
-    std::map<std::string, int64_t> bound = bound_;
-    for (const Wanted& wanted : wanted_) {
-      Random random(seed, generated.choices.size());
-      std::string& choice = generated.choices[wanted.input.name];
-      generated.feeds[wanted.input.name] =
-          make_value(wanted, wanted.input.type, sizing, filling, random, bound, choice);
-    }
-    return generated;
-  }
-
-  // What makes the outputs useless, or null. `others` are the same kind of inputs from another seed.
-  const char* flaw_of(const Feeds& feeds, const Feeds& others) const {
-    const Value outputs = Value::sequence(program_.run(feeds));
-    bool finite = true;
-    bool varied = false;
-    for_each_tensor(outputs, [&](const Tensor& tensor) {
-      if (!is_float(tensor.dtype())) return;
-      const Tensor wide = tensor.as<double>();
-      for (const double x : wide.span<double>()) finite &= std::isfinite(x);
-      const std::set<double> distinct(wide.data<double>(),
-                                      wide.data<double>() + (finite ? std::min<int64_t>(wide.size(), 64) : 0));
-      varied |= distinct.size() > 32;
-    });
-    if (!finite) return "NaN or infinite";
-    // A second run is not worth its time for a large model whose outputs are plainly alive.
-    if (wanted_.empty() || (varied && weights_are_large_)) return nullptr;
-    return identical(outputs, Value::sequence(program_.run(others))) ? "constant" : nullptr;
-  }
-
-  const Feeds& given_;
-  const std::map<std::string, Shape>& shapes_;
-  uint64_t seed_;
+  const States& states_;
   Program program_;
-  std::vector<Wanted> wanted_;
-  std::map<std::string, int64_t> bound_;
-  bool weights_are_large_ = false;
+  Random random_;
+};
+
+Made first_that_runs(Maker& maker, const Recipe& recipe) {
+  if (std::optional<Made> made = maker.first_solved(recipe)) return maker.enlivened(std::move(*made));
+  if (!maker.best_guess()) maker.give_up();
+  return *maker.best_guess();  // Only the runtime can tell.
+}
+
+int64_t window_of(const Model& model) {
+  int64_t window = 0;
+  for_each_node(model.graph, [&](const Node& node) {
+    const Attribute* size = node.find("local_window_size");
+    if (size != nullptr && size->ints.size() == 1) window = std::max(window, size->ints[0]);
+  });
+  return window;
+}
+
+class Planner {
+ public:
+  Planner(const Model& model, const InputRequest& request)
+      : model_(model), request_(request), maker_(model, request), sizes_(maker_.sizes()), states_(maker_.states()) {
+    if (request.steps > 0 && states_.pairs().empty())
+      fail("steps are asked for, but no output of the model looks like a state; name one with --state INPUT=OUTPUT");
+  }
+
+  std::vector<Generated> run() && {
+    const size_t rounds = request_.count > 0 ? request_.count : request_.thorough ? 2 : 1;
+    for (; round_ < static_cast<int64_t>(rounds) && !is_full(); ++round_) {
+      add_round();
+      if (maker_.hints().empty()) break;
+    }
+    std::vector<Generated> sets;
+    for (Made& made : made_) sets.push_back(std::move(made.set));
+    sets[0].notes.insert(sets[0].notes.end(), notes_.begin(), notes_.end());
+    while (sets.size() < request_.count) sets.push_back(sets.back());  // A model without inputs has only one.
+    return sets;
+  }
+
+ private:
+  // Steps that were asked for do not count.
+  bool is_full() const { return request_.count > 0 && made_.size() >= request_.count + asked_steps_; }
+  bool is_frugal() const { return maker_.is_costly() && !request_.thorough; }
+
+  // The values of each set are drawn apart, and from the seed and the set's number alone.
+  Recipe recipe(Assignment sizes, Padding padding) const {
+    Recipe result = base_;
+    result.sizes = std::move(sizes);
+    result.style.padding = pads_ || padding == Padding::None ? padding : base_.style.padding;
+    result.seed = made_.empty() ? request_.seed : Random(request_.seed, made_.size()).bits();
+    return result;
+  }
+
+  // The widths that the weights fix are known from the first set.
+  Assignment resized(int64_t batch, int64_t length) const {
+    return sizes_.with(sizes_.with(base_.sizes, Kind::Batch, batch), Kind::Length, length);
+  }
+
+  bool is_new(const Assignment& sizes) const {
+    return std::none_of(made_.begin(), made_.end(), [&](const Made& made) { return made.recipe.sizes == sizes; });
+  }
+
+  void add(Made made, std::string purpose) {
+    if (is_full()) return;
+    made.set.purpose = std::move(purpose);
+    made.rehearsal.outputs.clear();
+    made_.push_back(std::move(made));
+  }
+
+  // The steps after the last set.
+  void add_steps(const std::vector<int64_t>& counts) {
+    if (counts.empty() || is_full()) return;
+    made_.back().set.step = 0;
+    const Made first = made_.back();
+    if (!stepper_) stepper_.emplace(model_, states_, request_.given, request_.seed);
+    for (Generated& set : stepper_->after(first.set, counts, notes_)) {
+      // A step may take another branch than the run before it.
+      Rehearsal rehearsal = first.rehearsal.taken.empty() ? Rehearsal{} : maker_.rehearser().run(set.feeds, {});
+      std::string purpose = set.purpose;
+      add({first.recipe, std::move(set), std::move(rehearsal)}, std::move(purpose));
+    }
+  }
+
+  void add_round() {
+    const size_t begin = made_.size();
+    const Made first = add_mixed();
+    if (is_full() || maker_.hints().empty() || !first.ran()) return;
+    if (round_ == 0) add_least();
+    if (states_.has_cache()) {
+      add_cache_sets();
+    } else if (first.rehearsal.whole) {
+      add_extremes(first);
+    } else if (const auto plain = maker_.repaired(recipe(resized(1, 32), Padding::None)); plain && !is_full()) {
+      // Nothing shows what the operator that Lockstep lacks can take, so one set asks little of it.
+      if (is_new(plain->recipe.sizes)) add(*plain, "plain sizes");
+    }
+    if (is_full() || round_ > 0 || states_.has_cache()) return;
+    const std::vector<Made> others(made_.begin() + static_cast<int64_t>(begin), made_.end());
+    const size_t most = request_.thorough ? 16 : maker_.is_costly() ? 1 : 4;
+    for (Made& made : reach_branches(maker_, others, most)) add(made, made.set.purpose);
+  }
+
+  Made add_mixed() {
+    const bool steps = states_.has_cache() || request_.steps > 0;
+    const int64_t batch = sizes_.is_table() ? 19 : maker_.is_costly() ? 2 : 3;
+    const int64_t longest = states_.has_cache() && maker_.is_costly() ? 11 : 37;
+    Recipe wanted = recipe(sizes_.odd(batch, longest, round_), Padding::ByTurns);
+    wanted.empty_state = steps;
+    Made first = first_that_runs(maker_, wanted);
+    if (round_ > 0) first.set.notes.clear();
+    base_ = first.recipe;
+    sizes_.learn(base_.sizes);
+    pads_ = base_.style.padding == Padding::ByTurns;
+    const char* purpose = sizes_.symbols().empty() ? "ordinary values" : "mixed sizes";
+    add(first, states_.has_cache() ? "the prefill" : purpose);
+
+    if (round_ == 0 && first.ran() && !maker_.hints().empty()) {
+      Recipe other = base_;
+      other.seed = ~other.seed;
+      if (other.style.padding != Padding::All) other.style.padding = Padding::None;
+      if (Made twin = maker_.attempt(other); twin.ran()) made_.back().set.twin = std::move(twin.set.feeds);
+    }
+
+    if (round_ == 0 && request_.steps) asked_steps_ = *request_.steps;
+    if (steps) {
+      add_steps(std::vector<int64_t>(request_.steps.value_or(is_frugal() ? 1 : kUsualSteps), 1));
+    } else if (!states_.pairs().empty() && first.rehearsal.whole && request_.steps != 0) {
+      warm_up(made_.back());
+    }
+    return first;
+  }
+
+  // Gives a set the state that the model has after two runs from zeros.
+  void warm_up(Made& made) {
+    Recipe cold = made.recipe;
+    cold.empty_state = true;
+    std::vector<std::string> notes;
+    if (!stepper_) stepper_.emplace(model_, states_, request_.given, request_.seed);
+    const std::vector<Generated> steps = stepper_->after(maker_.attempt(cold).set, {1, 1}, notes);
+    for (const StatePair& pair : steps.empty() ? std::vector<StatePair>() : states_.pairs()) {
+      if (!maker_.hints().contains(pair.input)) continue;
+      made.set.feeds[pair.input] = steps.back().feeds.at(pair.input);
+      made.set.choices[pair.input] = fmt::format("the model's own '{}'", pair.output);
+    }
+  }
+
+  void add_least() {
+    const auto add_if_new = [&](Assignment sizes, const std::string& purpose) {
+      if (is_full() || !is_new(sizes)) return false;
+      Recipe wanted = recipe(std::move(sizes), Padding::None);
+      wanted.empty_state = true;
+      std::optional<Made> made = maker_.repaired(wanted, true);
+      wanted.sizes = sizes_.with(base_.sizes, Kind::Batch, 1);
+      if (!made) made = maker_.attempt(wanted);
+      if (!made->ran() || !is_new(made->recipe.sizes)) return false;
+      add(std::move(*made), purpose);
+      return true;
+    };
+    if (states_.has_cache() && is_frugal()) return;
+    if (add_if_new(resized(1, 1), "the least sizes") && states_.has_cache() && request_.steps != 0) add_steps({5});
+
+    // One query against many keys, or one row of an image.
+    std::map<int64_t, std::string> lengths;
+    for (const inputs::Symbol& symbol : sizes_.symbols()) {
+      if (symbol.kind == Kind::Length) lengths.emplace(base_.sizes.at(symbol.name), symbol.name);
+    }
+    constexpr size_t kMostAlone = 3;
+    if (lengths.size() < 2 || is_frugal() || states_.has_cache() || (lengths.size() > kMostAlone && !request_.thorough))
+      return;
+    for (auto length = lengths.rbegin(); length != lengths.rend() && !is_full(); ++length) {
+      Recipe wanted = recipe(base_.sizes, Padding::ByTurns);
+      for (const inputs::Symbol& symbol : sizes_.symbols()) {
+        if (symbol.kind == Kind::Length && wanted.sizes[symbol.name] == length->first) wanted.sizes[symbol.name] = 1;
+      }
+      if (!is_new(wanted.sizes)) continue;
+      if (Made made = maker_.attempt(wanted); made.ran())
+        add(std::move(made), fmt::format("'{}' at 1", length->second));
+    }
+  }
+
+  void add_extremes(const Made& first) {
+    if (is_full()) return;
+    base_.ordinary = structural_inputs(maker_, first);
+    const auto add_range = [&](Range range, const Assignment& sizes, Padding padding, const char* purpose,
+                               bool widest = false) {
+      if (is_full()) return;
+      Recipe wanted = recipe(sizes, padding);
+      wanted.empty_state = range == Range::Tiny;
+      std::optional<Made> usual = maker_.repaired(wanted);
+      wanted.sizes = base_.sizes;
+      if (!usual) usual = maker_.attempt(wanted);
+      if (!usual->ran()) return;
+      if (std::optional<Made> made = with_extremes(maker_, *usual, range, widest))
+        return add(std::move(*made), purpose);
+      const bool other_masks = usual->set.choices != first.set.choices;
+      if (range != Range::Tiny && !widest && (is_new(usual->recipe.sizes) || other_masks))
+        add(std::move(*usual), is_new(usual->recipe.sizes) ? "round sizes" : "other masks");
+    };
+    // Multiples of a vector's width have paths of their own in most kernels.
+    constexpr size_t kNextToNothing = 4096;  // Bytes, for a batch of 3.
+    const bool many = sizes_.is_table() || first.rehearsal.bytes < kNextToNothing;
+    const Assignment round = resized(many ? 128 : 1, sizes_.round_length());
+    if (is_frugal()) return add_range(Range::Banded, round, Padding::Left, "large and tiny values");
+    add_range(Range::Large, round, Padding::Left, "large values");
+    add_range(Range::Tiny, resized(sizes_.is_table() ? 16 : 4, 8), Padding::Right, "tiny values, zeros and ties");
+    if (request_.thorough) add_range(Range::Large, base_.sizes, Padding::ByTurns, "huge values", true);
+  }
+
+  void add_cache_sets() {
+    const auto& lengths = sizes_.symbols();
+    const auto own = std::find_if(lengths.begin(), lengths.end(), [&](const inputs::Symbol& symbol) {
+      return symbol.kind == Kind::Length && symbol.inputs.contains(states_.tokens());
+    });
+    const auto alone = [&](int64_t tokens) {
+      Recipe wanted = recipe(sizes_.with(base_.sizes, Kind::Batch, 1), Padding::None);
+      if (own != lengths.end()) wanted.sizes[own->name] = tokens;
+      return wanted;
+    };
+    const std::vector<int64_t> step(request_.steps == 0 ? 0 : 1, 1);
+    if (made_[0].set.step < 0 || !made_[0].rehearsal.whole) {
+      // The oracle cannot fill the cache, so made-up values do.
+      Recipe filled = alone(1);
+      filled.sizes = sizes_.with(filled.sizes, Kind::Past, 7);
+      filled.empty_state = false;
+      if (auto made = maker_.repaired(filled); made && request_.steps != 0) add(std::move(*made), "a filled cache");
+    }
+    if (own == lengths.end() || round_ > 0) return;
+
+    // The oracle's attention takes the square of the length.
+    const int64_t window = std::max(request_.window, window_of(model_));
+    const int64_t affordable = request_.thorough ? 4096 : maker_.is_costly() ? 0 : 512;
+    if (window >= base_.sizes.at(own->name) && window <= affordable && !is_full()) {
+      if (Made made = maker_.attempt(alone(window + 3)); made.ran()) {
+        add(std::move(made), "a context past the sliding window");
+        add_steps(step);
+      }
+    } else if (window >= base_.sizes.at(own->name)) {
+      notes_.push_back(fmt::format("No set is longer than the sliding window of {} tokens.", window));
+    }
+
+    if (is_frugal() || is_full()) return;
+    Recipe roomy = alone(5);
+    roomy.room = 16;
+    Made made = maker_.attempt(roomy);
+    // Only a model that writes into its cache, and does not append to it, takes one with room to spare.
+    const auto keeps_its_shape = [&](const StatePair& pair) {
+      const auto& outputs = model_.graph.outputs;
+      const auto output = std::find_if(outputs.begin(), outputs.end(), [&](auto& o) { return o.name == pair.output; });
+      const Value& state = made.rehearsal.outputs[output - outputs.begin()];
+      return pair.axis && state.is_tensor() && state.tensor().shape() == made.set.feeds.at(pair.input).tensor().shape();
+    };
+    if (!made.ran() || !made.rehearsal.whole ||
+        std::none_of(states_.pairs().begin(), states_.pairs().end(), keeps_its_shape))
+      return;
+    add(std::move(made), "a preallocated cache");
+    add_steps(step);
+  }
+
+  const Model& model_;
+  const InputRequest& request_;
+  Maker maker_;
+  inputs::OpenSizes& sizes_;
+  const States& states_;
+  std::optional<Stepper> stepper_;
+  Recipe base_;       // That of the round's first set.
+  bool pads_ = true;  // The model takes masks that are padded on either side.
+  int64_t round_ = 0;
+  size_t asked_steps_ = 0;
+  std::vector<Made> made_;
+  std::vector<std::string> notes_;
 };
 
 }  // namespace
 
+std::vector<Generated> generate_sets(const Model& model, const InputRequest& request) {
+  return Planner(model, request).run();
+}
+
+std::vector<Generated> generate_steps(const Model& model, const Feeds& feeds, const InputRequest& request,
+                                      std::vector<std::string>& notes) {
+  const States states(model, request.states);
+  if (request.steps > 0 && states.pairs().empty())
+    fail("steps are asked for, but no output of the model looks like a state; name one with --state INPUT=OUTPUT");
+  const int64_t steps = request.steps.value_or(states.has_cache() ? kUsualSteps : 0);
+  if (steps == 0) return {};
+  return Stepper(model, states, feeds, request.seed).after({feeds}, std::vector<int64_t>(steps, 1), notes);
+}
+
 Generated generate_inputs(const Model& model, const Feeds& given, const std::map<std::string, Shape>& shapes,
                           uint64_t seed) {
-  return Generator(model, given, shapes, seed).run();
+  const InputRequest request{.given = given, .shapes = shapes};
+  Maker maker(model, request);
+  return first_that_runs(maker, {.sizes = maker.sizes().customary()[0], .seed = seed, .empty_state = !given.empty()})
+      .set;
 }
 
 }  // namespace lockstep

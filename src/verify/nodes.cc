@@ -146,11 +146,8 @@ class NodeChecker {
     }
     const Case alone = cut_case(slicer_, {index}, Expose::All, values_);
     const Oracle oracle(alone, {});
-    if (finding.failure == "refused" && context_.generated && !oracle.refusals().empty() && loads(alone)) {
-      finding = unchecked(Reason::MadeUpInputs, fmt::format("the runtime refuses the inputs that were made up for it, "
-                                                            "and Lockstep cannot tell whether they are valid: {}",
-                                                            failure.what()));
-    }
+    if (!finding.failure.empty() && context_.generated && !oracle.refusals().empty() && loads(alone))
+      finding = on_made_up_inputs(failure);
     if (finding.judgement.verdict == Verdict::Failed) {
       finding.blame = Blame::Kernel;
       finding.isolated = alone;

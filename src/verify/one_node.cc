@@ -4,6 +4,7 @@
 #include "verify/bodies.h"
 #include "verify/cause_tests.h"
 #include "verify/minimize.h"
+#include "verify/screen.h"
 #include "verify/trial.h"
 
 namespace lockstep {
@@ -141,7 +142,7 @@ class Inquiry {
   // node is judged again on inputs that are known only to their last digit, and then with the nodes before it.
   bool is_right_after_neighbours() {
     std::optional<Judgement> best;
-    for (const size_t depth : {size_t{0}, size_t{3}, size_t{12}}) {  // As far back as a fusion goes.
+    for (const size_t depth : {size_t{0}, size_t{3}, Screen::kLongestFusion}) {
       NodeSet nodes{index_};
       for (size_t level = 0; level < depth; ++level) {
         const NodeSet known = nodes;

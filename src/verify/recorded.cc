@@ -69,6 +69,7 @@ class Recording {
     if (source_.device) name_causes(subject_.referee, got_, outcome);
     const bool has_stretches = !outcome.is_tight() || !oracle.refusals().empty() ? judge_apart(outcome) : false;
     take_precise_results(outcome);
+    doubt_what_ties_explain(outcome);
     subject_.tell(outcome, report);
     add_findings(outcome, has_stretches);
     tell_what_is_missing();
@@ -109,6 +110,33 @@ class Recording {
       outcome.outputs[k].resolution = again.outputs[k].resolution;
       outcome.set(k, again.judgements[k]);
       context_.report.note("The framework rounds more than the graph does; in float64 it agrees with it.");
+    }
+  }
+
+  // A saturated sigmoid makes hundreds of scores equal that the oracle can tell apart. A few noisy runs cannot try all
+  // their orders, but a run in the model's own types has the one that the model defines. That run has no bound of its
+  // own, so it only takes back a `wrong`.
+  void doubt_what_ties_explain(Outcome& outcome) {
+    // Another order puts another value in an element's place, while two runs in float32 share far more than this.
+    constexpr double kMuchCloser = 1e-3;
+    const Oracle& oracle = subject_.referee.oracle();
+    if (outcome.gravest.verdict != Verdict::Wrong || oracle.edges().empty() || !oracle.refusals().empty()) return;
+    const std::vector<Value> own = Program(subject_.given.model, {.cache = false}).run(subject_.given.feeds);
+    for (size_t k = 0; k < got_.size(); ++k) {
+      const double scale = std::isfinite(outcome.outputs[k].error) ? outcome.outputs[k].error : 1;
+      const auto far_off = [&](const Tensor& got, const Tensor& tied) {
+        const Comparison values(got, tied);
+        int64_t count = 0;
+        for (int64_t i = 0; i < values.size(); ++i)
+          count += values.error(i) == 0 || values.error(i) < kMuchCloser * scale ? 0 : 1;
+        return Judgement{}.settle({.wrong = count});
+      };
+      if (outcome.judgements[k].verdict != Verdict::Wrong ||
+          judge_tensors(got_[k], own[k], far_off).verdict == Verdict::Wrong)
+        continue;
+      outcome.outputs[k].resolution = 1;
+      outcome.set(k, Judgement::of_all(&Account::unjudged, count_elements(got_[k]), Reason::Edge,
+                                       "scores that tie in the model's own types are ordered otherwise by the oracle"));
     }
   }
 

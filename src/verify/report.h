@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "verify/account.h"
+#include "verify/clamps.h"
 #include "verify/runtime.h"
 
 namespace lockstep {
@@ -30,6 +31,7 @@ NodeInfo node_info(const Slicer& slicer, size_t index, const std::string& path, 
 struct Reproducer {
   Case reduced;
   std::vector<Value> right_outputs;
+  std::vector<std::pair<Feeds, std::vector<Value>>> earlier;  // What its session runs first, with the right outputs.
   Judgement judgement;
   std::vector<double> tolerances;            // For each output, an absolute error that rounding cannot reach.
   bool confirmed = false;                    // It was run as it stands here, and failed.
@@ -51,6 +53,8 @@ struct Finding {
   std::vector<std::string> rewrites;  // and the rewrites to switch off.
   std::optional<Case> isolated;       // The nodes alone, with inputs that show the fault.
   bool needs_optimizer = false;       // Whether `isolated` is to be run with optimisation on.
+  std::vector<Feeds> earlier;         // What its session must have run before,
+  std::vector<size_t> earlier_sets;   // and the numbers of those sets.
   std::optional<Reproducer> reproducer;
 };
 
@@ -101,8 +105,10 @@ struct Report {
   std::vector<std::string> edges;      // The steps that decide on values within rounding of an edge.
   int64_t screened = 0;                // How many nodes were screened for bad fusions.
   std::vector<std::string> unreached;  // Branches and bodies, by path.
-  std::string amplifier;               // The node that amplifies rounding the most,
-  double amplification = 0;            // and by what factor.
+  std::vector<std::string> reached;
+  Clamps clamps;
+  std::string amplifier;     // The node that amplifies rounding the most,
+  double amplification = 0;  // and by what factor.
   std::optional<Workaround> workaround;
 };
 

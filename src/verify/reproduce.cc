@@ -5,6 +5,7 @@
 #include "core/limits.h"
 #include "verify/anonymized.h"
 #include "verify/bodies.h"
+#include "verify/history.h"
 #include "verify/one_node.h"
 #include "verify/reduce.h"
 #include "verify/trial.h"
@@ -12,8 +13,20 @@
 namespace lockstep {
 namespace {
 
+Judgement retry_after(const Replay& replay, const Finding& finding, const Context& context) {
+  Trial trial(replay.last, *context.runtime, nullptr);
+  if (trial.run({}).gravest.verdict >= Verdict::Failed) return {};
+  for (const Feeds& feeds : replay.earlier) {
+    if (!with_static_types({replay.last.model, feeds})) return {};
+  }
+  trial.run_after(replay.earlier);
+  Judgement judgement = trial.run({}).gravest;
+  return trial.failure() == finding.failure ? judgement : Judgement{};
+}
+
 // Judges a case in the way that the finding was reached.
 Judgement retry(const Case& candidate, const Finding& finding, const Context& context) try {
+  if (!finding.earlier.empty()) return retry_after(replay_like(candidate, finding), finding, context);
   const Model& model = candidate.model;
   const SessionOptions options{.optimize = finding.needs_optimizer};
   if (finding.needs_optimizer || model.graph.nodes.size() != 1 || has_bodies(model, model.graph.nodes[0])) {
@@ -62,9 +75,24 @@ Reproducer make_reproducer(const Finding& finding, Context& context, bool anonym
     reduced.smallest = *typed;
 
   Reproducer result{.original_values = std::move(reduced.original_values)};
-  result.reduced =
-      anonymize ? anonymized(std::move(reduced.smallest), result.original_values) : std::move(reduced.smallest);
-  result.judgement = retry(result.reduced, finding, context);
+  Replay replay{std::move(reduced.smallest)};
+  if (!finding.earlier.empty()) {
+    // The earlier inputs are made up too, unless the fault needs the very ones and they may be shown.
+    const bool made_up = anonymize || retry(replay.last, finding, context).verdict == original.verdict;
+    replay = made_up ? replay_like(std::move(replay.last), finding) : Replay{*finding.isolated, finding.earlier};
+  }
+  result.reduced = anonymize ? anonymized(replay.last, result.original_values) : replay.last;
+  for (Feeds& feeds : replay.earlier) {
+    Feeds renamed;
+    for (size_t i = 0; i < replay.last.model.graph.inputs.size(); ++i) {
+      const auto fed = feeds.find(replay.last.model.graph.inputs[i].name);
+      if (fed != feeds.end()) renamed[result.reduced.model.graph.inputs[i].name] = fed->second;
+    }
+    const Case before{result.reduced.model, feeds = renamed};
+    result.earlier.emplace_back(feeds, Value::sequence(Oracle(before, {}).outputs()).narrowed().items());
+  }
+  result.judgement = replay.earlier.empty() ? retry(result.reduced, finding, context)
+                                            : retry_after({result.reduced, replay.earlier}, finding, context);
   result.confirmed = result.judgement.verdict == original.verdict;
 
   Referee referee(result.reduced);

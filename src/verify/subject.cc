@@ -29,7 +29,9 @@ Subject::Subject(Case original, OracleOptions options)
     : given(normalized(std::move(original))), slicer(given.model), referee(given, watching(std::move(options))) {}
 
 OracleOptions Subject::watching(OracleOptions options) {
+  note_masks(given.feeds, clamps);
   options.watch = [this](Visit& visit) {
+    if (visit.node().has_output(0) && !slicer.is_constant(visit.node().outputs[0])) note_clamps(visit, clamps);
     for (size_t i = 0; visit.parent() == nullptr && i < visit.outputs().size(); ++i) {
       if (visit.outputs()[i] == nullptr) continue;
       const Value& value = *visit.outputs()[i];
@@ -79,6 +81,7 @@ void Subject::tell(const Outcome& outcome, Report& report) {
       report.add({judgement.kind, judgement.reason, {}, output.name, output.account.unjudged});
     }
   }
+  report.clamps = clamps;
   const Oracle& oracle = referee.oracle();
   std::tie(report.amplifier, report.amplification) = oracle.amplifier();
   for (const auto& [index, step] : oracle.edges()) report.edges.push_back(step);

@@ -20,6 +20,7 @@ class Subject {
   Case given;
   Slicer slicer;
   Sizes sizes;
+  Clamps clamps;
   Referee referee;
 
  private:

@@ -3,15 +3,25 @@
 namespace lockstep {
 
 Trial::Trial(Case given, Runtime& runtime, const Cleared* cleared, bool twice)
-    : case_(std::move(given)), runtime_(runtime), twice_(twice), referee_(case_, {.cleared = cleared}) {}
+    : case_(std::move(given)),
+      runtime_(runtime),
+      earlier_(twice ? 1 : 0, case_.feeds),
+      referee_(case_, {.cleared = cleared}) {}
 
 Outcome Trial::run(const SessionOptions& options) {
   failure_.clear();
   got_.clear();
   try {
-    const std::unique_ptr<Session> session = runtime_.prepare(case_.model, options);
+    const std::unique_ptr<Session> session =
+        untouched_ ? runtime_.prepare_untouched(case_.model, options) : runtime_.prepare(case_.model, options);
+    for (const Feeds& feeds : earlier_) {
+      try {
+        session->run(feeds);
+      } catch (const RuntimeFailure& failure) {
+        if (failure.kind() != "refused") throw;  // A session outlives a refusal, and may be the worse for it.
+      }
+    }
     got_ = session->run(case_.feeds);
-    if (twice_) got_ = session->run(case_.feeds);
   } catch (const RuntimeFailure& failure) {
     failure_ = failure.kind();
     return {finding_of(failure).judgement};
@@ -21,6 +31,14 @@ Outcome Trial::run(const SessionOptions& options) {
 
 Finding finding_of(const RuntimeFailure& failure) {
   return {.judgement = Judgement{.reason = failure.what()}.settle({.failed = true}), .failure = failure.kind()};
+}
+
+Finding on_made_up_inputs(const RuntimeFailure& failure) {
+  return {Judgement::of_all(
+      &Account::unjudged, 0, Reason::MadeUpInputs,
+      fmt::format(
+          "the runtime {} the inputs that were made up for it, and Lockstep cannot tell whether they are valid: {}",
+          failure.kind() == "refused" ? "refuses" : failure.kind() + " on", failure.what()))};
 }
 
 bool runs_differ(const std::vector<Value>& first, const std::vector<Value>& second, const Judgement& judgement) {

@@ -16,6 +16,10 @@ class Trial {
 
   const Case& given() const { return case_; }
   Referee& referee() { return referee_; }
+  // From now on each session is fed these first.
+  void run_after(std::vector<Feeds> earlier) { earlier_ = std::move(earlier); }
+  // For the very model that is being checked.
+  void keep_untouched() { untouched_ = true; }
   // A failure of the runtime comes back as a judgement. No cause is named.
   Outcome run(const SessionOptions& options);
   // Of the last run.
@@ -25,7 +29,8 @@ class Trial {
  private:
   Case case_;
   Runtime& runtime_;
-  bool twice_;
+  std::vector<Feeds> earlier_;
+  bool untouched_ = false;
   Referee referee_;
   std::vector<Value> got_;
   std::string failure_;
@@ -33,6 +38,9 @@ class Trial {
 
 // A finding for a runtime's failure.
 Finding finding_of(const RuntimeFailure& failure);
+
+// One that blames nobody, for inputs that were generated and that the oracle could not run.
+Finding on_made_up_inputs(const RuntimeFailure& failure);
 
 // Whether two runs, one of which was judged wrong, differ by more than rounding. Runs that sum in another order
 // each time differ too, but only by rounding.

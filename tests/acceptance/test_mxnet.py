@@ -15,6 +15,7 @@ from convert.onnx_models import ROWS, feeds_for, model
 from faults import PUBLISHED
 from graphs import needs_published
 from lockstep._convert.checks import Checker
+from lockstep._inputs.sampling import Sampling
 from lockstep._model.loading import to_model
 from lockstep.backend import mxnet as backend
 
@@ -89,7 +90,9 @@ def test_mxnet_runs_the_detours_around_what_it_lacks(name, tmp_path):
 @pytest.mark.parametrize(("written", "verdict"), [(True, "wrong"), (False, "unchecked")])
 def test_mxnet_must_run_what_was_written(written, verdict, tmp_path):
     path = write(tmp_path, symbol(("Pooling", "Y", "X", {"kernel": "(2, 2)"})))
-    checker = Checker(to_model(model("uint8[1,1,4,4] X", "Y = MaxPool<kernel_shape=[2,2]>(X)")), None, None, 0)
+    checker = Checker(
+        to_model(model("uint8[1,1,4,4] X", "Y = MaxPool<kernel_shape=[2,2]>(X)")), None, {}, {}, Sampling()
+    )
     checker.with_framework("mxnet", [str(path)], written=written)
     checks = checker.finish()
     assert checks.verdict == verdict

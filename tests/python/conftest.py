@@ -66,6 +66,8 @@ wordy = faulty_runtimes:Wordy
 sharing = faulty_runtimes:Sharing
 racy = faulty_runtimes:Racy
 by-evaluator = faulty_runtimes:by_evaluator
+saturating = faulty_runtimes:saturating
+growing = faulty_runtimes:Growing
 broken = faulty_runtimes:absent
 """
 

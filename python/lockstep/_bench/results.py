@@ -159,7 +159,7 @@ def render(report: BenchReport, most: int = DEFAULT_ROWS) -> str:
     head = ["RUNTIME", "MEDIAN", "MIDDLE HALF", "RATIO", "LOAD", "FIRST RUN"]
     lines += _table([head, *map(_latency, report.runtimes)], "<>>>>>")
     notes = [f"{row.runtime} chooses its own threads." for row in report.runtimes if not (row.threads or row.failure)]
-    remarks = [*(f"  {note}" for note in notes + report.notes), *input_lines(report.inputs, "--seed")]
+    remarks = [*(f"  {note}" for note in notes + report.notes), *input_lines(report.inputs, flags="--seed")]
     lines += ["", *map(printable, remarks)] if remarks else []
     lines += ["", *_profile(report.profile, most)] if report.profile else []
     return "\n".join(lines)

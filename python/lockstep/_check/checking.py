@@ -13,13 +13,15 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from lockstep import _core
+from lockstep._check.sets import combine
 from lockstep._inputs.feeds import Feeds
-from lockstep._inputs.gathering import DataSets, InputSource, gather, gather_recordings
+from lockstep._inputs.gathering import InputSource, gather_recordings
 from lockstep._inputs.given import Prompt, given
 from lockstep._inputs.preprocessing import PreprocessingOptions
+from lockstep._inputs.sampling import Sample, Sampling, sample
 from lockstep._model.loading import ModelSource, plain_file, to_model
 from lockstep._model.sources import model_files, value_files
-from lockstep._report.report import Report, from_engine, merge
+from lockstep._report.report import Report, from_engine
 from lockstep._report.results import GRAVITY, Finding, ProviderShare, Unjudged, Workaround
 from lockstep._util.formats import format_of
 from lockstep._util.outputs import current_outputs
@@ -40,8 +42,12 @@ def check(
     *,
     outputs: InputSource | Sequence[Any] = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
-    samples: int = 1,
+    samples: int | None = None,
     seed: int = 0,
+    quick: bool = False,
+    steps: int | None = None,
+    state: Mapping[str, str] | None = None,
+    data_set: int | None = None,
     options: Mapping[str, str] | None = None,
     timeout: float | None = None,
     thorough: bool = False,
@@ -58,15 +64,20 @@ def check(
     Args:
         model: A ModelProto, its bytes, or the path of a model, an archive or a test case.
         inputs: Values by name, a list of such dicts, a data frame, or the paths of .npz, .npy, .pb, JSON or CSV files
-            or of a data set. Without them a test case's own are used, or else `samples` seeded sets are generated,
-            with the given `shapes`.
+            or of a data set. Without them a test case's own are used, or else a few sets are generated from `seed`,
+            each with a purpose. `shapes` pins the inputs that it names.
         runtime: A name such as "onnxruntime" or "reference", an adapter, or a function
             `(model: onnx.ModelProto, feeds: dict, optimize: bool) -> list`.
         outputs: Values that were recorded elsewhere for these inputs, to be judged in place of a runtime: any of the
             outputs and intermediates, in any form that `inputs` takes.
+        samples: How many sets to generate, in place of as many as the model calls for.
+        quick: Generates one set.
+        steps: How often the model's state is fed back. By default a generated cache is, and that after a prompt.
+        state: For each input that is a state, the output that feeds it, where their names and shapes do not tell.
+        data_set: Checks only the set of this number.
         options: Options for the runtime.
         timeout: Seconds for each load and each run of a named runtime.
-        thorough: Gives the searches a larger budget.
+        thorough: Generates more sets, and gives the searches a larger budget.
         budget: Seconds for the searches on each set of inputs. What they then leave undone is in `report.unjudged`.
         reproducer: A folder, which gets one small test case for each wrong or failed finding.
         anonymize: Strips names and metadata from the reproducers.
@@ -80,6 +91,7 @@ def check(
     inputs = given(inputs, model, prompt, preprocessing)
     if budget is not None and (isinstance(budget, bool) or not isinstance(budget, numbers.Real) or not budget > 0):
         raise LockstepError(f"the budget must be a positive number of seconds, not {budget!r}")
+    sampling = Sampling(samples, seed, quick, thorough, steps, state, data_set)
     with contextlib.ExitStack() as stack:
         if reproducer is not None:
             files = stack.enter_context(current_outputs())
@@ -92,7 +104,7 @@ def check(
         source, loaded = load_for_runtime(model, inputs, shapes)
         if adapter is None and inputs is None and isinstance(outputs, (str, os.PathLike)) and os.path.isdir(outputs):
             inputs = outputs
-        data = gather(loaded, inputs, source=model, shapes=shapes, samples=samples, seed=seed)
+        data = sample(loaded, inputs, sampling, source=model, shapes=shapes)
 
         if adapter is None:
             report = _check_recordings(loaded, data, outputs, threads, progress)
@@ -114,6 +126,8 @@ def check(
 
         report.model = os.fspath(model) if isinstance(model, (str, os.PathLike)) else "the model"
         report.inputs, report.notes = data.infos, data.notes + report.notes
+        for finding in report.findings if adapter is not None and data.sets[1:] else ():
+            finding.repeat = None if finding.kind == "history" else f"lockstep.check(..., data_set={finding.data_set})"
         if adapter is not None and reproducer is not None:
             from lockstep._report.reproducers import write_reproducers
 
@@ -134,9 +148,9 @@ def load_for_runtime(
 
 
 def _check_recordings(
-    model: _core.Model, data: DataSets, outputs: Any, threads: int, progress: Progress | None
+    model: _core.Model, data: Sample, outputs: Any, threads: int, progress: Progress | None
 ) -> Report:
-    if any(info.generated for info in data.infos):
+    if data.is_made_up:
         raise LockstepError("recorded outputs need the inputs that gave them: pass --inputs")
     sets, notes = gather_recordings(model, outputs)
     if len(sets) != len(data.feeds):
@@ -145,15 +159,14 @@ def _check_recordings(
         _core.check_recorded(model, feeds, recorded, threads=threads, progress=progress)
         for feeds, recorded in zip(data.feeds, sets, strict=True)
     ]
-    report = merge([from_engine(raw, index) for index, raw in enumerate(raws)])
+    report = combine([from_engine(raw) for raw in raws], data.sets)
     report.runtime, report.notes = "recorded outputs", notes + report.notes
     return report
 
 
-def _check_runtime(model: _core.Model, data: DataSets, runtime: Runtime, **options: Any) -> Report:
-    generated = any(info.generated for info in data.infos)
-    raws = [_core.check(model, feeds, runtime, generated=generated, **options) for feeds in data.feeds]
-    report = merge([from_engine(raw, index) for index, raw in enumerate(raws)])
+def _check_runtime(model: _core.Model, data: Sample, runtime: Runtime, **options: Any) -> Report:
+    raws = _core.check(model, data.feeds, runtime, twin=data.twin, generated=data.is_made_up, **options)
+    report = combine([from_engine(raw) for raw in raws], data.sets)
     report.runtime = runtime.name
     with contextlib.suppress(RuntimeFailure):
         report.runtime_version = runtime.version()

@@ -66,11 +66,38 @@ def add_inputs(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=whole_number, default=0, metavar="N", help="the seed of generated inputs")
 
 
-def add_budget(parser: argparse.ArgumentParser, *, thorough: bool = True) -> None:
+def add_effort(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--quick", action="store_true", help="generate one set of inputs, and not a few")
+    parser.add_argument("--thorough", action="store_true", help="generate more sets, and give any search more time")
+
+
+def add_sampling(parser: argparse.ArgumentParser, *, one_model: bool = True) -> None:
+    """The flags that choose the sets of inputs."""
+    add_effort(parser)
+    parser.add_argument("--samples", type=whole_number, metavar="N", help="generate N sets of inputs")
+    summary = "feed a model's state back N times (default: 2 for a cache)"
+    parser.add_argument("--steps", type=whole_number, metavar="N", help=summary)
+    if one_model:
+        summary = "an output that is the next value of an input; may be repeated"
+        parser.add_argument("--state", action="append", default=[], metavar="INPUT=OUTPUT", help=summary)
+        parser.add_argument("--data-set", type=whole_number, metavar="N", help="use only the set of this number")
+
+
+def sampling_from(args: argparse.Namespace) -> dict[str, Any]:
+    """The flags of `add_sampling`, and the seed, as Python's functions take them."""
+    keywords = {name: getattr(args, name) for name in ("quick", "thorough", "samples", "steps", "seed")}
+    if "state" in args:
+        keywords |= {"state": parse_options(args.state, "--state", "INPUT=OUTPUT"), "data_set": args.data_set}
+    return keywords
+
+
+def add_fail_on(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--fail-on", choices=["wrong", "imprecise"], default="wrong", help="the least that exits 1")
+
+
+def add_budget(parser: argparse.ArgumentParser) -> None:
     summary = "for the searches on each set of inputs, such as 90s or 10m; the report says what they left undone"
     parser.add_argument("--budget", type=_units.duration, metavar="TIME", help=summary)
-    if thorough:
-        parser.add_argument("--thorough", action="store_true", help="give the searches a larger budget")
 
 
 def add_reproducers(parser: argparse.ArgumentParser, subject: str) -> None:
@@ -155,12 +182,12 @@ def runtimes_from(args: argparse.Namespace) -> tuple[list[tuple[str, dict[str, s
     return runtimes, shared
 
 
-def parse_options(flags: Iterable[str]) -> dict[str, str]:
+def parse_options(flags: Iterable[str], name: str = "--option", form: str = "KEY=VALUE") -> dict[str, str]:
     options = {}
     for flag in flags:
         key, equals, value = flag.partition("=")
         if not (key and equals):
-            raise LockstepError(f"--option '{flag}' must be KEY=VALUE")
+            raise LockstepError(f"{name} '{flag}' must be {form}")
         options[key] = value
     return options
 

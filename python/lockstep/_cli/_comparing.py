@@ -10,11 +10,9 @@ from lockstep._compare.results import DiffReport, PrecisionReport
 
 def add_arguments(parser: argparse.ArgumentParser, max_error_help: str) -> None:
     _common.add_inputs(parser)
-    parser.add_argument(
-        "--samples", type=_common.whole_number, default=1, metavar="N", help="generate N sets of inputs"
-    )
+    _common.add_sampling(parser)
     parser.add_argument("--max-error", type=float, metavar="SHARE", help=max_error_help)
-    parser.add_argument("--fail-on", choices=["wrong", "imprecise"], default="wrong", help="the least that exits 1")
+    _common.add_fail_on(parser)
     _paths.add_reports(parser, json="write the report as JSON")
 
 

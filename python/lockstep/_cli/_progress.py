@@ -18,6 +18,7 @@ _STAGES = {
     "outputs": "Estimating the noise",
     "screen": "Screening for bad fusions",
     "optimizer": "Searching the optimiser's rewrites",
+    "history": "Searching the session's history",
     "workaround": "Trying a workaround",
     "reproducer": "Shrinking a reproducer",
 }
@@ -35,10 +36,13 @@ class _Display(threading.Thread):
         super().__init__(daemon=True)
         self.ended = threading.Event()
         self._start = time.monotonic()
+        self._set = ""
         self.tell(stage, 0, 0)
 
     def tell(self, stage: str, done: int, total: int) -> None:
-        self._state = printable(_STAGES.get(stage, stage)), done, total
+        if stage == "set":
+            self._set, stage, done, total = f"Set {done + 1:,} of {total:,}. ", "Running the oracle", 0, 0
+        self._state = self._set + printable(_STAGES.get(stage, stage)), done, total
 
     def run(self) -> None:
         self._draw_bar() if is_terminal(sys.stderr) else self._print_lines()

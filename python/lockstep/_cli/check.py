@@ -16,12 +16,10 @@ from lockstep._report.report import Report
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     _common.add_model(parser)
     _common.add_inputs(parser)
-    parser.add_argument(
-        "--samples", type=_common.whole_number, default=1, metavar="N", help="generate N sets of inputs"
-    )
+    _common.add_sampling(parser)
     _common.add_runtime(parser)
     _common.add_files(parser, "--outputs", "judge outputs that were recorded elsewhere, not a runtime", "recordings")
-    parser.add_argument("--fail-on", choices=["wrong", "imprecise"], default="wrong", help="the least that exits 1")
+    _common.add_fail_on(parser)
     _paths.add_reports(
         parser,
         json="write the report as JSON",
@@ -41,11 +39,9 @@ def run(args: argparse.Namespace) -> int:
             args.runtime,
             outputs=args.outputs,
             shapes=parse_shapes(args.shape),
-            samples=args.samples,
-            seed=args.seed,
+            **_common.sampling_from(args),
             options=_common.parse_options(args.option),
             timeout=args.timeout,
-            thorough=args.thorough,
             budget=args.budget,
             reproducer=args.reproducer,
             anonymize=args.anonymize,
@@ -53,6 +49,8 @@ def run(args: argparse.Namespace) -> int:
             progress=progress,
             **_preprocessing.keywords(args),
         )
+    for finding in report.findings:
+        finding.repeat = finding.repeat and shlex.join(["lockstep", *args.argv, "--data-set", str(finding.data_set)])
     _paths.write_reports(
         args, json=report.to_json, junit=lambda: junit.render(report, args.fail_on), html=lambda: _page(report)
     )

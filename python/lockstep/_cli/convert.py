@@ -28,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--static-batch", action="store_true", help="keep the first axis of the inputs as it is given")
     parser.add_argument("--no-check", action="store_true", help="do not run or compare the result")
     parser.add_argument("--seed", type=_common.whole_number, default=0, metavar="N", help="of generated inputs")
+    _common.add_effort(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -44,6 +45,8 @@ def run(args: argparse.Namespace) -> int:
             dynamic_batch=not args.static_batch,
             check=not args.no_check,
             seed=args.seed,
+            quick=args.quick,
+            thorough=args.thorough,
             **_preprocessing.keywords(args),
         )
     return conclude(conversion)

@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         parser, "model", "copy", metavar="B", help="the same model after simplifying, quantising or halving"
     )
     _comparing.add_arguments(parser, "accept outputs that are off by up to this share of their largest value")
-    _common.add_budget(parser, thorough=False)
+    _common.add_budget(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -25,8 +25,7 @@ def run(args: argparse.Namespace) -> int:
             args.copy,
             args.inputs,
             shapes=parse_shapes(args.shape),
-            samples=args.samples,
-            seed=args.seed,
+            **_common.sampling_from(args),
             max_error=args.max_error,
             budget=args.budget,
             **_preprocessing.keywords(args),

@@ -24,8 +24,7 @@ def run(args: argparse.Namespace) -> int:
             to=args.to,
             max_error=args.max_error,
             shapes=parse_shapes(args.shape),
-            samples=args.samples,
-            seed=args.seed,
+            **_common.sampling_from(args),
             **_preprocessing.keywords(args),
         )
     return _comparing.finish(args, report)

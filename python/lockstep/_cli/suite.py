@@ -10,6 +10,7 @@ import warnings
 
 from lockstep._cli import _common, _paths, _preprocessing, _progress, _workers
 from lockstep._suite import junit, results
+from lockstep._suite.judging import has_state
 from lockstep._suite.prompts import takes_prompts
 from lockstep._suite.results import SuiteReport
 from lockstep._suite.running import suite
@@ -26,13 +27,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="for each load and each run (default: --model-time / 4)",
     )
     parser.add_argument("--seed", type=_common.whole_number, default=0, metavar="N", help="of generated inputs")
-    parser.add_argument(
-        "--samples", type=_common.whole_number, default=1, metavar="N", help="sets of inputs for a model that has none"
-    )
+    _common.add_sampling(parser, one_model=False)
     _common.add_budget(parser)
     _preprocessing.add_prompt(parser)
     parser.add_argument("--baseline", metavar="OLD.json", help="fail only on what is new since this report")
-    parser.add_argument("--fail-on", choices=["wrong", "imprecise"], default="wrong", help="the least that exits 1")
+    _common.add_fail_on(parser)
     _paths.add_reports(
         parser,
         json="write the report as JSON",
@@ -56,9 +55,7 @@ def run(args: argparse.Namespace) -> int:
             baseline=args.baseline,
             reproducer=args.reproducer,
             anonymize=args.anonymize,
-            samples=args.samples,
-            seed=args.seed,
-            thorough=args.thorough,
+            **_common.sampling_from(args),
             budget=args.budget,
             timeout=args.timeout,
             model_time=args.model_time,
@@ -102,7 +99,10 @@ def _next_command(args: argparse.Namespace, report: SuiteReport) -> str | None:
     if row.generated and args.prompt and takes_prompts(row.check_arguments[0]):
         words += [f"--prompt={text}" for text in args.prompt]
     elif row.generated:
-        words += ["--seed", str(args.seed)] * bool(args.seed) + ["--samples", str(args.samples)] * (args.samples > 1)
+        words += ["--seed", str(args.seed)] * bool(args.seed) + ["--samples", str(args.samples)] * bool(args.samples)
+    words += ["--quick"] * args.quick
+    if args.steps is not None and has_state(row.check_arguments[0]):
+        words += ["--steps", str(args.steps)]
     words += ["--thorough"] * args.thorough + ["--timeout", f"{args.timeout or 0:g}"] * bool(args.timeout)
     words += ["--budget", f"{args.budget or 0:g}"] * bool(args.budget)
     return shlex.join(words)

@@ -16,11 +16,13 @@ from lockstep._compare.outputs import clear_by_the_graphs
 from lockstep._compare.reaching import Search
 from lockstep._compare.results import DiffReport, Remark
 from lockstep._compare.runs import Models, Run
+from lockstep._compare.variations import Variation
 from lockstep._compare.weights import Weights
 from lockstep._inputs.feeds import Feeds
-from lockstep._inputs.gathering import InputSource, gather
+from lockstep._inputs.gathering import InputSource
 from lockstep._inputs.given import Prompt, given
 from lockstep._inputs.preprocessing import PreprocessingOptions
+from lockstep._inputs.sampling import Sample, Sampling, sample
 from lockstep._model.loading import ModelSource, to_message, to_model
 from lockstep._model.outline import Outline
 from lockstep._report.results import GRAVITY
@@ -41,8 +43,13 @@ def diff(
     inputs: InputSource = None,
     *,
     shapes: Mapping[str, Sequence[int]] | None = None,
-    samples: int = 1,
+    samples: int | None = None,
     seed: int = 0,
+    quick: bool = False,
+    thorough: bool = False,
+    steps: int | None = None,
+    state: Mapping[str, str] | None = None,
+    data_set: int | None = None,
     max_error: float | None = None,
     budget: float | None = None,
     prompt: Prompt = None,
@@ -71,15 +78,17 @@ def diff(
         raise LockstepError(f"the budget must be a positive number of seconds, not {budget}")
     names = label(original, "the original"), label(copy, "the copy")
     first = Outline(to_model(original, inputs=inputs, shapes=shapes))
-    data = gather(first.model, inputs, source=original, shapes=shapes, samples=samples, seed=seed)
+    sampling = Sampling(samples, seed, quick, thorough, steps, state, data_set)
+    data = sample(first.model, inputs, sampling, source=original, shapes=shapes)
     second = _load_copy(copy, data.feeds, names[1])
     if isinstance(second, Remark):
         reports = [DiffReport(findings=[second])]
     else:
         models = Models(Interfaces(first, second, names[1]), Weights(first, second), names[0], max_error)
-        reports = _compare(models, data.feeds, seed, budget)
+        reports = _compare(models, data, seed, budget)
     report = _merge(reports)
     report.original, report.copy, report.inputs, report.notes = *names, data.infos, data.notes + report.notes
+    report.sets = data.sets
     return report
 
 
@@ -101,10 +110,15 @@ def _load_copy(copy: ModelSource, feeds: list[Feeds], name: str) -> Outline | Re
         raise
 
 
-def _compare(models: Models, data_sets: list[Feeds], seed: int, budget: float | None) -> list[DiffReport]:
-    reports = [DiffReport(findings=list(models.interfaces.losses({name for feeds in data_sets for name in feeds})))]
+def _compare(models: Models, data: Sample, seed: int, budget: float | None) -> list[DiffReport]:
+    reports = [DiffReport(findings=list(models.interfaces.losses({name for feeds in data.feeds for name in feeds})))]
     search = None
-    for index, feeds in enumerate(data_sets):
+    extremes = []
+    for info, feeds in zip(data.sets, data.feeds, strict=True):
+        index = info.number
+        if info.extreme and search:
+            extremes.append(Variation(info.purpose or "", feeds, data_set=index))
+            continue
         started = time.monotonic()
         run = Run(models, feeds)
         reports.append(run.report(index))
@@ -116,7 +130,7 @@ def _compare(models: Models, data_sets: list[Feeds], seed: int, budget: float | 
             search = search or Search(models, run, index, seed)
             search.note_bodies(run)
     if search and budget and all(report.exit_code() != 1 for report in reports):
-        reports += search.run(budget)
+        reports += search.run(budget, extremes)
         for report in reports if search.has_cleared_the_graphs else ():
             clear_by_the_graphs(report, rewritten=any(each.rewrites for each in reports))
     return reports

@@ -17,9 +17,10 @@ from lockstep._compare.gaps import Gap, check_max_error, compare, largest_magnit
 from lockstep._compare.results import NodeLoss, OutputChange, PrecisionReport, Remark
 from lockstep._compare.search import smallest_passing
 from lockstep._inputs.feeds import Feeds
-from lockstep._inputs.gathering import InputSource, gather
+from lockstep._inputs.gathering import InputSource
 from lockstep._inputs.given import Prompt, given
 from lockstep._inputs.preprocessing import PreprocessingOptions
+from lockstep._inputs.sampling import Sampling, sample
 from lockstep._model.loading import ModelSource, to_model
 from lockstep._model.outline import Node, Outline
 from lockstep._report.results import Unjudged
@@ -44,8 +45,13 @@ def precision(
     to: str = "float16",
     max_error: float | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
-    samples: int = 1,
+    samples: int | None = None,
     seed: int = 0,
+    quick: bool = False,
+    thorough: bool = False,
+    steps: int | None = None,
+    state: Mapping[str, str] | None = None,
+    data_set: int | None = None,
     prompt: Prompt = None,
     **preprocessing: Unpack[PreprocessingOptions],
 ) -> PrecisionReport:
@@ -67,9 +73,14 @@ def precision(
     limit = DEFAULT_MAX_ERROR[to] if max_error is None else max_error
     check_max_error(limit)
     outline = Outline(to_model(model))
-    data = gather(outline.model, inputs, source=model, shapes=shapes, samples=samples, seed=seed)
+    sampling = Sampling(samples, seed, quick, thorough, steps, state, data_set)
+    data = sample(outline.model, inputs, sampling, source=model, shapes=shapes)
+    # A node is not kept in float32 for the sake of values that the model will never see.
+    if data_set is None:
+        data.feeds = [feeds for feeds, info in zip(data.feeds, data.sets, strict=True) if not info.extreme]
+        data.sets = [info for info in data.sets if not info.extreme]
     report = PrecisionReport(model=label(model, "the model"), to=to, max_error=limit, node_count=len(outline.nodes))
-    report.inputs, report.notes = data.infos, data.notes
+    report.inputs, report.sets, report.notes = data.infos, data.sets, data.notes
 
     rights = []
     for feeds in data.feeds:

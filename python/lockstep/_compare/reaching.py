@@ -59,9 +59,11 @@ class Search:
             if any(map(trace.outline.bodies, trace.outline.nodes)):
                 side.entered |= _core.bodies_entered(trace.outline.model, trace.feeds)
 
-    def run(self, budget: float) -> list[DiffReport]:
+    def run(self, budget: float, extremes: list[Variation]) -> list[DiffReport]:
         """A report of what was tried and what is left, and one of any inputs that showed a fault."""
         self._deadline = time.monotonic() + budget
+        for extreme in extremes:
+            self._try(extreme)
         rewrites = self._rewrites
         rewrites.examine(self._in_time)
         self._summary.rewrites = rewrites.count - len(rewrites.untried)
@@ -182,7 +184,8 @@ class Search:
                 self.note_bodies(run)
                 self._note_accepted(run)
         if broken:
-            self._found.append(run.report(self._data_set, variation.title))
+            own = variation.data_set
+            self._found.append(run.report(self._data_set, variation.title) if own is None else run.report(own))
         sketches = self._first.sketches.items()
         self._moved |= {name for name, old in sketches if old.distance(run.original.sketches.get(name, old))}
         return True

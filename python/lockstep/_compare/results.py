@@ -12,7 +12,7 @@ from lockstep._check.judging import Difference, decide
 from lockstep._compare.divergences import Divergence
 from lockstep._compare.gaps import Gap
 from lockstep._compare.weights import WeightChange
-from lockstep._inputs.feeds import InputInfo
+from lockstep._inputs.feeds import InputInfo, SetInfo
 from lockstep._report import coverage
 from lockstep._report.report import FORMAT, JsonReport, Report, to_plain
 from lockstep._report.results import Account, Finding, NodeVerdict, OutputResult, Unjudged, Verdict
@@ -68,6 +68,7 @@ class _Result(JsonReport):
     inputs: list[InputInfo] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     unjudged: list[Unjudged] = field(default_factory=list)
+    sets: list[SetInfo] = field(default_factory=list)
 
     @property
     def verdict(self) -> Verdict:
@@ -225,7 +226,7 @@ def render_diff(report: DiffReport) -> str:
         ]
         * bool(report.outputs),
         [*_worth(report), *(f"  {note}" for note in report.notes)],
-        input_lines(report.inputs),
+        input_lines(report.inputs, report.sets),
     )
 
 
@@ -283,7 +284,7 @@ def render_precision(report: PrecisionReport) -> str:
         _outputs(f"With the whole model in {report.to}:", report.unblocked),
         _outputs(best, report.outputs if report.findings else []),
         [f"  {note}" for note in report.notes],
-        input_lines(report.inputs),
+        input_lines(report.inputs, report.sets),
         _recipe(report) if report.verdict in ("ok", "imprecise") else [],
     )
 

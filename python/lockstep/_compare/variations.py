@@ -26,6 +26,8 @@ class Variation:
     feeds: Feeds
     doubtful: bool = False
     """Whether a model may rightly refuse it, though another takes it."""
+    data_set: int | None = None
+    """Its number, if it is a set of its own."""
 
 
 def _is_tensor(value: Any) -> bool:

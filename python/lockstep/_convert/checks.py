@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -11,9 +13,10 @@ import numpy as np
 
 from lockstep import _core
 from lockstep._check.judging import decide, doubt_what_is_random, judge_rounding
-from lockstep._convert.ties import doubt_what_ties_explain
-from lockstep._inputs.feeds import Feeds
+from lockstep._check.sets import combine
+from lockstep._inputs.feeds import Feeds, SetInfo
 from lockstep._inputs.gathering import InputSource, gather, gather_recordings, read_values
+from lockstep._inputs.sampling import Sampling, sample
 from lockstep._model.outline import Outline
 from lockstep._process import interpreters
 from lockstep._process.remote import RemoteFunction
@@ -24,6 +27,7 @@ from lockstep._util.text import counted, printable
 from lockstep.errors import LimitError, LockstepError, UnsupportedError
 
 ConversionVerdict = Literal["ok", "wrong", "incomplete", "unchecked"]
+_Shapes = Mapping[str, Sequence[int]]
 
 _VERDICTS: dict[Verdict, ConversionVerdict] = {
     "ok": "ok",
@@ -81,18 +85,19 @@ class Checks:
 
 
 class Checker:
-    """Runs the ONNX side of a conversion once, and compares other outputs with it."""
+    """Compares other outputs with those of the ONNX side of a conversion."""
 
     def __init__(
-        self, model: _core.Model, inputs: InputSource, shapes: Mapping[str, Sequence[int]] | None, seed: int
+        self, model: _core.Model, inputs: InputSource, shapes: _Shapes, pinned: _Shapes, sampling: Sampling
     ) -> None:
+        """`shapes` are those of the first set, which must run. Those that are `pinned` hold for the others too."""
         self.checks = Checks()
-        self._model = model
+        self._model, self._inputs, self._pinned, self._sampling = model, inputs, pinned, sampling
         self._feeds: Feeds | None = None
         self._generated = inputs is None
         self._on = "generated inputs" if self._generated else "the given inputs"
         try:
-            self._model, self._feeds = _runnable(model, inputs, None if inputs is not None else shapes, seed)
+            self._model, self._feeds = _runnable(model, inputs, None if inputs is not None else shapes, sampling.seed)
         except LimitError:
             raise
         except LockstepError as error:
@@ -102,16 +107,33 @@ class Checker:
                 raise LockstepError(f"the model does not run on {self._on}: {error}") from None
             self.checks.notes.append(f"Not compared, since the ONNX model did not run on {self._on}: {error}")
 
-    def _compare(self, what: str, outputs: Any, *, foreign: bool = True) -> None:
+    @functools.cached_property
+    def _sets(self) -> list[tuple[SetInfo, Feeds]]:
+        """Made only once there is something to compare with."""
         assert self._feeds is not None
-        (recorded,), notes = gather_recordings(self._model, outputs)
+        first = SetInfo(0, None if self._inputs is not None else "plain values", {}), self._feeds
+        if self._inputs is None and self._sampling.quick:
+            return [first]
+        data = sample(self._model, self._inputs, self._sampling, shapes=self._pinned if self._inputs is None else None)
+        sets = list(zip(data.sets, data.feeds, strict=True))
+        if self._inputs is not None:
+            return sets
+        return [first, *((dataclasses.replace(info, number=info.number + 1), feeds) for info, feeds in sets)]
+
+    def _compare(self, what: str, results: Iterable[tuple[SetInfo, Feeds, Any]], *, foreign: bool = True) -> None:
         # A framework runs quantised nodes in fixed point, as a device does, and so is a step off now and then.
         fixed_point = foreign and any(node.op_type == "QuantizeLinear" for node in Outline(self._model).nodes)
-        report = judge_rounding(self._model, self._feeds, recorded, devices=fixed_point)
-        doubt_what_is_random(report, self._model, self._feeds)
-        doubt_what_ties_explain(report, self._model, self._feeds, recorded)
-        report.model, report.runtime, report.notes = "the ONNX model", what, notes + report.notes
-        self.checks.comparisons.append(Comparison(f"{what}, on {self._on}", report))
+        reports, sets = [], []
+        for info, feeds, outputs in results:
+            (recorded,), notes = gather_recordings(self._model, outputs)
+            reports.append(judge_rounding(self._model, feeds, recorded, devices=fixed_point))
+            doubt_what_is_random(reports[-1], self._model, feeds)
+            reports[-1].notes[:0] = notes
+            sets.append(info)
+        report = combine(reports, sets)
+        report.model, report.runtime = "the ONNX model", what
+        on = f"{len(sets):,} sets of {self._on}" if sets[1:] else self._on
+        self.checks.comparisons.append(Comparison(f"{what}, on {on}", report))
 
     def with_expected(self, expected: Mapping[str, Any] | str | os.PathLike[str]) -> None:
         """Compares with recorded outputs, by name or in order."""
@@ -127,7 +149,8 @@ class Checker:
         if not outputs:
             raise LockstepError(f"the expected values have none of the outputs' names: {', '.join(names)}")
         missing = [name for name in names if name not in outputs]
-        self._compare("the expected outputs" if isinstance(expected, Mapping) else os.fspath(expected), outputs)
+        what = "the expected outputs" if isinstance(expected, Mapping) else os.fspath(expected)
+        self._compare(what, [(SetInfo(0, None, {}), self._feeds, outputs)])
         if missing:
             self.checks.notes.append(f"Not compared, for lack of an expected value: {', '.join(missing)}.")
         if extra := [key for key in arrays if key not in outputs and key not in self._feeds]:
@@ -136,18 +159,22 @@ class Checker:
     def with_model(self, what: str, other: _core.Model) -> None:
         """Compares with another ONNX model, on the oracle too."""
         if self._feeds is not None:
-            feeds = {name: self._feeds[name] for name in other.required_input_names}
-            self._compare(what, _core.Engine(other, exact=True).run(feeds, narrow=True), foreign=False)
+            self._compare(
+                what, ((info, feeds, _run_exactly(other, feeds)) for info, feeds in self._sets), foreign=False
+            )
 
     def with_round_trip(self, format_name: str, files: list[str]) -> None:
         """Converts the files back to ONNX, and compares with that."""
+
+        def run_back(feeds: Feeds) -> list[Any]:
+            inputs = [(name, number, list(np.shape(feeds[name]))) for name, number in _core.input_types(self._model)]
+            return _run_exactly(_core.import_model(format_name, files, inputs=inputs, dynamic_batch=False), feeds)
+
         if self._feeds is None:
             return
-        types = _core.input_types(self._model)
-        inputs = [(name, number, list(np.shape(self._feeds[name]))) for name, number in types]
         try:
-            back = _core.import_model(format_name, files, inputs=inputs, dynamic_batch=False)
-            self.with_model(f"the {format_name} model converted back to ONNX", back)
+            what = f"the {format_name} model converted back to ONNX"
+            self._compare(what, ((info, feeds, run_back(feeds)) for info, feeds in self._sets), foreign=False)
         except UnsupportedError as error:
             self.checks.notes.append(f"Not converted back: {error}")
 
@@ -160,24 +187,31 @@ class Checker:
         if self._feeds is None:
             return
         package = "_model.paddle" if format_name == "paddle" else "_convert.frameworks"
-        started = False
+        started, results = False, []
         try:
             with RemoteFunction(f"lockstep.{package}.run_{format_name}", python) as run:
                 if written:
                     run({}, timeout=_FRAMEWORK_SECONDS)  # With no files it only answers.
                     started = True
-                outputs = run(self._feeds, *files, timeout=_FRAMEWORK_SECONDS)
-        except LockstepError as error:
+                for info, feeds in self._sets:
+                    outputs = run(feeds, *files, timeout=_FRAMEWORK_SECONDS)
+                    # A formula of the framework's own may overflow on our extremes, which is no fault of ours.
+                    if not info.extreme or all(map(_is_finite, outputs)):
+                        results.append((info, feeds, outputs))
+        except LockstepError as failure:
+            error = f"{failure} (data set {info.number}, {info.purpose or 'given'})" if results else failure
             if started:
                 self.checks.shortfalls.append(("wrong", f"Real {format_name} fails on what was written: {error}"))
             elif written:
                 problem = f"Not compared with real {format_name}, which does not start in {python}: {error}"
                 self.checks.shortfalls.append(("incomplete", problem))
             else:
-                self.checks.notes.append(f"Not compared with real {format_name}, which failed on the source: {error}")
-        else:
-            self._compare(f"real {format_name}", outputs)
-            if self._generated and not written and any(np.size(value) == 0 for value in outputs):
+                rest = " any further" * bool(results)
+                problem = f"Not compared{rest} with real {format_name}, which failed on the source: {error}"
+                self.checks.notes.append(problem)
+        if results:
+            self._compare(f"real {format_name}", results)
+            if self._generated and not written and all(any(np.size(y) == 0 for y in each[2]) for each in results):
                 advice = (
                     "An output is empty on generated inputs, as a detector's is when it finds nothing: pass --inputs."
                 )
@@ -199,9 +233,15 @@ class Checker:
         return self.checks
 
 
-def _runnable(
-    model: _core.Model, inputs: InputSource, shapes: Mapping[str, Sequence[int]] | None, seed: int
-) -> tuple[_core.Model, Feeds]:
+def _run_exactly(model: _core.Model, feeds: Feeds) -> list[Any]:
+    return _core.Engine(model, exact=True).run({name: feeds[name] for name in model.required_input_names}, narrow=True)
+
+
+def _is_finite(value: Any) -> bool:
+    return np.asarray(value).dtype.kind != "f" or bool(np.isfinite(value).all())
+
+
+def _runnable(model: _core.Model, inputs: InputSource, shapes: _Shapes | None, seed: int) -> tuple[_core.Model, Feeds]:
     """The model itself if it runs, and otherwise without the liberties that early exporters took; and its inputs."""
 
     def run(candidate: _core.Model) -> tuple[_core.Model, Feeds]:

@@ -6,7 +6,7 @@ import contextlib
 import itertools
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from lockstep import _core
@@ -14,6 +14,7 @@ from lockstep._convert.checks import Checker, Checks, ConversionVerdict
 from lockstep._inputs.gathering import InputSource, inputs_beside
 from lockstep._inputs.given import Prompt, given
 from lockstep._inputs.preprocessing import PreprocessingOptions
+from lockstep._inputs.sampling import Sampling
 from lockstep._inputs.stated import stated_inputs
 from lockstep._model import tarballs
 from lockstep._model.loading import ModelSource, to_model, to_proto
@@ -75,6 +76,8 @@ def convert(
     dynamic_batch: bool = True,
     check: bool = True,
     seed: int = 0,
+    quick: bool = False,
+    thorough: bool = False,
     prompt: Prompt = None,
     **preprocessing: Unpack[PreprocessingOptions],
 ) -> Conversion:
@@ -92,12 +95,15 @@ def convert(
         dynamic_batch: Makes the first axis of the inputs dynamic where the model allows.
         check: Whether to run and compare the result.
         seed: The seed of the inputs that are generated for the checks where none are given.
+        quick: Checks on one plain set of those, and not on a few.
+        thorough: Checks on more.
         prompt, preprocessing: As for `check`.
 
     Raises:
         LockstepError: The source or an argument is invalid, or cannot be converted. Nothing has been written.
     """
     inputs = given(inputs, source, prompt, preprocessing)
+    sampling = Sampling(seed=seed, quick=quick, thorough=thorough)
     source_format, files = _identify(source)
     if to is None and source_format == "onnx" and opset is None:
         raise LockstepError(f"the source is ONNX already; choose from {_choices()} with --to")
@@ -134,7 +140,7 @@ def convert(
             )
         result = _core.convert_opset(model, opset) if opset and source_format == target == "onnx" else model
         job = ConversionJob(
-            source_format, files, target, paths, inputs=inputs, shapes=shapes, expected=expected, seed=seed
+            source_format, files, target, paths, inputs=inputs, shapes=shapes, expected=expected, sampling=sampling
         )
         conversion = job.carry_out(model, result, check=check)
     conversion.checks.notes += notes
@@ -160,7 +166,7 @@ class ConversionJob:
     inputs: InputSource = None
     shapes: Mapping[str, Sequence[int]] | None = None
     expected: Mapping[str, Any] | str | os.PathLike[str] | None = None
-    seed: int = 0
+    sampling: Sampling = field(default_factory=Sampling)
 
     def carry_out(self, model: _core.Model, result: _core.Model, *, check: bool = True) -> Conversion:
         """Writes `result`, which is `model` unless its opset was changed. An error leaves nothing written."""
@@ -179,7 +185,9 @@ class ConversionJob:
             for name, sizes in (self.shapes or {}).items()
             if name in required or self.source_format == "onnx"
         }
-        checker = Checker(model, self.inputs, shapes, self.seed)
+        # The shapes of a foreign model's inputs went into the ONNX model, which claims the sizes that it leaves open.
+        pinned = shapes if self.source_format == "onnx" else {}
+        checker = Checker(model, self.inputs, shapes, pinned, self.sampling)
         if self.expected is not None:
             checker.with_expected(self.expected)
         if self.source_format != "onnx":

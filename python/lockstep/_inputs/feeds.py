@@ -45,3 +45,18 @@ class InputInfo:
     shape: list[int] | None
     generated: str | None
     """How it was made, unless it was given."""
+
+
+@dataclass
+class SetInfo:
+    """A set of inputs that was fed."""
+
+    number: int
+    purpose: str | None
+    """What it was made for, unless it was given."""
+    sizes: dict[str, int]
+    """Its value for each open size. One with no name goes by its input and axis: `x[1]`."""
+    extreme: bool = False
+    """Whether its values are far from those that a model is trained or calibrated on."""
+    step: int | None = None
+    """Where a model's state is fed back: how many runs made it. Their inputs are the sets just before."""

@@ -39,6 +39,8 @@ class DataSets:
     notes: list[str] = field(default_factory=list)
     by_row: bool = False
     """Whether the sets are the rows of one table, which the model takes one at a time."""
+    completed: bool = False
+    """Whether they are images, text or sound, with masks and an empty state filled in."""
 
 
 def parse_shapes(flags: Iterable[str]) -> dict[str, list[int]]:
@@ -119,9 +121,11 @@ def inputs_beside(source: object) -> str | None:
     return path if os.path.isfile(path) else None
 
 
-def check_sampling(samples: int, seed: int) -> None:
-    if samples < 1 or not 0 <= seed < 2**63:
-        raise LockstepError("the number of samples must be at least 1, and the seed must not be negative")
+def stored_inputs(source: object) -> InputSource:
+    """Those of the test case or the model's folder that the source names, if it has any."""
+    if isinstance(source, (str, os.PathLike)) and _core.data_set_folders(to_path(source)):
+        return source
+    return inputs_beside(source)
 
 
 def gather(
@@ -130,35 +134,29 @@ def gather(
     *,
     source: object = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
-    samples: int = 1,
     seed: int = 0,
 ) -> DataSets:
-    """The given inputs, or else those of the test case that `source` names, or else generated ones."""
-    check_sampling(samples, seed)
-    is_case = isinstance(source, (str, os.PathLike)) and _core.data_set_folders(to_path(source))
-    if inputs is None and is_case and not shapes and samples == 1:
-        inputs = source  # type: ignore[assignment]
-    if inputs is None and not shapes and samples == 1:
-        inputs = inputs_beside(source)
+    """The given inputs, or else those of the test case that `source` names, or else one plain set that is generated."""
+    if not 0 <= seed < 2**63:
+        raise LockstepError("the seed must not be negative")
+    if inputs is None and not shapes:
+        inputs = stored_inputs(source)
     if inputs is None:
-        return _generate(model, _checked_shapes(shapes), samples, seed)
-    if samples != 1:
-        raise LockstepError("shapes and samples are for generated inputs, but inputs are given")
+        feeds, choices, notes = _core.generate_inputs(model, {}, checked_shapes(model, shapes), seed)
+        return DataSets([feeds], [describe(n, feeds[n], choices[n]) for n in model.required_input_names], notes)
     source_of_values = given(inputs, source)
     assert source_of_values is not None
-    read = read_given(model, source_of_values, _named_shapes(model, _checked_shapes(shapes)), seed)
-    infos = [_info(name, value, read.generated.get(name)) for name, value in read.sets[0].items()]
-    return DataSets(read.sets, infos, read.notes, read.by_row)
+    read = read_given(model, source_of_values, checked_shapes(model, shapes), seed)
+    infos = [describe(name, value, read.generated.get(name)) for name, value in read.sets[0].items()]
+    return DataSets(read.sets, infos, read.notes, read.by_row, read.completed)
 
 
-def _checked_shapes(shapes: Any) -> dict[str, list[int]]:
+def checked_shapes(model: _core.Model, stated: Any) -> dict[str, list[int]]:
+    """Each by its input's name."""
     try:
-        return {name: [operator.index(size) for size in sizes] for name, sizes in (shapes or {}).items()}
+        shapes = {name: [operator.index(size) for size in sizes] for name, sizes in (stated or {}).items()}
     except (TypeError, AttributeError):
-        raise LockstepError(f"shapes must be whole sizes by name, as in {{'x': [1, 3, 8]}}, not {shapes!r}") from None
-
-
-def _named_shapes(model: _core.Model, shapes: dict[str, list[int]]) -> dict[str, list[int]]:
+        raise LockstepError(f"shapes must be whole sizes by name, as in {{'x': [1, 3, 8]}}, not {stated!r}") from None
     if LONE_INPUT in shapes:
         if len(model.required_input_names) != 1 or len(shapes) != 1:
             inputs = Wanted.inputs_of(model).listed()
@@ -167,15 +165,7 @@ def _named_shapes(model: _core.Model, shapes: dict[str, list[int]]) -> dict[str,
     return shapes
 
 
-def _generate(model: _core.Model, shapes: dict[str, list[int]], samples: int, seed: int) -> DataSets:
-    shapes = _named_shapes(model, shapes)
-    made = [_core.generate_inputs(model, {}, shapes, seed + i) for i in range(samples)]
-    feeds, choices, notes = made[0]
-    infos = [_info(name, feeds[name], choices[name]) for name in model.required_input_names]
-    return DataSets([feeds for feeds, _, _ in made], infos, notes)
-
-
-def _info(name: str, value: Any, generated: str | None) -> InputInfo:
+def describe(name: str, value: Any, generated: str | None) -> InputInfo:
     if not isinstance(value, (np.ndarray, np.generic)):
         return InputInfo(name, "nothing" if value is None else type(value).__name__, None, generated)
     dtype = "string" if value.dtype.kind in "OUS" else value.dtype.name

@@ -25,6 +25,8 @@ class ReadSets(NamedTuple):
     """How each input was made that neither was given nor follows from what was."""
     notes: list[str]
     by_row: bool
+    completed: bool
+    """Whether they are images, text or sound, with what goes with those filled in."""
 
 
 def _apart(source: Any, wanted: Wanted) -> list[Any]:
@@ -75,4 +77,4 @@ def read_given(model: _core.Model, inputs: Given, shapes: Mapping[str, Sequence[
     notes = list(dict.fromkeys(wanted.notes))
     if reading.by_row and not is_encoded(reading.sets[0]):
         notes.append(f"The model takes one row at a time, so each of the {len(sets):,} rows is a data set.")
-    return ReadSets(sets, generated, notes, reading.by_row)
+    return ReadSets(sets, generated, notes, reading.by_row, is_encoded(reading.sets[0]))

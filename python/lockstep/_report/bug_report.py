@@ -45,6 +45,12 @@ def run(model_path, feeds):
     print("repro.py: fill in run(), which returns the model's outputs in order", file=sys.stderr)
     sys.exit(2)
 """
+_TURNS_TO_FILL_IN = """\
+def run_in_turn(model_path, sets):
+    # The runtime was a function or an object that a script cannot import. Run one session of it on each set here.
+    print("repro.py: fill in run_in_turn(), which returns the model's outputs for each set", file=sys.stderr)
+    sys.exit(2)
+"""
 
 
 def render(finding: Finding, small: Reproducer, runtime: Runtime) -> dict[str, str]:
@@ -93,12 +99,16 @@ def _title(finding: Finding, model: onnx.ModelProto, runtime: Runtime) -> str:
     if finding.failure:
         return f"{_public_name(runtime)} {_FAILURES[finding.failure]} {subject}"
     when = " when it optimises" if finding.cause == "optimizer" else ""
+    when = " after other inputs" if finding.kind == "history" else when
     return f"{_public_name(runtime)} gets {subject} wrong{when}"
 
 
 def _script(title: str, finding: Finding, small: Reproducer, model: onnx.ModelProto, runtime: Runtime) -> str:
     types = {array.dtype.name for array in _arrays([*small.inputs.values(), *small.outputs])}
     source_of = runtime.narrow_repro_source if types & NARROW_BITS.keys() else runtime.repro_source
+    source = source_of(optimize=small.optimize) or _RUN_TO_FILL_IN
+    if small.earlier:
+        source = runtime.session_repro_source() or _TURNS_TO_FILL_IN
     # A test case stores the required inputs first, and then the defaults that are overridden.
     inputs = {info.name: info for info in model.graph.input}
     fed = [inputs[name] for name in small.model.required_input_names if name in inputs]
@@ -112,7 +122,8 @@ def _script(title: str, finding: Finding, small: Reproducer, model: onnx.ModelPr
         TEMPLATES / "repro.py.jinja",
         title=f"{title}.",
         failure=finding.failure,
-        run_source=(source_of(optimize=small.optimize) or _RUN_TO_FILL_IN).strip(),
+        run_source=source.strip(),
+        earlier=len(small.earlier),
         tolerances=[_literal(tolerance) for tolerance in small.tolerances] if knows_outputs(small) else [],
         finer=_finer_tolerance(small),
         files=files,

@@ -36,6 +36,7 @@ def render(report: Report) -> str:
         counts=sorted(counts.items(), key=lambda item: -GRAVITY[item[0]]),
         findings=[_card(finding, place, report) for place, finding in enumerate(report.findings[:_MOST_FINDINGS])],
         coverage=coverage,
+        inputs=text.like_inputs(report.inputs),
         workaround_in_words=text.workaround_in_words,
         plot=plot,
         data={"nodes": rows, "points": plot.points if plot else []},
@@ -53,7 +54,7 @@ def embedded(script_file: Path, *style_files: Path) -> dict[str, str]:
 
 
 def _card(finding: Finding, place: int, report: Report) -> dict[str, Any]:
-    title, *lines = text.finding_lines(finding, several_data_sets=report.data_sets > 1)
+    title, *lines = text.finding_lines(finding, report.sets)
     return {
         "verdict": finding.verdict,
         "title": title,

@@ -74,11 +74,9 @@ def _tests(report: Report) -> Iterator[_Test]:
 
 
 def _explain(case: ElementTree.Element, test: _Test, outcome: str | None, report: Report) -> None:
-    lines = [
-        printable(line)
-        for finding in test.findings
-        for line in text.finding_lines(finding, several_data_sets=report.data_sets > 1)
-    ] or [test.verdict]
+    lines = [printable(line) for finding in test.findings for line in text.finding_lines(finding, report.sets)] or [
+        test.verdict
+    ]
     if outcome is None:
         element = ElementTree.SubElement(case, "system-out")
     else:

@@ -12,6 +12,7 @@ from lockstep._report import text
 from lockstep._report.results import (
     GRAVITY,
     Account,
+    Coverage,
     Evidence,
     Finding,
     NodeInfo,
@@ -57,7 +58,7 @@ class Report(Results, JsonReport):
         return text.render(self)
 
 
-_NOT_IN_JSON = {Reproducer: {"model", "inputs", "outputs"}, Evidence: {"error_map"}}
+_NOT_IN_JSON = {Reproducer: {"model", "inputs", "outputs", "earlier"}, Evidence: {"error_map"}, Coverage: {"acted"}}
 
 
 def to_plain(value: Any) -> Any:
@@ -90,7 +91,11 @@ def from_engine(raw: dict[str, Any], data_set: int = 0) -> Report:
         }
         return Finding(**{**fields, **parts}, data_set=data_set)
 
+    raw = dict(raw)
+    clamps = raw.pop("clamps")
+    acted = {clamp for clamp in clamps if clamps[clamp]}
     parts = {
+        "coverage": Coverage({}, raw.pop("reached"), [clamp for clamp in clamps if clamp not in acted], acted),
         "findings": [finding(fields) for fields in raw["findings"]],
         "nodes": [NodeResult(**fields) for fields in raw["nodes"]],
         "outputs": [OutputResult(**counted(fields)) for fields in raw["outputs"]],
@@ -117,23 +122,50 @@ def merge(reports: list[Report]) -> Report:
         unjudged=_merge_unjudged(reports),
         edges=list(dict.fromkeys(edge for report in reports for edge in report.edges)),
         screened=max(report.screened for report in reports),
+        coverage=_merge_coverage([report.coverage for report in reports]),
     )
 
 
+def _merge_coverage(parts: list[Coverage]) -> Coverage:
+    acted = {clamp for part in parts for clamp in part.acted}
+    idle = dict.fromkeys(clamp for part in parts for clamp in part.idle if clamp not in acted)
+    return Coverage({}, sorted({path for part in parts for path in part.branches}), list(idle), acted)
+
+
 def _merge_findings(reports: list[Report]) -> list[Finding]:
-    """Two findings are one if they say the same of the same tensor of the same nodes."""
-    findings: dict[object, Finding] = {}
-    for finding in (finding for report in reports for finding in report.findings):
-        nodes = [(without_iterations(node.path), *(name for name, _ in node.outputs)) for node in finding.details]
-        tensor = finding.evidence.tensor
-        # A reason may quote its data set's numbers, so it tells findings apart only where no place does.
-        place = (tensor, *nodes) if tensor or nodes else finding.reason
-        fault = (finding.verdict, finding.cause, finding.kind, finding.failure, place, *finding.rewrites)
-        first = findings.setdefault(fault, dataclasses.replace(finding, other_data_sets=[*finding.other_data_sets]))
-        if finding.data_set not in (first.data_set, *first.other_data_sets):
-            first.other_data_sets.append(finding.data_set)
-        first.reproducer = first.reproducer or finding.reproducer
-    return sorted(findings.values(), key=lambda finding: -GRAVITY[finding.verdict])
+    findings: list[Finding] = []
+    known: dict[object, Finding] = {}
+    for report in reports:
+        fresh: dict[object, Finding] = {}
+        for finding in report.findings:
+            exact, *likenesses = _marks(finding)
+            first = fresh.get(exact) or next((known[mark] for mark in (exact, *likenesses) if mark in known), None)
+            if first is None:
+                findings.append(first := dataclasses.replace(finding, other_data_sets=[*finding.other_data_sets]))
+            if finding.data_set not in (first.data_set, *first.other_data_sets):
+                first.other_data_sets.append(finding.data_set)
+            first.reproducer = first.reproducer or finding.reproducer
+            fresh |= dict.fromkeys((exact, *likenesses), first)
+        known = fresh | known
+    return sorted(findings, key=lambda finding: -GRAVITY[finding.verdict])
+
+
+def _marks(finding: Finding) -> list[object]:
+    """Two findings are one if they say the same of the same tensor of the same nodes, which is the first mark.
+
+    A fault shows otherwise on other inputs: in another output, or with more or fewer nodes around it. So in two sets it
+    is enough that they blame one node alike. A session's memory is one fault wherever it shows.
+    """
+    nodes = [(without_iterations(node.path), *(name for name, _ in node.outputs)) for node in finding.details]
+    tensor = finding.evidence.tensor
+    # A reason may quote its data set's numbers, so it tells findings apart only where no place does.
+    place = (tensor, *nodes) if tensor or nodes else finding.reason
+    exact = (finding.verdict, finding.cause, finding.kind, finding.failure, place, *finding.rewrites)
+    if finding.kind == "history" and finding.cause is None:
+        return [exact, (finding.verdict, finding.kind)]
+    is_fault = finding.verdict in ("wrong", "failed") and finding.cause is not None
+    fault = (finding.verdict, finding.cause, finding.failure, finding.kind == "history", *finding.rewrites)
+    return [exact, *((*fault, node) for node in nodes if is_fault)]
 
 
 def _merge_nodes(reports: list[Report]) -> list[NodeResult]:

@@ -35,7 +35,8 @@ def subject(finding: Finding, small: Reproducer) -> str:
 
 
 def _fill(finding: Finding, small: Reproducer, runtime: Runtime, folder: str) -> None:
-    right = dict(zip(small.model.output_names, small.outputs, strict=True)) if bug_report.knows_outputs(small) else {}
-    _core.save_test_case(small.model, [(small.inputs, right)], folder)
+    names = small.model.output_names if bug_report.knows_outputs(small) else []
+    runs = [*small.earlier, (small.inputs, small.outputs)]
+    _core.save_test_case(small.model, [(feeds, dict(zip(names, right, strict=False))) for feeds, right in runs], folder)
     for name, content in bug_report.render(finding, small, runtime).items():
         write_text(os.path.join(folder, name), content)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from lockstep import _core
-from lockstep._inputs.feeds import InputInfo
+from lockstep._inputs.feeds import InputInfo, SetInfo
 
 Verdict = Literal["ok", "imprecise", "wrong", "failed", "incomplete"]
 NodeVerdict = Literal["ok", "unspecified", "imprecise", "unchecked", "failed", "wrong"]
@@ -110,6 +110,8 @@ class Reproducer:
     reason: str | None
     evidence: Evidence
     folder: str | None = None
+    earlier: list[tuple[dict[str, Any], list[Any]]] = field(default_factory=list, repr=False)
+    """The inputs that its session must run first, with their right outputs."""
 
 
 @dataclass
@@ -134,6 +136,10 @@ class Finding:
     """A stable code for the reason, such as "runs-differ" or "low-resolution"."""
     other_data_sets: list[int] = field(default_factory=list)
     """The later sets of inputs that show it too."""
+    earlier_data_sets: list[int] = field(default_factory=list)
+    """The sets that a session must have run before for it to show."""
+    repeat: str | None = None
+    """The command or the argument that checks just its set, where there are several."""
 
     @property
     def nodes(self) -> list[str]:
@@ -186,6 +192,19 @@ class Unjudged:
 
 
 @dataclass
+class Coverage:
+    """What the inputs made the model do."""
+
+    sizes: dict[str, list[int]] = field(default_factory=dict)
+    """The values that each open size had."""
+    branches: list[str] = field(default_factory=list)
+    """The branches and bodies that were taken."""
+    idle: list[str] = field(default_factory=list)
+    """The clamps and masks that never acted."""
+    acted: set[str] = field(default_factory=set, repr=False)
+
+
+@dataclass
 class ProviderShare:
     """How many nodes a provider or device ran. They are the runtime's own, as it has rewritten the graph."""
 
@@ -230,6 +249,8 @@ class Results:
     """How many nodes were screened for bad fusions."""
     placement: list[ProviderShare] = field(default_factory=list)
     """Empty unless the runtime may share the nodes out among providers."""
+    sets: list[SetInfo] = field(default_factory=list)
+    coverage: Coverage = field(default_factory=Coverage)
 
     @property
     def verdict(self) -> Verdict:

@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import math
+import re
 import shlex
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from lockstep._inputs.feeds import InputInfo
+from lockstep._inputs.feeds import InputInfo, SetInfo
 from lockstep._report import coverage
-from lockstep._report.results import Evidence, Finding, NodeInfo, Results, Workaround
+from lockstep._report.results import Coverage, Evidence, Finding, NodeInfo, Results, Workaround
 from lockstep._util.text import counted, paragraphs
 
 _MOST_FINDINGS = 20
 _MOST_LISTED = 5
+_MOST_SIZES, _MOST_SETS = 8, 12
 _MOST_NODES = 16  # Of one finding. A fusion has fewer, but a stretch of a recording may be the whole model.
 
 # The kinds of finding that a count of nodes would misstate. {place} is the node or the output.
 _GISTS = {
     "runs-differ": "runs on the same inputs differ from each other, at {place}",
     "second-run": "a second run of one session goes wrong, at {place}",
+    "history": "a session goes wrong once it has run other inputs, at {place}",
     "among-neighbours": "{place} went wrong among its neighbours, though not alone",
     "low-resolution": "rounding can move {place} so far that a fault would not have shown",
     "budget": "the budget ran out before the check was done",
@@ -35,7 +38,7 @@ def render(report: Results, next_command: str | None = None) -> str:
         [f"{report.verdict.upper()}  {headline(report)}"],
         *_findings(report),
         list(_summary(report)),
-        list(input_lines(report.inputs)),
+        list(input_lines(report.inputs, report.sets)),
         list(_workaround(report)),
         [f"Next: {next_command}"] if next_command else [],
     )
@@ -101,7 +104,7 @@ def _findings(report: Results) -> Iterator[list[str]]:
         kind = (finding.verdict, finding.cause, finding.reason, *(node.op_type for node in finding.details))
         groups.setdefault(id(finding) if grave else kind, []).append(finding)
     for first, *others in list(groups.values())[:_MOST_FINDINGS]:
-        lines = list(finding_lines(first, several_data_sets=report.data_sets > 1))
+        lines = list(finding_lines(first, report.sets))
         if others:
             lines.append(f"  likewise {some([', '.join(finding.nodes) for finding in others])}")
         yield [f"  {line}" for line in lines]
@@ -109,7 +112,7 @@ def _findings(report: Results) -> Iterator[list[str]]:
         yield [f"  ... and {len(groups) - _MOST_FINDINGS:,} more; --json lists them all"]
 
 
-def finding_lines(finding: Finding, *, several_data_sets: bool = False) -> Iterator[str]:
+def finding_lines(finding: Finding, sets: Sequence[SetInfo] = ()) -> Iterator[str]:
     """One finding: what and where, then its evidence, indented."""
     nodes, evidence = finding.details, finding.evidence
     if len(nodes) == 1:
@@ -124,7 +127,8 @@ def finding_lines(finding: Finding, *, several_data_sets: bool = False) -> Itera
     cause = f" (cause: {finding.cause or 'unknown'})" if finding.cause or grave else ""
     extent = f", {evidence.out:,} of {counted(evidence.total, 'element')}" if evidence.out else ""
     later = f" and {len(finding.other_data_sets):,} more" if finding.other_data_sets else ""
-    where = f", in data set {finding.data_set}{later}" if several_data_sets else ""
+    purpose = next((f" ({each.purpose})" for each in sets if each.number == finding.data_set and each.purpose), "")
+    where = f", in data set {finding.data_set}{purpose}{later}" if sets[1:] or finding.data_set else ""
     yield f"{subject}: {finding.verdict}{cause}{extent}{where}"
     listed = [f"  {node_line(node) if len(nodes) > 1 else _signature(node)}" for node in nodes]
     if len(listed) > _MOST_NODES:
@@ -133,11 +137,16 @@ def finding_lines(finding: Finding, *, several_data_sets: bool = False) -> Itera
     if finding.reason:
         lead = f"the runtime {finding.failure}: " if finding.failure else ""
         yield f"  {'explained by ' if finding.verdict == 'imprecise' else lead}{finding.reason}"
+    if finding.earlier_data_sets:
+        earlier = (f"data set {n}" if n != finding.data_set else "its own shapes" for n in finding.earlier_data_sets)
+        yield f"  after a run on {', and on '.join(earlier)}"
     yield from (f"  {line}" for line in evidence_lines(evidence))
     if finding.level or finding.rewrites:
         level = [f"from optimisation level '{finding.level}' on"] if finding.level else []
         rewrites = [f"gone without {' and '.join(finding.rewrites)}"] if finding.rewrites else []
         yield "  " + "; ".join(level + rewrites)
+    if finding.repeat and grave:
+        yield f"  just this set: {finding.repeat}"
     if (small := finding.reproducer) and small.folder:
         values = f"keeps the original values of {some(small.original_values)}" if small.original_values else ""
         state = "confirmed" if small.confirmed else "NOT confirmed"
@@ -186,6 +195,7 @@ def _summary(report: Results) -> Iterator[str]:
         usual = [f"{counts[verdict]:,} {verdict}" for verdict in ("ok", "imprecise", "unchecked")]
         yield "  " + ", ".join(usual + rare)
     yield from (f"  {line}" for line in coverage.lines(report))
+    yield from (f"  {line}" for line in exercise_lines(report.coverage))
     if report.unreached:
         yield f"  Never reached by these inputs: {some(report.unreached)}"
     yield from (f"  {note}" for note in report.notes)
@@ -206,15 +216,44 @@ def _summary(report: Results) -> Iterator[str]:
             yield f"    {report.amplifier} amplifies rounding the most, {report.amplification:,.0f} times"
 
 
-def input_lines(inputs: list[InputInfo], flags: str = "--seed and --samples") -> Iterator[str]:
+def exercise_lines(covered: Coverage) -> Iterator[str]:
+    """What the inputs made the model do."""
+    if covered.sizes:
+        sizes = [f"{name} {_few(list(map(str, values)), _MOST_SIZES)}" for name, values in covered.sizes.items()]
+        yield f"Sizes tried: {_few(sizes, _MOST_SIZES, '; ')}"
+    if covered.branches:
+        yield f"Branches and bodies taken: {some(covered.branches)}"
+    if covered.idle:
+        yield f"Never acted: {_few(covered.idle, 3)}"
+
+
+def _few(items: list[str], most: int, separator: str = ", ") -> str:
+    return separator.join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
+
+
+def input_lines(
+    inputs: list[InputInfo], sets: Sequence[SetInfo] = (), flags: str = "--seed and --samples"
+) -> Iterator[str]:
     """How the generated inputs were made."""
     generated = [info for info in inputs if info.generated]
-    if not generated:
-        return
-    yield f"  Generated inputs (use your own with --inputs FILE, or others with {flags}):"
-    for info in generated:
+    if generated:
+        yield f"  Generated inputs (use your own with --inputs FILE, or others with {flags}):"
+    for info, *others in like_inputs(generated):
         flag = f"  (--shape {shlex.quote(info.name + '=' + 'x'.join(map(str, info.shape)))})" if info.shape else ""
-        yield f"    {info.name}: {info.type}, {info.generated}{flag}"
+        name = f"{info.name} and {len(others):,} like it" if others else info.name
+        yield f"    {name}: {info.type}, {info.generated}{'' if others else flag}"
+    if sets[1:] and any(each.purpose for each in sets):
+        purposes = [f"{each.number} {each.purpose or 'given'}" for each in sets]
+        yield f"  Data sets{' (the first is shown above)' * bool(generated)}: {_few(purposes, _MOST_SETS, '; ')}"
+
+
+def like_inputs(inputs: list[InputInfo]) -> list[list[InputInfo]]:
+    """In groups. Those of a cache, which differ only in their layer's number and their last word, are one."""
+    groups: dict[object, list[InputInfo]] = {}
+    for info in inputs:
+        stem, *layer = re.split(r"\d+", info.name)
+        groups.setdefault((stem, info.type, info.generated) if layer else info.name, []).append(info)
+    return [part for group in groups.values() for part in ([group] if group[3:] else ([info] for info in group))]
 
 
 def workaround_in_words(workaround: Workaround) -> str:

@@ -17,6 +17,8 @@ from lockstep._check.checking import check
 from lockstep._inputs.gathering import InputSource
 from lockstep._inputs.given import Given
 from lockstep._inputs.preprocessing import Preprocessing
+from lockstep._inputs.sampling import Sampling
+from lockstep._model.loading import to_model
 from lockstep._process.inside import off_the_clock, read_folder, scratch_folder
 from lockstep._report import grouping, text
 from lockstep._report.report import Report
@@ -45,9 +47,7 @@ class Settings:
 
     timeout: float
     seconds: float
-    seed: int = 0
-    samples: int = 1
-    thorough: bool = False
+    sampling: Sampling
     budget: float | None = None
 
 
@@ -188,7 +188,7 @@ _passed_canary_at_first: Callable[[IsolatedRuntime], bool] = functools.cache(_pa
 
 
 def _check(job: Job, folder: str, reproducer: str | None = None) -> Report:
-    runtime, settings = _runtime(job), job.settings
+    runtime, settings, sampling = _runtime(job), job.settings, job.settings.sampling
     last = time.monotonic()
 
     def on_failure(failure: RuntimeFailure) -> None:
@@ -211,9 +211,11 @@ def _check(job: Job, folder: str, reproducer: str | None = None) -> Report:
             model,
             inputs,
             runtime,
-            samples=settings.samples if inputs is None else 1,
-            seed=settings.seed,
-            thorough=settings.thorough,
+            samples=sampling.samples if inputs is None else None,
+            seed=sampling.seed,
+            quick=sampling.quick,
+            thorough=sampling.thorough,
+            steps=sampling.steps if sampling.steps is None or has_state(model) else None,
             budget=settings.budget,
             reproducer=reproducer,
             anonymize=job.anonymize,
@@ -225,6 +227,14 @@ def _check(job: Job, folder: str, reproducer: str | None = None) -> Report:
     finally:
         if isinstance(runtime, IsolatedRuntime):
             runtime.start_next_model()
+
+
+def has_state(model: str) -> bool:
+    """Steps are asked of a whole suite, and are for those of its models that can take them."""
+    try:
+        return bool(_core.states_of(to_model(model), {})[0])
+    except LockstepError:
+        return False  # Its check says why.
 
 
 def _portable(message: str, job: Job, folder: str) -> str:

@@ -13,8 +13,8 @@ from typing import TypeAlias
 
 from lockstep import limits
 from lockstep._check.checking import Progress
-from lockstep._inputs.gathering import check_sampling
 from lockstep._inputs.given import Prompt, prompts_in
+from lockstep._inputs.sampling import Sampling
 from lockstep._model.case_folders import write_case
 from lockstep._model.sources import named_paths
 from lockstep._process.executor import Budget, Lost, as_finished, open_executor
@@ -55,8 +55,10 @@ def suite(
     baseline: _Path | SuiteReport | None = None,
     reproducer: _Path | None = None,
     anonymize: bool = False,
-    samples: int = 1,
+    samples: int | None = None,
     seed: int = 0,
+    quick: bool = False,
+    steps: int | None = None,
     thorough: bool = False,
     budget: float | None = None,
     timeout: float | None = None,
@@ -80,7 +82,9 @@ def suite(
         reproducer: A folder, which gets one small test case for each wrong or failed group.
         anonymize: Strips names and metadata from the reproducers.
         samples: The number of sets of inputs to generate, from `seed`, for a model that has none.
-        thorough: Gives the searches a larger budget.
+        quick: Generates one set, and not a few.
+        steps: How often the state of a model that has one is fed back.
+        thorough: Generates more sets, and gives the searches a larger budget.
         budget: Seconds for the searches on each set of inputs of each model.
         timeout: Seconds for each load and each run of a runtime; by default a quarter of `model_time`, up to 300.
         model_time: Seconds for one model on one runtime.
@@ -94,12 +98,12 @@ def suite(
     Raises:
         LockstepError: An argument is invalid, or a runtime does not start. A bad model is a row of the report instead.
     """
-    check_sampling(samples, seed)
+    sampling = Sampling(samples, seed, quick, thorough, steps)
     if budget is not None and not (isinstance(budget, (int, float)) and budget > 0):
         raise LockstepError(f"the budget must be a positive number of seconds, not {budget!r}")
     allowance = Budget(model_time, model_memory)
     timeout = min(DEFAULT_TIMEOUT, model_time / 4) if timeout is None else timeout
-    settings = judging.Settings(float(timeout), float(model_time), seed, samples, thorough, budget and float(budget))
+    settings = judging.Settings(float(timeout), float(model_time), sampling, budget and float(budget))
     columns = _columns([runtimes] if isinstance(runtimes, str) else runtimes, options or {})
     earlier = None if baseline is None else Baseline(baseline)
     places = [paths] if isinstance(paths, (str, os.PathLike)) else list(paths)

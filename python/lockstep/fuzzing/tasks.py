@@ -107,8 +107,8 @@ def judge(task: Task) -> Outcome:
     size = len(case.model) + sum(value.nbytes for value in case.feeds.values() if isinstance(value, np.ndarray))
     outcome = Outcome(case.recipe, size, discards=case.discards)
     for name in task.settings.runtimes if case.model else ():
-        raw = _core.check(
-            _core.parse_model(case.model), case.feeds, _runtime(task.settings, name), source=case.model, threads=1
+        (raw,) = _core.check(
+            _core.parse_model(case.model), [case.feeds], _runtime(task.settings, name), source=case.model, threads=1
         )
         report = from_engine(raw)
         hits = {signature(finding, name): finding for finding in reversed(report.findings)}

@@ -120,6 +120,10 @@ class Runtime(_Closing, ABC):
         """The same for a model whose inputs or outputs are of types that numpy lacks, if that takes more code."""
         return self.repro_source(optimize=optimize)
 
+    def session_repro_source(self) -> str:
+        """The source of `run_in_turn(model_path, sets) -> list[list]`, which feeds one session each set, or nothing."""
+        return ""
+
     def environment(self) -> dict[str, str]:
         """What the runtime runs on, for a bug report. `lockstep runtimes` shows any "providers" and "devices"."""
         return {"Python": ".".join(map(str, sys.version_info[:3])), "numpy": np.__version__}

@@ -146,6 +146,18 @@ class GuardedRuntime(Runtime):
     def narrow_repro_source(self, *, optimize: bool) -> str:
         return self._adapter.narrow_repro_source(optimize=optimize) or self.repro_source(optimize=optimize)
 
+    def session_repro_source(self) -> str:
+        source = self._adapter.session_repro_source()
+        if source or self._options is None:
+            return source
+        return (
+            "def run_in_turn(model_path, sets):\n"
+            "    from lockstep.runtimes import resolve\n\n"
+            f"    runtime = resolve({self.name!r}, options={dict(self._options)!r}, isolate=False)\n"
+            "    session = runtime.prepare(model_path)\n"
+            "    return [session.run(feeds) for feeds in sets]\n"
+        )
+
     def environment(self) -> dict[str, str]:
         return dict(self._adapter.environment())
 

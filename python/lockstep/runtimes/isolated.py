@@ -153,6 +153,9 @@ class IsolatedRuntime(Runtime):
     def narrow_repro_source(self, *, optimize: bool) -> str:
         return str(self._fact("narrow_sources")[optimize])
 
+    def session_repro_source(self) -> str:
+        return str(self._fact("session_source"))
+
     def environment(self) -> dict[str, str]:
         return dict(self._fact("environment"))
 

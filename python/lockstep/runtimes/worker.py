@@ -44,6 +44,7 @@ class _Host:
             "levels": runtime.levels(),
             "rewrites": runtime.rewrites(),
             "repro_sources": {optimize: runtime.repro_source(optimize=optimize) for optimize in (False, True)},
+            "session_source": runtime.session_repro_source(),
             "narrow_sources": {optimize: runtime.narrow_repro_source(optimize=optimize) for optimize in (False, True)},
             "environment": runtime.environment(),
         }

@@ -36,9 +36,8 @@ def test_a_given_size_holds_for_every_input_that_names_it():
 
 
 def test_inputs_follow_the_seed():
-    first, second = generated(ENCODER, samples=2).feeds
-    assert np.array_equal(second["ids"], generated(ENCODER, seed=1).feeds[0]["ids"])
-    assert not np.array_equal(first["ids"], second["ids"])
+    first, again, second = (generated(ENCODER, seed=seed).feeds[0]["ids"] for seed in (0, 0, 1))
+    assert np.array_equal(first, again) and not np.array_equal(first, second)
 
 
 def test_sizes_are_searched_until_the_model_runs():

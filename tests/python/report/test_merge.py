@@ -26,7 +26,11 @@ def test_findings_that_say_different_things_all_stay():
         Finding("failed", details=[SPLIT], failure="hung"),
     ]
     assert merged(findings).findings == findings
-    assert len(merged(*([finding] for finding in findings)).findings) == len(findings)
+    # Across sets, one kernel that is wrong in two of its outputs is one fault.
+    apart = merged(*([finding] for finding in findings)).findings
+    assert [(each.data_set, each.other_data_sets) for each in apart] == [
+        (n, [4] * (n == 3)) for n in range(9) if n != 4
+    ]
 
 
 def test_one_fault_is_told_once_with_every_set_that_shows_it():

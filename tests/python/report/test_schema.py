@@ -128,6 +128,8 @@ DESCRIBED_BY = {
     "NodeInfo": "node_info",
     "Evidence": "evidence",
     "ProviderShare": "provider_share",
+    "SetInfo": "set",
+    "Coverage": "coverage",
     "Worst": "worst",
     "Account": "account",
     "Unjudged": "unjudged",
@@ -151,7 +153,8 @@ def test_every_field_of_every_class_is_in_the_schema():
 def test_there_is_room_for_later_keys(reports):
     for report in json.loads(json.dumps(list(reports.values()))):
         for part in list(objects_in(report)):
-            part["later"] = "anything"
+            sizes = part.pop("sizes", None)  # Its keys are the model's own names.
+            part |= {"later": "anything"} | ({} if sizes is None else {"sizes": dict(sizes)})
         jsonschema.validate(report, SCHEMA, jsonschema.Draft202012Validator)
 
 

@@ -129,3 +129,39 @@ class Racy(Runtime):
 
     def workaround(self, level, disabled):
         return f"load(model_path, threads={self.threads})"
+
+
+def saturating(model, feeds, optimize):
+    return [np.minimum(output, 50) for output in by_evaluator(model, feeds, optimize)]
+
+
+class _Growing(Session):
+    """Its Tanh keeps the buffer of its first run, and fills no more rows than that has."""
+
+    def __init__(self, model, optimize, refuses):
+        self._model, self._optimize, self._refuses, self._rows = model, optimize, refuses, None
+
+    def run(self, feeds):
+        *_, y = outputs = [np.array(output) for output in by_evaluator(self._model, feeds, self._optimize)]
+        if any(node.op_type == "Tanh" for node in self._model.graph.node):
+            self._rows = self._rows or len(y)
+            if self._refuses and len(y) > self._rows:
+                raise ValueError("the buffer is too small")
+            outputs[-1][self._rows :] = 0
+        return outputs
+
+
+class Growing(Runtime):
+    name = "growing"
+
+    def __init__(self, refuses=False):
+        self._refuses = refuses
+
+    def version(self):
+        return "1"
+
+    def prepare(self, model, *, optimize=True, **_):
+        import onnx
+
+        proto = onnx.load_from_string(model) if isinstance(model, bytes) else onnx.load(model)
+        return _Growing(proto, optimize, self._refuses)

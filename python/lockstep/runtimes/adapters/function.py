@@ -60,3 +60,10 @@ class FunctionRuntime(Runtime):
             f"    from {module} import {name} as function\n\n"
             f"    return function(onnx.load(model_path), feeds, {optimize})\n"
         )
+
+    def session_repro_source(self) -> str:
+        run = self.repro_source(optimize=True)
+        return (
+            run
+            and f"{run}\n\ndef run_in_turn(model_path, sets):\n    return [run(model_path, each) for each in sets]\n"
+        )

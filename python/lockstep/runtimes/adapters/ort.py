@@ -197,6 +197,14 @@ class OnnxRuntime(Runtime):
     def narrow_repro_source(self, *, optimize: bool) -> str:
         return self._source(optimize, _NARROW_HELPERS, _NARROW_RUN)
 
+    def session_repro_source(self) -> str:
+        lines = [
+            "import onnxruntime\n",
+            self.workaround(None, ()),
+            "return [session.run(None, feeds) for feeds in sets]",
+        ]
+        return "def run_in_turn(model_path, sets):\n" + textwrap.indent("\n".join(lines), "    ") + "\n"
+
     def _source(self, optimize: bool, before: str, after: str) -> str:
         body = "\n".join([before, self.workaround(None if optimize else "off", ()), after])
         return "def run(model_path, feeds):\n" + textwrap.indent(body, "    ")
