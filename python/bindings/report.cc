@@ -131,6 +131,21 @@ nb::dict convert(const OutputResult& output) {
 
 nb::list to_texts(const std::vector<std::string>& texts) { return each(texts, to_text); }
 
+nb::list to_python(const std::vector<TokenChoice>& choices) {
+  return each(choices, [](const TokenChoice& choice) {
+    return record({{"row", nb::cast(choice.row)},
+                   {"position", nb::cast(choice.position)},
+                   {"right", nb::cast(choice.right)},
+                   {"got", nb::cast(choice.got)},
+                   {"outcome", to_text(name(choice.outcome))},
+                   {"margin", nb::cast(choice.margin)},
+                   {"bound", nb::cast(choice.bound)},
+                   {"right_probability", nb::cast(choice.right_probability)},
+                   {"got_probability", nb::cast(choice.got_probability)},
+                   {"divergence", nb::cast(choice.divergence)}});
+  });
+}
+
 nb::dict to_python(const Report& report) {
   const auto converted = [](const auto& item) { return convert(item); };
   nb::dict clamps;
@@ -151,7 +166,8 @@ nb::dict to_python(const Report& report) {
                  {"clamps", clamps},
                  {"amplifier", text_or_none(report.amplifier)},
                  {"amplification", nb::cast(report.amplification)},
-                 {"workaround", workaround}});
+                 {"workaround", workaround},
+                 {"tokens", to_python(report.tokens)}});
 }
 
 }  // namespace lockstep::python

@@ -1,5 +1,7 @@
 // The verifier, and Python's runtimes as it sees them.
 
+#include <nanobind/stl/map.h>
+
 #include "bindings.h"
 #include "engine/evaluator.h"
 #include "model/files.h"
@@ -135,7 +137,8 @@ CheckOptions options_with(nb::handle progress, int threads) {
 
 nb::list check_runtime(const Model& model, const std::vector<nb::dict>& feeds, nb::handle runtime, nb::handle source,
                        const std::optional<nb::dict>& twin, bool thorough, double budget, bool generated, bool reduce,
-                       bool anonymize, int threads, nb::handle progress) {
+                       bool anonymize, const std::map<std::string, std::string>& states, int threads,
+                       nb::handle progress) {
   std::vector<Feeds> sets;
   for (const nb::dict& set : feeds) sets.push_back(to_feeds(set, model.graph));
   PythonRuntime adapter(runtime, source);
@@ -145,6 +148,7 @@ nb::list check_runtime(const Model& model, const std::vector<nb::dict>& feeds, n
   options.generated = generated;
   options.reduce = reduce;
   options.anonymize = anonymize;
+  options.states = states;
   const std::optional<Feeds> before = twin ? std::optional(to_feeds(*twin, model.graph)) : std::nullopt;
   nb::list reports;
   for (const Report& report : without_gil([&] { return check_sets(model, sets, adapter, options, before); }))
@@ -186,7 +190,7 @@ nb::tuple reduce_while(const Model& model, const nb::dict& feeds, nb::handle fai
 void bind_verify(nb::module_& m) {
   m.def("check", check_runtime, "model"_a, "sets"_a, "runtime"_a, nb::kw_only(), "source"_a.none() = nb::none(),
         "twin"_a.none() = nb::none(), "thorough"_a = false, "budget"_a = 0.0, "generated"_a = false, "reduce"_a = false,
-        "anonymize"_a = false, "threads"_a = 0, "progress"_a.none() = nb::none(),
+        "anonymize"_a = false, "states"_a = nb::dict(), "threads"_a = 0, "progress"_a.none() = nb::none(),
         "Judges a runtime on each set of feeds. `source` is the path or the bytes of the untouched model.");
   m.def("check_recorded", check_recording, "model"_a, "feeds"_a, "recorded"_a, nb::kw_only(), "devices"_a = true,
         "rounded_constants"_a = false, "precise"_a.none() = nb::none(), "threads"_a = 0,

@@ -214,6 +214,20 @@ def judge_within(
 ) -> dict[str, Any]:
     """The fields of `lockstep._check.judging.Difference`, with those of its evidence among them."""
 
+def compare_tokens(
+    original: Model,
+    feeds: _Values,
+    *,
+    states: Mapping[str, str],
+    got: Any,
+    right: Any,
+    coarser: Model,
+    coarser_feeds: _Values,
+    logits: str,
+    beyond: str,
+) -> list[dict[str, Any]]:
+    """The fields of `lockstep._report.results.TokenChoice`, for each row. `logits` is the coarser model's name."""
+
 class NarrowSimulator:
     """Runs a float32 model as its copy in a narrower type would run."""
 
@@ -236,6 +250,7 @@ def check(
     generated: bool = False,
     reduce: bool = False,
     anonymize: bool = False,
+    states: Mapping[str, str] = ...,
     threads: int = 0,
     progress: _Progress | None = None,
 ) -> list[dict[str, Any]]: ...

@@ -8,6 +8,7 @@
 #include "verify/reproduce.h"
 #include "verify/ruling_out.h"
 #include "verify/subject.h"
+#include "verify/tokens.h"
 #include "verify/workaround.h"
 
 namespace lockstep {
@@ -61,6 +62,11 @@ class Checker {
     report.workaround =
         find_workaround(context_, twice_, [&](const SessionOptions& options) { return is_right_with(options); });
     for (const LaterRun& run : later) judge_history(run);
+    judge_tokens(original_, options_.states, subject_, outcome, got_, node_by_node(), report);
+    for (const LaterRun& run : later) {
+      if (!run.failure)
+        judge_tokens(original_, options_.states, subject_, outcome, run.outputs, node_by_node(), report);
+    }
     for (Finding& finding : report.findings) {
       mark_nodes(finding);
       if (!options_.reduce || !finding.isolated || finding.judgement.verdict < Verdict::Failed) continue;

@@ -18,6 +18,7 @@ struct CheckOptions {
   bool generated = false;  // Some inputs were made up, and may make no sense to a node that the oracle cannot run.
   bool reduce = false;     // Make a reproducer for each wrong or failed finding.
   bool anonymize = false;
+  std::map<std::string, std::string> states;  // The output that feeds each state, where their names do not tell.
   // `total` is 0 where it is not known.
   std::function<void(std::string_view stage, size_t done, size_t total)> progress;
 };

@@ -5,6 +5,7 @@
 #include "verify/causes.h"
 #include "verify/check.h"
 #include "verify/subject.h"
+#include "verify/tokens.h"
 
 namespace lockstep {
 namespace {
@@ -34,6 +35,7 @@ class Recording {
       : original_(given),
         recorded_(recorded),
         source_(source),
+        states_(options.states),
         context_{.recorded = &recorded, .window_bytes = options.window_bytes, .progress = options.progress},
         subject_(reached, oracle_options()) {
     for (const ValueInfo& output : subject_.given.model.graph.outputs) got_.push_back(recorded.at(output.name));
@@ -52,6 +54,7 @@ class Recording {
     subject_.tell(outcome, report);
     if (outcome.gravest.verdict == Verdict::Wrong || outcome.gravest.kind == Reason::BeyondNoise)
       report.findings.push_back({outcome.gravest});
+    add_tokens(outcome);
     return std::move(report);
   }
 
@@ -73,6 +76,7 @@ class Recording {
     subject_.tell(outcome, report);
     add_findings(outcome, has_stretches);
     tell_what_is_missing();
+    add_tokens(outcome);
     return std::move(report);
   }
 
@@ -222,6 +226,10 @@ class Recording {
     }
   }
 
+  void add_tokens(const Outcome& outcome) {
+    if (source_.device) judge_tokens(original_, states_, subject_, outcome, got_, std::nullopt, context_.report);
+  }
+
   void tell_what_is_missing() {
     for (const ValueInfo& output : original_.model.graph.outputs) {
       if (recorded_.contains(output.name)) continue;
@@ -237,6 +245,7 @@ class Recording {
   const Case& original_;
   const Feeds& recorded_;
   const RecordedBy& source_;
+  const StateNames& states_;
   Context context_;
   Subject subject_;
   std::vector<Value> got_;

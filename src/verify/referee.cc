@@ -8,6 +8,7 @@ using Pass = Oracle::Pass;
 // One run clears most outputs. With 16, an element's σ is known to a fifth, and an edge is as good as never missed.
 constexpr int kFewRuns = 4;
 constexpr int kMostRuns = 16;
+constexpr double kLargestHonestError = 2.5;  // ONNX Runtime's, against the largest spread in their tensor.
 
 // The tensors in a value, as judge_tensors pairs them with those of `right`. Nothing if the two differ in kind or
 // length.
@@ -224,13 +225,26 @@ Outcome Referee::judge_by(const Spreads& spreads, const std::vector<Value>& got,
 }
 
 Outcome Referee::judge_beside(const std::vector<Value>& got, const std::vector<Value>& cleared) const {
-  constexpr double kLargestHonestError = 2.5;  // ONNX Runtime's, against the largest spread in their tensor.
   Spreads honest = no_spreads();
   for (size_t k = 0; k < honest.size(); ++k) {
     add_output(honest[k], cleared[k], oracle_.outputs()[k],
                [](Spread& spread, const Tensor& tensor) { spread.add_smooth(tensor, 1 / kLargestHonestError); });
   }
   return judge_by(honest, got, {});
+}
+
+std::vector<Allowance> Referee::allowances(size_t output, const std::vector<int64_t>& elements, bool may_be_open,
+                                           const Value* cleared) {
+  if (cleared != nullptr && smooth_runs_ == 0) {
+    Spread honest(oracle_.outputs()[output].tensor(), true);
+    honest.add_smooth(cleared->tensor(), 1 / kLargestHonestError);
+    return honest.allowances(elements);
+  }
+  estimate_noise(1);
+  if (may_be_open) add_open_runs();
+  std::vector<Allowance> found = spreads_[output][0].allowances(elements);
+  for (Allowance& allowance : found) allowance.open |= lost_[output].has_value();
+  return found;
 }
 
 // Each kind of run only adds to what is allowed, so what passes with a few would pass with all.

@@ -45,6 +45,10 @@ class Referee {
   void add_own_rounding(size_t output, const Value& result, const Value& precise);
   // Whether the errors are spread over the elements as rounding's are, and not gathered in a few.
   bool errs_throughout(size_t output, const Value& got) const;
+  // For some elements of an output that is a tensor. It makes the runs that they need, those for open elements only if
+  // some `may_be_open`. None is needed for an output that has passed beside its `cleared` value.
+  std::vector<Allowance> allowances(size_t output, const std::vector<int64_t>& elements, bool may_be_open,
+                                    const Value* cleared = nullptr);
 
  private:
   using Spreads = std::vector<std::vector<Spread>>;  // For each output, one for each tensor in it.

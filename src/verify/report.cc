@@ -1,10 +1,24 @@
 #include "verify/report.h"
 
 #include <algorithm>
+#include <array>
 
 #include "model/schema.h"
 
 namespace lockstep {
+namespace {
+
+constexpr std::array<std::string_view, 5> kTokenOutcomes = {"same", "unjudged", "near-tie", "imprecise", "fault"};
+
+}  // namespace
+
+std::string_view name(TokenOutcome outcome) { return kTokenOutcomes[static_cast<size_t>(outcome)]; }
+
+TokenOutcome token_outcome_named(std::string_view text) {
+  const auto index = std::find(kTokenOutcomes.begin(), kTokenOutcomes.end(), text) - kTokenOutcomes.begin();
+  if (index == std::ssize(kTokenOutcomes)) fail("'{}' is no outcome of a token", text);
+  return static_cast<TokenOutcome>(index);
+}
 
 void Report::add(Unjudged entry) {
   const auto known = std::find_if(unjudged.begin(), unjudged.end(), [&](const Unjudged& other) {

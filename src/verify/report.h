@@ -89,6 +89,30 @@ struct Unjudged {
   int64_t elements = 0;
 };
 
+// What became of a decoder's next token, in rising order of gravity.
+enum class TokenOutcome : uint8_t {
+  Same,
+  Unjudged,   // Its scores are open, or have no bounds to speak of.
+  NearTie,    // Another token, though both scores are within their bounds.
+  Imprecise,  // Another, for a named cause.
+  Fault,
+};
+std::string_view name(TokenOutcome outcome);
+// Throws on a name that is none.
+TokenOutcome token_outcome_named(std::string_view text);
+
+// The token with the best score, in one row of a batch.
+struct TokenChoice {
+  int64_t row = 0;
+  int64_t position = 0;  // Of the token that it follows, among those that were fed.
+  int64_t right = 0, got = 0;
+  TokenOutcome outcome = TokenOutcome::Same;
+  double margin = 0;                                  // Between the oracle's scores for the two,
+  std::optional<double> bound;                        // and how much of that rounding can bridge.
+  double right_probability = 0, got_probability = 0;  // Both are the oracle's.
+  double divergence = 0;                              // Of the two distributions, in nats.
+};
+
 struct Report {
   // Entries with one reason and tensor are joined.
   void add(Unjudged entry);
@@ -110,6 +134,7 @@ struct Report {
   std::string amplifier;     // The node that amplifies rounding the most,
   double amplification = 0;  // and by what factor.
   std::optional<Workaround> workaround;
+  std::vector<TokenChoice> tokens;
 };
 
 }  // namespace lockstep

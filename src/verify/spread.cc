@@ -150,6 +150,17 @@ void Spread::add_reading(const Tensor& run) {
   if (run.shape() == right_.shape()) readings_.push_back(run);
 }
 
+std::vector<Allowance> Spread::allowances(const std::vector<int64_t>& elements) const {
+  const Comparison exact(right_, right_);
+  const Limits limits(*this, exact);
+  std::vector<Allowance> found;
+  for (const int64_t i : elements) {
+    found.push_back({std::max(limits.smooth(i), limits.jump(i, !knows_reach_ || has(i, kInReach))),
+                     lost_ || has(i, kOpen) || has(i, kNotFinite)});
+  }
+  return found;
+}
+
 std::vector<double> Spread::scores(const Tensor& got) const {
   std::vector<double> found;
   if (!is_float(right_.declared()) || got.shape() != right_.shape()) return found;

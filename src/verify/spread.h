@@ -26,6 +26,12 @@ struct Appraisal {
   bool jumped = false;  // Some element passes only because a step may have gone the other way.
 };
 
+// How far one element may be off.
+struct Allowance {
+  double bound = 0;
+  bool open = false;  // Any value may be right.
+};
+
 class Spread {
  public:
   // Near values of an `ordinal` tensor mean near numbers. The others hold labels.
@@ -48,6 +54,7 @@ class Spread {
   void give_up(const Oracle::Why& why) { lost_ = why; }
 
   Appraisal judge(const Tensor& got) const;
+  std::vector<Allowance> allowances(const std::vector<int64_t>& elements) const;
   // How far each of some evenly spread elements is off, in units of its smooth noise.
   std::vector<double> scores(const Tensor& got) const;
 

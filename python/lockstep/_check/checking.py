@@ -16,11 +16,12 @@ from lockstep import _core
 from lockstep._check.sets import combine
 from lockstep._inputs.feeds import Feeds
 from lockstep._inputs.gathering import InputSource, gather_recordings
-from lockstep._inputs.given import Prompt, given
+from lockstep._inputs.given import Prompt, given, preprocessing_of
 from lockstep._inputs.preprocessing import PreprocessingOptions
 from lockstep._inputs.sampling import Sample, Sampling, sample
 from lockstep._model.loading import ModelSource, plain_file, to_model
 from lockstep._model.sources import model_files, value_files
+from lockstep._report import tokens
 from lockstep._report.report import Report, from_engine
 from lockstep._report.results import GRAVITY, Finding, ProviderShare, Unjudged, Workaround
 from lockstep._util.formats import format_of
@@ -89,6 +90,7 @@ def check(
         LockstepError: The model, the inputs or an argument is invalid. A runtime that fails is a finding instead.
     """
     inputs = given(inputs, model, prompt, preprocessing)
+    options_of_text = preprocessing_of(inputs, model)
     if budget is not None and (isinstance(budget, bool) or not isinstance(budget, numbers.Real) or not budget > 0):
         raise LockstepError(f"the budget must be a positive number of seconds, not {budget!r}")
     sampling = Sampling(samples, seed, quick, thorough, steps, state, data_set)
@@ -115,6 +117,7 @@ def check(
                 data,
                 source=source,
                 thorough=thorough,
+                states=dict(state or {}),
                 budget=float(budget or 0),
                 threads=threads,
                 progress=progress,
@@ -126,6 +129,8 @@ def check(
 
         report.model = os.fspath(model) if isinstance(model, (str, os.PathLike)) else "the model"
         report.inputs, report.notes = data.infos, data.notes + report.notes
+        if report.tokens:
+            report.notes += tokens.finish(report.tokens, loaded, data, state, options_of_text)
         for finding in report.findings if adapter is not None and data.sets[1:] else ():
             finding.repeat = None if finding.kind == "history" else f"lockstep.check(..., data_set={finding.data_set})"
         if adapter is not None and reproducer is not None:

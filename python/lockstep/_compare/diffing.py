@@ -20,11 +20,12 @@ from lockstep._compare.variations import Variation
 from lockstep._compare.weights import Weights
 from lockstep._inputs.feeds import Feeds
 from lockstep._inputs.gathering import InputSource
-from lockstep._inputs.given import Prompt, given
+from lockstep._inputs.given import Prompt, given, preprocessing_of
 from lockstep._inputs.preprocessing import PreprocessingOptions
 from lockstep._inputs.sampling import Sample, Sampling, sample
 from lockstep._model.loading import ModelSource, to_message, to_model
 from lockstep._model.outline import Outline
+from lockstep._report import tokens
 from lockstep._report.results import GRAVITY
 from lockstep.errors import LimitError, LockstepError, UnsupportedError
 
@@ -84,11 +85,15 @@ def diff(
     if isinstance(second, Remark):
         reports = [DiffReport(findings=[second])]
     else:
-        models = Models(Interfaces(first, second, names[1]), Weights(first, second), names[0], max_error)
+        models = Models(
+            Interfaces(first, second, names[1]), Weights(first, second), names[0], max_error, dict(state or {})
+        )
         reports = _compare(models, data, seed, budget)
     report = _merge(reports)
     report.original, report.copy, report.inputs, report.notes = *names, data.infos, data.notes + report.notes
     report.sets = data.sets
+    if report.tokens:
+        report.notes += tokens.finish(report.tokens, first.model, data, state, preprocessing_of(inputs, original))
     return report
 
 
@@ -122,6 +127,7 @@ def _compare(models: Models, data: Sample, seed: int, budget: float | None) -> l
         started = time.monotonic()
         run = Run(models, feeds)
         reports.append(run.report(index))
+        reports[-1].tokens = run.tokens(index)
         budget = budget or max(_LEAST_SECONDS, _MOST_COMPARISONS * (time.monotonic() - started))
         if search is None and run.is_whole and (defaults := models.interfaces.defaults(feeds)):
             run = Run(models, feeds | defaults)  # The search varies only what is fed.
@@ -169,4 +175,5 @@ def _merge(reports: list[DiffReport]) -> DiffReport:
         unjudged=list(unjudged.values()),
         rewrites=sum(report.rewrites for report in reports),
         sizes=[size for report in reports for size in report.sizes],
+        tokens=tokens.joined([report.tokens for report in reports]),
     )

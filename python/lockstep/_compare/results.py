@@ -13,9 +13,9 @@ from lockstep._compare.divergences import Divergence
 from lockstep._compare.gaps import Gap
 from lockstep._compare.weights import WeightChange
 from lockstep._inputs.feeds import InputInfo, SetInfo
-from lockstep._report import coverage
+from lockstep._report import coverage, tokens
 from lockstep._report.report import FORMAT, JsonReport, Report, to_plain
-from lockstep._report.results import Account, Finding, NodeVerdict, OutputResult, Unjudged, Verdict
+from lockstep._report.results import Account, Finding, NodeVerdict, OutputResult, Tokens, Unjudged, Verdict
 from lockstep._report.text import input_lines, some
 from lockstep._util.text import counted, paragraphs
 
@@ -112,6 +112,8 @@ class DiffReport(_Result):
     """The places where the graphs differ and the values agree. Each was also tried alone, on other values."""
     sizes: list[str] = field(default_factory=list)
     """The other sizes at which the models were compared."""
+    tokens: Tokens | None = None
+    """None unless the models are decoders."""
 
     def __str__(self) -> str:
         return render_diff(self)
@@ -218,6 +220,7 @@ def render_diff(report: DiffReport) -> str:
         * (len(shown) > _MOST_DIVERGENCES),
         _first(others, "  "),
         _outputs(f"Outputs{_shown_by(report)}:", report.outputs),
+        [f"  {line}" for tell in (tokens.lines, tokens.step_lines) for line in tell(report.tokens, tokens.DIFF)],
         [
             f"  Tensors of the copy: {counts.same:,} the same, {counts.different:,} different, {counts.unpaired:,} with"
             f" no counterpart; {counts.paired_by_name:,} paired by name",

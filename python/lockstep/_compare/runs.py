@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from lockstep._compare.divergences import Divergence, find_divergences, measure
 from lockstep._compare.interfaces import Interfaces
 from lockstep._compare.outputs import OutputJudge
 from lockstep._compare.pairing import Pair, judge_pairs, pair_tensors
 from lockstep._compare.results import DiffReport, OutputChange, Remark, TensorCounts
+from lockstep._compare.tokens import compare_tokens
 from lockstep._compare.traces import Trace
 from lockstep._compare.weights import Weights
 from lockstep._inputs.feeds import Feeds
-from lockstep._report.results import GRAVITY, NodeVerdict, Unjudged
+from lockstep._report.results import GRAVITY, NodeVerdict, Tokens, Unjudged
 from lockstep.errors import LimitError, LockstepError
 
 _MOST_BLAMED = 8
@@ -27,6 +28,7 @@ class Models:
     weights: Weights
     original_label: str
     max_error: float | None
+    states: dict[str, str] = field(default_factory=dict)
 
 
 class Run:
@@ -70,6 +72,9 @@ class Run:
             finding.data_set, finding.trial = data_set, trial
         return report
 
+    def tokens(self, data_set: int) -> Tokens | None:
+        return self.differences.tokens(data_set) if self.differences else None
+
 
 class _Differences:
     """The outputs are judged at once, and the tensors before them only for a report."""
@@ -86,6 +91,9 @@ class _Differences:
 
     def outputs(self) -> list[OutputChange]:
         return list(self._outputs.values())
+
+    def tokens(self, data_set: int) -> Tokens | None:
+        return compare_tokens(self._a, self._b, self._judged, self._models.states, data_set)
 
     def diverges_at(self, name: str, original_name: str) -> bool:
         """Whether a tensor of the copy differs from the original's by more than rounding."""

@@ -53,6 +53,11 @@ def given(
     return None
 
 
+def preprocessing_of(inputs: Given | None, model: object) -> Preprocessing:
+    """Generated inputs have none but where the model lies."""
+    return inputs.preprocessing if inputs else Preprocessing.of(model, {})
+
+
 def _drained(inputs: Any) -> Any:
     """An iterable of sets as a list. Anything else stays as it is."""
     if hasattr(inputs, "get_next"):  # ONNX Runtime's CalibrationDataReader.

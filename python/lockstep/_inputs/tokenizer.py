@@ -97,6 +97,10 @@ class Tokenizer:
             raise LockstepError(f"{self.path} cannot encode {text[:40]!r}: {error}") from None
         return Tokens(list(tokens.ids)[:most], list(tokens.type_ids)[:most], tokens is not whole)
 
+    def name_of(self, token: int) -> str | None:
+        """As the vocabulary writes it, if it has it."""
+        return next((str(name) for name, number in self._ids.items() if number == token), None)
+
     def decode(self, ids: Iterable[int]) -> str:
         """Without the special tokens."""
         return str(self._whole.decode([int(one) for one in ids]))

@@ -10,7 +10,7 @@ from typing import Any
 
 from markupsafe import Markup
 
-from lockstep._report import coverage, figures, text
+from lockstep._report import coverage, figures, text, tokens
 from lockstep._report.report import Report
 from lockstep._report.results import GRAVITY, Finding
 from lockstep._report.templating import TEMPLATES, fill
@@ -36,6 +36,7 @@ def render(report: Report) -> str:
         counts=sorted(counts.items(), key=lambda item: -GRAVITY[item[0]]),
         findings=[_card(finding, place, report) for place, finding in enumerate(report.findings[:_MOST_FINDINGS])],
         coverage=coverage,
+        tokens=tokens,
         inputs=text.like_inputs(report.inputs),
         workaround_in_words=text.workaround_in_words,
         plot=plot,

@@ -8,7 +8,7 @@ import math
 from collections import Counter
 from typing import Any
 
-from lockstep._report import text
+from lockstep._report import text, tokens
 from lockstep._report.results import (
     GRAVITY,
     Account,
@@ -20,6 +20,8 @@ from lockstep._report.results import (
     OutputResult,
     Reproducer,
     Results,
+    TokenChoice,
+    Tokens,
     Unjudged,
     Workaround,
     Worst,
@@ -92,6 +94,7 @@ def from_engine(raw: dict[str, Any], data_set: int = 0) -> Report:
         return Finding(**{**fields, **parts}, data_set=data_set)
 
     raw = dict(raw)
+    choices = [TokenChoice(**fields, data_set=data_set) for fields in raw["tokens"]]
     clamps = raw.pop("clamps")
     acted = {clamp for clamp in clamps if clamps[clamp]}
     parts = {
@@ -101,6 +104,7 @@ def from_engine(raw: dict[str, Any], data_set: int = 0) -> Report:
         "outputs": [OutputResult(**counted(fields)) for fields in raw["outputs"]],
         "unjudged": [Unjudged(**fields) for fields in raw["unjudged"]],
         "workaround": raw["workaround"] and Workaround(**raw["workaround"]),
+        "tokens": Tokens(choices) if choices else None,
     }
     return Report(**{**raw, **parts})
 
@@ -123,6 +127,7 @@ def merge(reports: list[Report]) -> Report:
         edges=list(dict.fromkeys(edge for report in reports for edge in report.edges)),
         screened=max(report.screened for report in reports),
         coverage=_merge_coverage([report.coverage for report in reports]),
+        tokens=tokens.joined([report.tokens for report in reports]),
     )
 
 

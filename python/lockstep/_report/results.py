@@ -224,6 +224,51 @@ class Workaround:
 
 
 @dataclass
+class TokenChoice:
+    """The next token of a decoder, in one row of one data set: the one with the best score."""
+
+    row: int
+    position: int
+    """Of the token that it follows, among those that the data set feeds."""
+    right: int
+    got: int
+    outcome: Literal["same", "unjudged", "near-tie", "imprecise", "fault"]
+    margin: float
+    """How far the right score of `right` is above that of `got`."""
+    bound: float | None
+    """How much of that rounding can bridge, where the tokens differ."""
+    right_probability: float
+    got_probability: float
+    """Both are by the right scores."""
+    divergence: float
+    """Kullback and Leibler's, from the right distribution, in nats."""
+    data_set: int = 0
+    step: int | None = None
+    right_text: str | None = None
+    got_text: str | None = None
+
+
+@dataclass
+class Continuation:
+    """A given text, and what the right tokens add to it."""
+
+    data_set: int
+    row: int
+    prompt: str
+    text: str
+
+
+@dataclass
+class Tokens:
+    """What a decoder would generate. Both sides are fed the right tokens and the right cache at every step."""
+
+    choices: list[TokenChoice]
+    first_change: TokenChoice | None = None
+    """The first choice that was judged and is not the same."""
+    texts: list[Continuation] = field(default_factory=list)
+
+
+@dataclass
 class Results:
     """All that a check found. `Report` adds the forms in which it is shown."""
 
@@ -251,6 +296,8 @@ class Results:
     """Empty unless the runtime may share the nodes out among providers."""
     sets: list[SetInfo] = field(default_factory=list)
     coverage: Coverage = field(default_factory=Coverage)
+    tokens: Tokens | None = None
+    """None unless the model is a decoder."""
 
     @property
     def verdict(self) -> Verdict:

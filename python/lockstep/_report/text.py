@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from lockstep._inputs.feeds import InputInfo, SetInfo
-from lockstep._report import coverage
+from lockstep._report import coverage, tokens
 from lockstep._report.results import Coverage, Evidence, Finding, NodeInfo, Results, Workaround
 from lockstep._util.text import counted, paragraphs
 
@@ -37,6 +37,7 @@ def render(report: Results, next_command: str | None = None) -> str:
     return paragraphs(
         [f"{report.verdict.upper()}  {headline(report)}"],
         *_findings(report),
+        [f"  {line}" for line in tokens.lines(report.tokens)],
         list(_summary(report)),
         list(input_lines(report.inputs, report.sets)),
         list(_workaround(report)),
