@@ -8,12 +8,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from lockstep._report.layers import Section
 from lockstep._report.results import GRAVITY, Evidence, NodeInfo, NodeResult
 
 
 @dataclass
 class Plot:
-    """Each node's error as a share of its bound, on a logarithmic axis, in the order of the graph."""
+    """Each node's error as a share of its bound, on a logarithmic axis, by layer or in the order of the graph."""
 
     dots: dict[str, str]
     """A path for each verdict, the gravest last so that it is drawn on top."""
@@ -21,6 +22,9 @@ class Plot:
     y_ticks: list[tuple[float, str]]
     x_ticks: list[tuple[float, str]]
     bound: float
+    bands: list[tuple[float, float]]
+    """The left edge and the width of every other layer."""
+    x_title: str
     width: int = 960
     height: int = 290
     left: int = 84
@@ -32,9 +36,13 @@ class Plot:
 _ZERO_ROW, _AXIS_BOTTOM, _AXIS_TOP, _ENDLESS_ROW = 234.0, 206.0, 42.0, 14.0
 _LOWEST_DECADE = -4
 _MOST_TICKS = 6
+_MOST_STEMS = 3
+_DIGIT_WIDTH = 8
 
 
-def plot(nodes: Sequence[NodeResult]) -> Plot:
+def plot(nodes: Sequence[NodeResult], sections: Sequence[Section] = ()) -> Plot:
+    order = [index for section in sections for index in section.members] or range(len(nodes))
+    places = {index: place for place, index in enumerate(order)}
     decades = [math.log10(node.ratio) for node in nodes if 0 < node.ratio < math.inf]
     low = max(_LOWEST_DECADE, math.floor(min([-1, *decades])))
     high = math.ceil(max([1, *decades]))
@@ -42,16 +50,16 @@ def plot(nodes: Sequence[NodeResult]) -> Plot:
     def y_of(decade: float) -> float:
         return round(_AXIS_BOTTOM + (_AXIS_TOP - _AXIS_BOTTOM) * (max(decade, low) - low) / (high - low), 1)
 
-    def x_of(index: int) -> float:
-        return round(Plot.left + 8 + (Plot.right - Plot.left - 16) * (index + 0.5) / len(nodes), 1)
+    def x_of(place: float) -> float:
+        return round(Plot.left + 8 + (Plot.right - Plot.left - 16) * (place + 0.5) / len(nodes), 1)
 
     points, dots = [], defaultdict(list)
     for index, node in enumerate(nodes):
         y = _ENDLESS_ROW
         if is_measured(node):
             y = y_of(math.log10(node.ratio)) if node.ratio else _ZERO_ROW
-        points.append((x_of(index), y))
-        dots[node.verdict].append(f"M{x_of(index)} {y}h0")
+        points.append((x_of(places[index]), y))
+        dots[node.verdict].append(f"M{x_of(places[index])} {y}h0")
 
     step = math.ceil((high - low) / _MOST_TICKS)
     y_ticks = [(y_of(decade), _power_of_ten(decade)) for decade in range(low, high + 1) if decade % step == 0]
@@ -59,13 +67,33 @@ def plot(nodes: Sequence[NodeResult]) -> Plot:
     if not all(map(is_measured, nodes)):
         y_ticks.append((_ENDLESS_ROW, "no measure"))
     stride = _round_stride(len(nodes))
+    x_ticks = [(x_of(place - 1), f"{place:,}") for place in range(stride, len(nodes) + 1, stride)]
+    x_title = "nodes, in the order of the graph"
+    edges = [x_of(end - 0.5) for end in itertools.accumulate((len(each.members) for each in sections), initial=0)]
+    spans = list(itertools.pairwise(edges))
+    if sections:
+        x_ticks = _layer_ticks(sections, spans)
+        stems = list(dict.fromkeys(f"{section.layer.stem}N" for section in sections if section.layer))
+        x_title = f"nodes, by layer: {', then '.join(stems[:_MOST_STEMS])}{', ...' * (len(stems) > _MOST_STEMS)}"
     return Plot(
         dots={verdict: "".join(dots[verdict]) for verdict in sorted(dots, key=GRAVITY.__getitem__)},
         points=points,
         y_ticks=y_ticks,
-        x_ticks=[(x_of(place - 1), f"{place:,}") for place in range(stride, len(nodes) + 1, stride)],
+        x_ticks=x_ticks,
         bound=y_of(0),
+        bands=[(left, round(right - left, 1)) for left, right in spans[1::2]],
+        x_title=x_title,
     )
+
+
+def _layer_ticks(sections: Sequence[Section], spans: Sequence[tuple[float, float]]) -> list[tuple[float, str]]:
+    """Each layer's number under its middle, as far as there is room."""
+    ticks: list[tuple[float, str]] = []
+    for section, (left, right) in zip(sections, spans, strict=True):
+        x = round((left + right) / 2, 1)
+        if section.layer and (not ticks or x - ticks[-1][0] >= _DIGIT_WIDTH * (len(str(section.layer.number)) + 1)):
+            ticks.append((x, str(section.layer.number)))
+    return ticks
 
 
 def is_measured(node: NodeResult) -> bool:

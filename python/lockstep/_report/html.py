@@ -10,9 +10,9 @@ from typing import Any
 
 from markupsafe import Markup
 
-from lockstep._report import coverage, figures, text, tokens
+from lockstep._report import coverage, figures, layers, text, tokens
 from lockstep._report.report import Report
-from lockstep._report.results import GRAVITY, Finding
+from lockstep._report.results import GRAVITY, Unjudged
 from lockstep._report.templating import TEMPLATES, fill
 from lockstep._util import VERSION
 from lockstep._util.text import printable
@@ -23,7 +23,9 @@ _MOST_DRAWN_NODES = 60
 
 
 def render(report: Report) -> str:
-    plot = figures.plot(report.nodes) if report.nodes else None
+    sections = layers.sections([node.name for node in report.nodes])
+    groups = layers.repeated_findings(report)
+    plot = figures.plot(report.nodes, sections) if report.nodes else None
     counts = Counter(node.verdict for node in report.nodes)
     rows = [
         [printable(node.path), printable(node.op_type), node.verdict, node.ratio if figures.is_measured(node) else None]
@@ -34,13 +36,20 @@ def render(report: Report) -> str:
         report=report,
         headline=text.headline(report),
         counts=sorted(counts.items(), key=lambda item: -GRAVITY[item[0]]),
-        findings=[_card(finding, place, report) for place, finding in enumerate(report.findings[:_MOST_FINDINGS])],
+        findings=[_card(group, place, report) for place, group in enumerate(groups[:_MOST_FINDINGS])],
+        finding_count=len(groups),
+        outputs=[(text.worst_of(group), len(group) - 1) for group in text.like_outputs(report.outputs)],
+        unjudged=_like_gaps(report.unjudged),
         coverage=coverage,
         tokens=tokens,
         inputs=text.like_inputs(report.inputs),
         workaround_in_words=text.workaround_in_words,
         plot=plot,
-        data={"nodes": rows, "points": plot.points if plot else []},
+        data={
+            "nodes": rows,
+            "points": plot.points if plot else [],
+            "layers": [[printable(each.title), each.members] for each in sections],
+        },
         version=VERSION,
         **embedded(TEMPLATES / "page.js", TEMPLATES / "page.css"),
     )
@@ -54,12 +63,18 @@ def embedded(script_file: Path, *style_files: Path) -> dict[str, str]:
     return {"script": Markup(script), "style": Markup(style), "policy": policy}
 
 
-def _card(finding: Finding, place: int, report: Report) -> dict[str, Any]:
-    title, *lines = text.finding_lines(finding, report.sets)
+def _like_gaps(entries: list[Unjudged]) -> list[list[Unjudged]]:
+    return layers.alike(entries, lambda entry: entry.tensor or "", lambda entry: (entry.kind, entry.reason))
+
+
+def _card(group: layers.Repeated, place: int, report: Report) -> dict[str, Any]:
+    finding = group.findings[0]
+    title, *lines = text.repeated_lines(group, report.sets)
     return {
         "verdict": finding.verdict,
         "title": title,
         "lines": [line.strip() for line in lines],
+        "places": [text.name_of(each) for each in group.findings] if group.findings[3:] else [],
         "open": place == 0 or (finding.verdict in ("wrong", "failed") and place < _MOST_OPEN),
         "drawing": figures.drawing(finding.details[:_MOST_DRAWN_NODES]) if finding.details else None,
         "undrawn": len(finding.details[_MOST_DRAWN_NODES:]),

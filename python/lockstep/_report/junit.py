@@ -8,6 +8,7 @@ from typing import NamedTuple
 from xml.etree import ElementTree
 
 from lockstep._report import text
+from lockstep._report.layers import Repeated, repeated_findings
 from lockstep._report.report import Report
 from lockstep._report.results import Finding, without_iterations
 from lockstep._util.text import printable
@@ -32,6 +33,7 @@ def render(report: Report, fail_on: str = "wrong") -> str:
     for name, value in [("verdict", report.verdict), ("runtime_version", report.runtime_version)]:
         ElementTree.SubElement(properties, "property", name=name, value=printable(value))
 
+    groups = {id(finding): group for group in repeated_findings(report) for finding in group.findings}
     seen: Counter[tuple[str, str]] = Counter()
     for test in _tests(report):
         # Nodes may share a name, and CI systems would merge their results.
@@ -40,7 +42,8 @@ def render(report: Report, fail_on: str = "wrong") -> str:
         name = test.name if count == 1 else f"{test.name} #{count}"
         case = ElementTree.SubElement(suite, "testcase", name=printable(name), classname=printable(test.group))
         if test.verdict != "ok":
-            _explain(case, test, outcomes.get(test.verdict), report)
+            lines = [line for each in test.findings for line in _lines(each, groups[id(each)], report)]
+            _explain(case, test.verdict, outcomes.get(test.verdict), lines)
     ElementTree.SubElement(suite, "system-out").text = text.render(report)
     return xml_document(root)
 
@@ -73,14 +76,20 @@ def _tests(report: Report) -> Iterator[_Test]:
         yield _Test("the outputs", "model", "ok", [])
 
 
-def _explain(case: ElementTree.Element, test: _Test, outcome: str | None, report: Report) -> None:
-    lines = [printable(line) for finding in test.findings for line in text.finding_lines(finding, report.sets)] or [
-        test.verdict
-    ]
+def _lines(finding: Finding, group: Repeated, report: Report) -> list[str]:
+    """A finding that repeats is told once. Its other nodes keep their outcomes, and point there."""
+    if finding is group.findings[0]:
+        return list(text.repeated_lines(group, report.sets))
+    title = next(text.finding_lines(finding, report.sets))
+    return [title, f"  the same finding as at '{text.name_of(group.findings[0])}'"]
+
+
+def _explain(case: ElementTree.Element, verdict: str, outcome: str | None, told: list[str]) -> None:
+    lines = list(map(printable, told)) or [verdict]
     if outcome is None:
         element = ElementTree.SubElement(case, "system-out")
     else:
         element = ElementTree.SubElement(case, outcome, message=lines[0])
         if outcome != "skipped":
-            element.set("type", test.verdict)
+            element.set("type", verdict)
     element.text = "\n".join(lines)

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
-import re
 import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from lockstep._inputs.feeds import InputInfo, SetInfo
 from lockstep._report import coverage, tokens
-from lockstep._report.results import Coverage, Evidence, Finding, NodeInfo, Results, Workaround
+from lockstep._report.layers import Repeated, alike, ranges, repeated_findings
+from lockstep._report.results import Account, Coverage, Evidence, Finding, NodeInfo, OutputResult, Results, Workaround
 from lockstep._util.text import counted, paragraphs
 
 _MOST_FINDINGS = 20
 _MOST_LISTED = 5
-_MOST_SIZES, _MOST_SETS = 8, 12
+_MOST_SIZES, _MOST_SETS, _MOST_OUTPUTS = 8, 12, 12
 _MOST_NODES = 16  # Of one finding. A fusion has fewer, but a stretch of a recording may be the whole model.
 
 # The kinds of finding that a count of nodes would misstate. {place} is the node or the output.
@@ -36,7 +37,7 @@ def render(report: Results, next_command: str | None = None) -> str:
     """Plain text, in which every line is printable whatever the model's names hold."""
     return paragraphs(
         [f"{report.verdict.upper()}  {headline(report)}"],
-        *_findings(report),
+        *_findings(repeated_findings(report), report.sets),
         [f"  {line}" for line in tokens.lines(report.tokens)],
         list(_summary(report)),
         list(input_lines(report.inputs, report.sets)),
@@ -63,7 +64,7 @@ def _gist(report: Results) -> str:
     verdict = "unchecked" if report.verdict == "incomplete" else report.verdict
     first = next(finding for finding in report.findings if finding.verdict == verdict)
     count = sum(node.verdict == verdict for node in report.nodes)
-    others = sum(finding.verdict == verdict for finding in report.findings) - 1
+    others = sum(group.findings[0].verdict == verdict for group in repeated_findings(report)) - 1
     more = f"; {counted(others, 'more finding')} below" if others else ""
     if first.kind in _GISTS:
         return _GISTS[first.kind].format(place=_place(first), reason=first.reason) + more
@@ -97,20 +98,30 @@ def _stretch(finding: Finding) -> str:
     return f"the {len(nodes):,} nodes from {_title(nodes[0])} to {_title(nodes[-1])}"
 
 
-def _findings(report: Results) -> Iterator[list[str]]:
-    """Lesser findings with one reason and operator are shown once."""
-    groups: dict[object, list[Finding]] = {}
-    for finding in report.findings:
-        grave = finding.verdict in ("wrong", "failed")
-        kind = (finding.verdict, finding.cause, finding.reason, *(node.op_type for node in finding.details))
-        groups.setdefault(id(finding) if grave else kind, []).append(finding)
-    for first, *others in list(groups.values())[:_MOST_FINDINGS]:
-        lines = list(finding_lines(first, report.sets))
-        if others:
-            lines.append(f"  likewise {some([', '.join(finding.nodes) for finding in others])}")
-        yield [f"  {line}" for line in lines]
+def _findings(groups: list[Repeated], sets: Sequence[SetInfo]) -> Iterator[list[str]]:
+    for group in groups[:_MOST_FINDINGS]:
+        yield [f"  {line}" for line in repeated_lines(group, sets)]
     if len(groups) > _MOST_FINDINGS:
         yield [f"  ... and {len(groups) - _MOST_FINDINGS:,} more; --json lists them all"]
+
+
+def repeated_lines(group: Repeated, sets: Sequence[SetInfo] = ()) -> Iterator[str]:
+    """The first finding in full, and where the others lie."""
+    first, *others = group.findings
+    title, *lines = finding_lines(first, sets)
+    yield title + (f"; the same in {len(group.layers):,} layers" if group.layers else "")
+    yield from lines
+    if group.layers:
+        yield f"  {len(group.findings):,} times in {ranges(group.layers)}"
+    if others:
+        yield f"  likewise {some(list(map(name_of, others)), 2 if group.layers else _MOST_LISTED)}"
+    if folders := [each.reproducer.folder for each in others if each.reproducer and each.reproducer.folder]:
+        yield f"  their reproducers: {_few(folders, 2)}"
+
+
+def name_of(finding: Finding) -> str:
+    """Its last node, or else its tensor."""
+    return finding.details[-1].name if finding.details else finding.evidence.tensor or "the model"
 
 
 def finding_lines(finding: Finding, sets: Sequence[SetInfo] = ()) -> Iterator[str]:
@@ -183,10 +194,9 @@ def _signature(node: NodeInfo) -> str:
     return f"({types(node.inputs)}) -> {types(node.outputs)}; version {node.version}{attributes}"
 
 
-def some(names: list[str]) -> str:
+def some(names: list[str], most: int = _MOST_LISTED) -> str:
     """The first few, quoted."""
-    more = f" and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else ""
-    return ", ".join(f"'{name}'" for name in names[:_MOST_LISTED]) + more
+    return _few([f"'{name}'" for name in names], most)
 
 
 def _summary(report: Results) -> Iterator[str]:
@@ -205,14 +215,16 @@ def _summary(report: Results) -> Iterator[str]:
     if drifting and report.verdict in ("ok", "imprecise"):
         excuse = "no node is wrong" if report.nodes else "none is wrong"
         yield f"  The outputs drift past allclose at 1e-5, but {excuse}:"
-        for output in drifting[:_MOST_LISTED]:
+        for group in like_outputs(drifting)[:_MOST_LISTED]:
+            output = worst_of(group)
+            subject = f"'{output.name}' and {len(group) - 1:,} like it are" if group[1:] else f"'{output.name}' is"
             why = coverage.excess(output, report)
             need = (
                 f"rounding explains {output.tolerance:.1e}, and {why}"
                 if why
                 else f"it needs atol={output.tolerance:.1e}"
             )
-            yield f"    '{output.name}' is off by up to {output.error:.1e}; {need}"
+            yield f"    {subject} off by up to {output.error:.1e}; {need}"
         if report.amplifier and report.amplification >= 1.5:
             yield f"    {report.amplifier} amplifies rounding the most, {report.amplification:,.0f} times"
 
@@ -249,12 +261,26 @@ def input_lines(
 
 
 def like_inputs(inputs: list[InputInfo]) -> list[list[InputInfo]]:
-    """In groups. Those of a cache, which differ only in their layer's number and their last word, are one."""
-    groups: dict[object, list[InputInfo]] = {}
-    for info in inputs:
-        stem, *layer = re.split(r"\d+", info.name)
-        groups.setdefault((stem, info.type, info.generated) if layer else info.name, []).append(info)
-    return [part for group in groups.values() for part in ([group] if group[3:] else ([info] for info in group))]
+    """In groups, of which a cache is one."""
+    return alike(inputs, lambda info: info.name, lambda info: (info.type, info.generated))
+
+
+def like_outputs(outputs: list[OutputResult]) -> list[list[OutputResult]]:
+    """In groups, of which those of a cache that fared alike are one. A few keep their own figures."""
+    if len(outputs) <= _MOST_OUTPUTS:
+        return [[output] for output in outputs]
+    return alike(outputs, lambda output: output.name, lambda output: (output.type, output.verdict, output.judged))
+
+
+def worst_of(outputs: list[OutputResult]) -> OutputResult:
+    """The first, with the largest figures of them all, and all their elements."""
+    return dataclasses.replace(
+        outputs[0],
+        error=max(output.error for output in outputs),
+        tolerance=max(output.tolerance for output in outputs),
+        resolution=max(output.resolution for output in outputs),
+        elements=sum((output.elements for output in outputs), Account()),
+    )
 
 
 def workaround_in_words(workaround: Workaround) -> str:
