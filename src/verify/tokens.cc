@@ -22,6 +22,14 @@ class Scores {
   double operator[](int64_t token) const { return values_[token]; }
   double log_probability(int64_t token) const { return values_[token] - values_[best_] - log_sum_; }
 
+  // Of the best score over the median. The scores must hold no NaN.
+  double lead() const {
+    std::vector<double> sorted(values_.begin(), values_.end());
+    const auto middle = sorted.begin() + (std::ssize(sorted) - 1) / 2;
+    std::nth_element(sorted.begin(), middle, sorted.end());
+    return values_[best_] - *middle;
+  }
+
   // Kullback and Leibler's, in nats. NaN if either has no distribution.
   double divergence_to(const Scores& other) const {
     double sum = 0;
@@ -104,10 +112,13 @@ std::vector<TokenChoice> choices(const States& states, const Feeds& feeds, const
       const auto is_within = [&](int64_t token, const Allowance& allowance) {
         return theirs[token] == ours[token] || std::fabs(theirs[token] - ours[token]) <= allowance.bound;
       };
-      choice.bound = allowed[0].bound + allowed[1].bound;
-      choice.outcome = allowed[0].open || allowed[1].open                             ? TokenOutcome::Unjudged
-                       : is_within(best, allowed[0]) && is_within(chosen, allowed[1]) ? TokenOutcome::NearTie
-                                                                                      : beyond;
+      const double bound = allowed[0].bound + allowed[1].bound;
+      const bool within = is_within(best, allowed[0]) && is_within(chosen, allowed[1]);
+      // Bounds by which half of all tokens would tie with the best tell nothing.
+      const bool useless = within && choice.margin > 0 && bound > ours.lead();
+      choice.bound = bound;
+      choice.outcome = within ? TokenOutcome::NearTie : beyond;
+      if (useless || allowed[0].open || allowed[1].open) choice.outcome = TokenOutcome::Unjudged;
     }
     found.push_back(choice);
   }
@@ -132,11 +143,8 @@ void judge_tokens(const Case& given, const StateNames& states, Subject& subject,
   const OutputResult& output = outcome.outputs[*k];
   const bool all_within = output.account.within == output.account.total();
   const auto allow = [&](const std::vector<int64_t>& elements) {
-    std::vector<Allowance> allowed = subject.referee.allowances(
-        *k, elements, !all_within || subject.is_small(), cleared && outcome.is_tight() ? &(*cleared)[*k] : nullptr);
-    // Bounds as large as the scores would make any choice a near tie.
-    for (Allowance& allowance : allowed) allowance.open |= outcome.judgements[*k].kind == Reason::LowResolution;
-    return allowed;
+    return subject.referee.allowances(*k, elements, !all_within || subject.is_small(),
+                                      cleared && outcome.is_tight() ? &(*cleared)[*k] : nullptr);
   };
   // A fault is never news here: it is what a finding comes to.
   const TokenOutcome beyond = output.verdict == Verdict::Imprecise      ? TokenOutcome::Imprecise

@@ -99,6 +99,8 @@ class Repeated(NamedTuple):
 
     findings: list[Finding]
     layers: set[Layer]
+    outside: int = 0
+    """How many of the findings lie in no layer."""
 
 
 def repeated_findings(report: Results) -> list[Repeated]:
@@ -111,10 +113,10 @@ def repeated_findings(report: Results) -> list[Repeated]:
     found = []
     for group in groups.values():
         # A fusion may begin in the layer before.
-        lasts = (next(filter(None, map(layers.of, reversed(finding.nodes))), None) for finding in group)
+        lasts = [next(filter(None, map(layers.of, reversed(finding.nodes))), None) for finding in group]
         within = {layer for layer in lasts if layer}
         if len(within) > 1:
-            found.append(Repeated(group, within))
+            found.append(Repeated(group, within, lasts.count(None)))
         elif len(group) >= _FEWEST_ALIKE or not _is_fault(group[0]):
             found.append(Repeated(group, set()))
         else:
@@ -130,14 +132,15 @@ def _is_fault(finding: Finding) -> bool:
 def _likeness(finding: Finding) -> object:
     reason = finding.reason or ""
     if not _is_fault(finding):
-        unnumbered = re.sub(r"'[^']*'", lambda name: _unnumbered(name[0]), reason)
-        return finding.verdict, finding.cause, unnumbered, *(node.op_type for node in finding.details)
+        reason = re.sub(r"'[^']*'", lambda name: unnumbered(name[0]), reason)
+        return finding.verdict, finding.cause, reason, *(node.op_type for node in finding.details)
     names = [node.name for node in finding.details if node.op_type != "Constant"] or [finding.evidence.tensor or ""]
     how = (finding.verdict, finding.cause, finding.kind, finding.failure, finding.level, *finding.rewrites)
-    return how, gist(reason), operator_pattern(finding.details), frozenset(map(_unnumbered, names))
+    return how, gist(reason), operator_pattern(finding.details), frozenset(map(unnumbered, names))
 
 
-def _unnumbered(name: str) -> str:
+def unnumbered(name: str) -> str:
+    """What a name shares with its namesakes, in this layer and in the others."""
     return re.sub(r"_?\d+", "", name)
 
 

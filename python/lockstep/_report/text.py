@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 
 from lockstep._inputs.feeds import InputInfo, SetInfo
 from lockstep._report import coverage, tokens
-from lockstep._report.layers import Repeated, alike, ranges, repeated_findings
+from lockstep._report.layers import Repeated, alike, ranges, repeated_findings, unnumbered
 from lockstep._report.results import Account, Coverage, Evidence, Finding, NodeInfo, OutputResult, Results, Workaround
 from lockstep._util.text import counted, paragraphs
 
@@ -112,7 +112,8 @@ def repeated_lines(group: Repeated, sets: Sequence[SetInfo] = ()) -> Iterator[st
     yield title + (f"; the same in {len(group.layers):,} layers" if group.layers else "")
     yield from lines
     if group.layers:
-        yield f"  {len(group.findings):,} times in {ranges(group.layers)}"
+        outside = f", and {group.outside:,} outside the layers" if group.outside else ""
+        yield f"  {len(group.findings) - group.outside:,} times in {ranges(group.layers)}{outside}"
     if others:
         yield f"  likewise {some(list(map(name_of, others)), 2 if group.layers else _MOST_LISTED)}"
     if folders := [each.reproducer.folder for each in others if each.reproducer and each.reproducer.folder]:
@@ -237,7 +238,9 @@ def exercise_lines(covered: Coverage) -> Iterator[str]:
     if covered.branches:
         yield f"Branches and bodies taken: {some(covered.branches)}"
     if covered.idle:
-        yield f"Never acted: {_few(covered.idle, 3)}"
+        groups = alike(covered.idle, str, unnumbered)
+        idle = [first + f" ({len(others):,} more like it)" * bool(others) for first, *others in groups]
+        yield f"Never acted: {_few(idle, 3)}"
 
 
 def _few(items: list[str], most: int, separator: str = ", ") -> str:

@@ -97,7 +97,7 @@ def lines(tokens: Tokens | None, sides: Sides = CHECK) -> Iterator[str]:
     elif counts["unjudged"]:
         yield f"Tokens: {sides.got} chooses as {sides.right} does in {counts['same']:,} of {counted(total, 'choice')}"
     else:
-        extent = f"in all {total:,} choices" if total > 1 else "for the next token"
+        extent = {1: "for the next token", 2: "in both choices"}.get(total, f"in all {total:,} choices")
         yield f"Tokens: {sides.got} chooses as {sides.right} does {extent}"
     if counts["unjudged"]:
         yield f"  Not judged: {counted(counts['unjudged'], 'choice')}, whose scores are open or have no useful bound"

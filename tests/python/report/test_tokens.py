@@ -12,6 +12,7 @@ import lockstep
 from faults import Planted, honest, then
 from graphs import parse
 from input_files import save_tokenizer
+from lockstep.runtimes import Runtime, Session, resolve
 from report.test_schema import closed_schema
 
 THE, CAT, SAT, HELLO = 4, 5, 6, 7
@@ -90,6 +91,33 @@ def test_open_scores_raise_no_alarm():
     recorded = {"logits": np.float32([[[0, 0, 0, 0, 2, 0, 0, 0]]])}
     report = lockstep.check(model, feeds([[SAT]]), outputs=recorded)
     assert report.verdict != "wrong" and outcomes(report) == ["unjudged"] and report.tokens.first_change is None
+
+
+def test_bounds_that_would_excuse_any_token_make_no_near_tie():
+    model = decoder(1.3, "big = Constant <value_float = 1e7> ()  a = Add (e, big)  logits = Sub (a, big)")
+    report = lockstep.check(model, feeds([[SAT]]), outputs={"logits": np.float32([[[0, 0, 0, 0, 1, 0, 0, 2]]])})
+    assert report.verdict == "incomplete" and outcomes(report) == ["unjudged"]
+
+
+def test_a_session_that_remembers_is_heard():
+    class Stale(Session):
+        first = None
+
+        def __init__(self, model):
+            self.real = resolve("onnxruntime", isolate=False).prepare(model)
+
+        def run(self, feeds):
+            self.first = self.first or feeds
+            return self.real.run(feeds | {name: self.first[name] for name in {"input_ids"} & feeds.keys()})
+
+    class Remembering(Runtime):
+        name = "remembering"
+
+        def prepare(self, model, **options):
+            return Stale(model)
+
+    report = lockstep.check(decoder(), feeds(), Remembering(), steps=1)
+    assert report.findings[0].kind == "history" and outcomes(report) == ["same", "fault"]
 
 
 def test_a_recording_has_tokens_too():
