@@ -157,12 +157,12 @@ nb::list check_runtime(const Model& model, const std::vector<nb::dict>& feeds, n
 }
 
 nb::dict check_recording(const Model& model, const nb::dict& feeds, const nb::dict& recorded, bool devices,
-                         bool rounded_constants, const std::optional<nb::dict>& precise, int threads,
+                         bool rounded_constants, const std::optional<nb::dict>& precise, bool stretches, int threads,
                          nb::handle progress) {
   const Case given{model, to_feeds(feeds, model.graph)};
   const Feeds values = to_feeds(recorded, {.inputs = model.graph.outputs});
   const CheckOptions options = options_with(progress, threads);
-  const RecordedBy source{devices, rounded_constants, precise ? to_feeds(*precise, {}) : Feeds()};
+  const RecordedBy source{devices, rounded_constants, precise ? to_feeds(*precise, {}) : Feeds(), stretches};
   return to_python(without_gil([&] { return check_recorded(given, values, options, source); }));
 }
 
@@ -193,7 +193,7 @@ void bind_verify(nb::module_& m) {
         "anonymize"_a = false, "states"_a = nb::dict(), "threads"_a = 0, "progress"_a.none() = nb::none(),
         "Judges a runtime on each set of feeds. `source` is the path or the bytes of the untouched model.");
   m.def("check_recorded", check_recording, "model"_a, "feeds"_a, "recorded"_a, nb::kw_only(), "devices"_a = true,
-        "rounded_constants"_a = false, "precise"_a.none() = nb::none(), "threads"_a = 0,
+        "rounded_constants"_a = false, "precise"_a.none() = nb::none(), "stretches"_a = true, "threads"_a = 0,
         "progress"_a.none() = nb::none());
   m.def("decide", decide_on, "verdicts"_a, "The verdict of a report whose findings have these.");
   m.def("expose_all", expose_all, "model"_a);

@@ -262,6 +262,7 @@ def check_recorded(
     devices: bool = True,
     rounded_constants: bool = False,
     precise: _Values | None = None,
+    stretches: bool = True,
     threads: int = 0,
     progress: _Progress | None = None,
 ) -> dict[str, Any]: ...

@@ -36,6 +36,7 @@ struct RecordedBy {
   bool device = true;              // It may compute in a narrower type or approximate, as no framework or model does.
   bool rounded_constants = false;  // Its constants have more digits than the model's.
   Feeds precise;                   // Its own results in float64, which show its rounding.
+  bool stretches = true;           // Or else each tensor answers for all its error, from the inputs on.
 };
 
 // Judges any of the model's tensors that were recorded elsewhere, by name: node by node if all are there, and else

@@ -70,7 +70,8 @@ class Recording {
     add_own_rounding(subject_.referee);
     Outcome outcome = subject_.judge(got_, {});
     if (source_.device) name_causes(subject_.referee, got_, outcome);
-    const bool has_stretches = !outcome.is_tight() || !oracle.refusals().empty() ? judge_apart(outcome) : false;
+    const bool has_stretches =
+        source_.stretches && (!outcome.is_tight() || !oracle.refusals().empty()) && judge_apart(outcome);
     take_precise_results(outcome);
     doubt_what_ties_explain(outcome);
     subject_.tell(outcome, report);

@@ -25,16 +25,24 @@ def judge_rounding(
     constants: bool = True,
     devices: bool = False,
     precise: Mapping[str, Any] | None = None,
+    stretches: bool = True,
 ) -> Report:
     """Whether rounding explains how another model's or a framework's values differ from those of `model`.
 
     With `constants`, their own rounding counts too. What only a device does, such as computing in float16 or in
-    fixed point, counts only with `devices`. `precise` holds the other side's own results in float64.
+    fixed point, counts only with `devices`. `precise` holds the other side's own results in float64. With
+    `stretches` a value is judged from those before it, and without it answers for all its error.
     """
     wide = None if precise is None else dict(precise)
     return from_engine(
         _core.check_recorded(
-            model, dict(feeds), dict(values), devices=devices, rounded_constants=constants, precise=wide
+            model,
+            dict(feeds),
+            dict(values),
+            devices=devices,
+            rounded_constants=constants,
+            precise=wide,
+            stretches=stretches,
         )
     )
 

@@ -104,17 +104,11 @@ class OutputJudge:
         for name, value in values.items():
             own = self._name_in(judge, name)
             alike[own] = converted(value, next((part.dtype for part in leaves(judge.outputs[own])), None))
-        # The referee judges a tensor from the recorded ones before it, but here each output answers for all its error.
-        before = {own: {name for node in judge.outline.behind([own]) for name in node.reads} for own in alike}
-        depths = {own: len(before[own] & alike.keys()) for own in alike}
-        report = Report()
-        for depth in sorted({*depths.values()}):
-            batch = {own: value for own, value in alike.items() if depths[own] == depth}
-            part = judge_rounding(judge.outline.model, judge.feeds, batch)
-            report.outputs += [result for result in part.outputs if result.name in batch]
-            report.unjudged += [entry for entry in part.unjudged if entry.tensor in batch]
-            report.notes += part.notes
-            report.edges += part.edges
+        if not alike:
+            return Report()
+        report = judge_rounding(judge.outline.model, judge.feeds, alike, stretches=False)
+        report.outputs = [result for result in report.outputs if result.name in alike]
+        report.unjudged = [entry for entry in report.unjudged if entry.tensor in alike]
         return report
 
     def _name_in(self, trace: Trace, name: str) -> str:

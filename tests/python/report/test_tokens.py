@@ -162,3 +162,9 @@ def test_diff_gives_the_copys_tokens_and_each_steps_divergence(rivals, options, 
     assert "the copy first chooses another at step 2" in str(report) and "token 4 became token 7" in str(report)
     schema = {"$ref": "#/$defs/tokens", "$defs": closed_schema()["$defs"]}
     jsonschema.Draft202012Validator(schema).validate(report.to_dict()["tokens"])
+
+
+def test_logits_answer_for_the_error_of_the_cache_that_they_are_made_of():
+    original, copy = (decoder(rival, "logits = MatMul (present_key, w)") for rival in (1, 3))
+    report = lockstep.diff(original, copy, feeds([[SAT]]))
+    assert [output.verdict for output in report.outputs] == ["wrong", "wrong"] and outcomes(report) == ["fault"]
