@@ -132,9 +132,13 @@ class Spread::Hearing {
     }
     std::vector<int64_t>& list = static_cast<double>(newcomers.size()) <= limits_.most_newcomers() ? jumped_ : wrong_;
     list.insert(list.end(), newcomers.begin(), newcomers.end());
-    // The runtime took a way that we cannot follow, so any value would have passed wherever that leads.
-    for (int64_t i = 0; unforeseen && i < values_.size(); ++i) open_unjudged_ += spread_.has(i, kOpen) ? 1 : 0;
-    if (unforeseen) open_ = 0;
+    if (unforeseen) leave_open_unjudged();
+  }
+
+  // The runtime took a way that we cannot follow, so any value would have passed wherever that leads.
+  void leave_open_unjudged() {
+    open_ = open_unjudged_ = 0;
+    for (int64_t i = 0; i < values_.size(); ++i) open_unjudged_ += spread_.has(i, kOpen) ? 1 : 0;
   }
 
   void test_jumps_together() {
@@ -155,25 +159,34 @@ class Spread::Hearing {
   void test_noise_together() {
     if (!past_rounding_ || !floats()) return;
     const std::vector<int64_t> samples = evenly_spaced(values_.size(), kSamples);
-    const auto passes = [&](bool after_jumps) {
+    std::optional<Comparison> likeliest;
+    if (spread_.likeliest_open_) likeliest.emplace(got_, spread_.likeliest_open_);
+    const auto passes = [&](bool after_jumps, bool with_open) {
       double squares = 0;
+      double count = 0;
       for (const int64_t i : samples) {
+        const bool open = spread_.has(i, kOpen);
+        if (open && !with_open) continue;
+        ++count;
         const double error = values_.error(i);
-        const double rest = error - (after_jumps ? limits_.jump_towards(i, deviation(values_, i)) : 0);
+        double rest = error - (after_jumps ? limits_.jump_towards(i, deviation(values_, i)) : 0);
+        if (open && likeliest) rest = std::min(rest, likeliest->error(i));
         if (rest > 0 && error <= limits_.smooth(i)) squares += std::pow(rest / limits_.scale(i), 2);
       }
-      return std::sqrt(squares / static_cast<double>(samples.size())) <= limits_.mean_margin();
+      return count == 0 || std::sqrt(squares / count) <= limits_.mean_margin();
     };
-    if (passes(false)) return;
+    if (passes(false, true)) return;
     // One jump before a mean moves every element, and each by less than its bound.
-    if (spread_.jump_runs_ > 0 && passes(true)) {
+    if (spread_.jump_runs_ > 0 && passes(true, true)) {
       result_.jumped = true;
       return;
     }
+    // What is open may move what follows it by less than a bound too, and in a way that we cannot follow.
+    if (passes(false, false)) return leave_open_unjudged();
     whole_ = "rounding moves single elements so far, but not all of them";
     for (int64_t i = 0; i < values_.size(); ++i) {
       const double error = values_.error(i);
-      if (error > bound(i) && error <= limits_.smooth(i)) wrong_.push_back(i);
+      if (error > bound(i) && error <= limits_.smooth(i) && !spread_.has(i, kOpen)) wrong_.push_back(i);
     }
   }
 

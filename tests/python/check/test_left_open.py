@@ -9,9 +9,12 @@ import pytest
 
 import lockstep
 import operator_docs
+from decoders import grouped
 from graphs import normal, parse
 from helpers import node_model
 from lockstep import _core
+from lockstep._check.judging import judge_rounding
+from lockstep._model.loading import to_model
 from open_cases import CASES
 
 needs_our_onnx = pytest.mark.skipif(
@@ -95,3 +98,22 @@ def test_parameters_per_channel_need_a_spatial_batch_normalization():
         lockstep.check(model, {"x": x}, "onnxruntime")
     # MXNet's exporter wrote such models, and they still run.
     np.testing.assert_allclose(lockstep.Evaluator(model).run(None, {"x": x})[0], x, rtol=1e-4)
+
+
+def test_what_is_open_stays_out_of_the_test_of_the_whole_tensor():
+    model = grouped(dtype=np.float16)
+    empty = np.zeros((1, 1, 0, 16), np.float16)
+    feeds = {"input_ids": np.arange(64)[None] % 8, "attention_mask": (np.arange(64) < 24)[None].astype(np.int64)}
+    feeds |= {"past_key": empty, "past_value": empty}
+    right = lockstep.Evaluator(model).run(None, feeds)[0]
+    first = judge_rounding(to_model(model), feeds, {"logits": right})
+    # Each of them is within its own bound.
+    shift = np.float16(0.6 * first.outputs[0].tolerance)
+
+    def verdict(tokens):
+        got = right.copy()
+        got[:, tokens] += shift
+        return judge_rounding(to_model(model), feeds, {"logits": got}).verdict
+
+    assert verdict(slice(24, None)) != "wrong"
+    assert verdict(slice(None)) == "wrong"
