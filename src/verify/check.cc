@@ -224,6 +224,20 @@ class Checker {
     }
   }
 
+  // A runtime may plan its memory by the declared shapes, and so fail where one symbol stands for two sizes.
+  bool blames_declared_size(const Feeds& values) {
+    const auto misdeclared = failure_->kind() == "refused" ? misdeclared_size(original_, values) : std::nullopt;
+    if (!misdeclared || !runs_without_symbols()) return false;
+    Finding finding = finding_of(*failure_);
+    finding.judgement.kind = Reason::Invalid;
+    finding.judgement.reason += fmt::format(
+        " The model is invalid here: {}. The runtime takes it once the two have different names.", misdeclared->second);
+    if (const auto producer = subject_.slicer.producer(misdeclared->first))
+      finding.nodes = {node_info(subject_.slicer, *producer, "", values)};
+    context_.report.findings.push_back(std::move(finding));
+    return true;
+  }
+
   // The screen has tried the short fusions. This finds those that moved an output, and the long ones that a step or a
   // faulty node keeps from showing there.
   void search(const Outcome& outcome) {
@@ -232,6 +246,7 @@ class Checker {
     const bool fails = failure_ || outcome.fails();
     if (!fails && subject_.slicer.size() <= Screen::kLongestFusion) return;
     const Feeds values = trace(subject_.given, &checked_.stand_ins);
+    if (failure_ && blames_declared_size(values)) return;
     const NodeSet nodes = searchable(values);
     if (outcome.fails() && !has_fault() && whole_runs_differ(outcome.gravest)) {
       twice_ = false;

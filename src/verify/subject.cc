@@ -95,18 +95,50 @@ void Subject::tell(const Outcome& outcome, Report& report) {
                   names, count == 1 ? "s" : ""));
 }
 
-std::optional<std::string> conflicting_size(const Case& given) {
-  std::map<std::string, std::pair<int64_t, std::string>> seen;
-  for (const ValueInfo& input : given.model.graph.inputs) {
-    const auto fed = given.feeds.find(input.name);
-    if (fed == given.feeds.end() || !fed->second.is_tensor() || !input.type.shape) continue;
-    const Shape& shape = fed->second.tensor().shape();
-    for (size_t axis = 0; axis < std::min(shape.size(), input.type.shape->size()); ++axis) {
-      const std::string& symbol = (*input.type.shape)[axis].name;
-      if (symbol.empty() || symbol == "?") continue;
-      const auto& [size, owner] = seen.emplace(symbol, std::pair(shape[axis], input.name)).first->second;
+namespace {
+
+// The values that tensors give to the symbols in their declared shapes.
+class Symbols {
+ public:
+  // Returns the first conflict with the tensors before it, as a clause. Unless it `learns`, it skips new symbols.
+  std::optional<std::string> add(const ValueInfo& info, const Feeds& values, bool learns = true) {
+    const auto value = values.find(info.name);
+    if (value == values.end() || !value->second.is_tensor() || !info.type.shape) return std::nullopt;
+    const Shape& shape = value->second.tensor().shape();
+    for (size_t axis = 0; axis < std::min(shape.size(), info.type.shape->size()); ++axis) {
+      const std::string& symbol = (*info.type.shape)[axis].name;
+      if (symbol.empty() || symbol == "?" || (!learns && !seen_.contains(symbol))) continue;
+      const auto& [size, owner] = seen_.emplace(symbol, std::pair(shape[axis], info.name)).first->second;
       if (size != shape[axis])
-        return fmt::format("the size '{}' is {} in '{}' and {} in '{}'", symbol, size, owner, shape[axis], input.name);
+        return fmt::format("the size '{}' is {} in '{}' and {} in '{}'", symbol, size, owner, shape[axis], info.name);
+    }
+    return std::nullopt;
+  }
+
+  std::optional<std::string> add_inputs(const Case& given) {
+    for (const ValueInfo& input : given.model.graph.inputs) {
+      if (auto conflict = add(input, given.feeds)) return conflict;
+    }
+    return std::nullopt;
+  }
+
+ private:
+  std::map<std::string, std::pair<int64_t, std::string>> seen_;
+};
+
+}  // namespace
+
+std::optional<std::string> conflicting_size(const Case& given) { return Symbols().add_inputs(given); }
+
+std::optional<std::pair<std::string, std::string>> misdeclared_size(const Case& given, const Feeds& values) {
+  // The inputs' symbols come first, since exporters give names like "unk" to whatever they do not know.
+  for (const bool learns : {false, true}) {
+    Symbols symbols;
+    symbols.add_inputs(given);
+    for (const auto* infos : {&given.model.graph.value_infos, &given.model.graph.outputs}) {
+      for (const ValueInfo& info : *infos) {
+        if (auto conflict = symbols.add(info, values, learns)) return std::pair(info.name, std::move(*conflict));
+      }
     }
   }
   return std::nullopt;

@@ -30,4 +30,8 @@ class Subject {
 // A symbolic size to which the feeds give two values, as a clause.
 std::optional<std::string> conflicting_size(const Case& given);
 
+// The first of the computed `values` that is declared with a symbolic size that has another value elsewhere: its
+// name, and that as a clause.
+std::optional<std::pair<std::string, std::string>> misdeclared_size(const Case& given, const Feeds& values);
+
 }  // namespace lockstep

@@ -156,3 +156,20 @@ def test_inputs_that_we_made_up_blame_nobody_unless_the_oracle_ran_them(op, give
 
     model = parse(f"(float[8] x) => (float[8] y) {{ [picky] y = {op} (x) }}")
     assert summary(lockstep.check(model, {"x": normal(8)} if given else None, runtime)) == [(*found, ["picky"])]
+
+
+@pytest.mark.parametrize("heeds_symbols", [True, False])
+def test_a_symbol_that_stands_for_two_sizes_is_the_models_fault(heeds_symbols):
+    model = parse(
+        "(float[n] x) => (float[m] y) <float[n] both> { [twice] both = Concat <axis = 0> (x, x)  y = Neg (both) }"
+    )
+
+    def runtime(model, feeds, optimize):
+        symbols = [dim.dim_param for info in model.graph.value_info for dim in info.type.tensor_type.shape.dim]
+        if optimize and model.graph.node[1:] and (any(symbols) or not heeds_symbols):
+            raise RuntimeError("the buffer has another shape")
+        return honest(model, feeds, optimize)
+
+    (finding,) = lockstep.check(model, {"x": np.ones(3, np.float32)}, runtime).findings
+    assert finding.verdict == "failed" and (finding.kind == "invalid") == heeds_symbols
+    assert not heeds_symbols or (finding.nodes == ["twice"] and "'n' is 3 in 'x' and 6 in 'both'" in finding.reason)
