@@ -38,24 +38,58 @@ nb::tuple plain(const Model& model, const nb::dict& given, const Shapes& shapes,
   return nb::make_tuple(to_python(set.feeds), choices_of(set), to_texts(set.notes));
 }
 
-nb::tuple sets(const Model& model, const Shapes& shapes, uint64_t seed, size_t count, bool thorough,
-               std::optional<int64_t> steps, const Names& states, int64_t window) {
-  const InputRequest request{{}, {shapes.begin(), shapes.end()}, seed, count, thorough, steps, states, window};
+// From a `lockstep._inputs.configs.DecoderConfig`, or None.
+DecoderConfig to_config(nb::handle config) {
+  if (config.is_none()) return {};
+  const auto text = [&](const char* name) { return nb::cast<std::string>(config.attr(name)); };
+  const auto size = [&](const char* name) { return nb::cast<int64_t>(config.attr(name)); };
+  return {{text("tokens"), text("mask"), text("positions"), text("logits"), nb::cast<Names>(config.attr("states"))},
+          size("window"),
+          size("head_size")};
+}
+
+nb::tuple complete(const Model& model, const nb::dict& given, const Shapes& shapes, uint64_t seed, const Names& states,
+                   nb::handle config) {
+  const InputRequest request{.given = to_feeds(given, model.graph),
+                             .shapes = {shapes.begin(), shapes.end()},
+                             .seed = seed,
+                             .states = states,
+                             .config = to_config(config)};
+  const Generated set = without_gil([&] { return generate_inputs(model, request); });
+  return nb::make_tuple(to_python(set.feeds), choices_of(set), to_texts({set.derived.begin(), set.derived.end()}));
+}
+
+nb::tuple sets(const Model& model, const nb::dict& given, const Shapes& shapes, uint64_t seed, size_t count,
+               bool thorough, std::optional<int64_t> steps, const Names& states, nb::handle config) {
+  const InputRequest request{to_feeds(given, model.graph),
+                             {shapes.begin(), shapes.end()},
+                             seed,
+                             count,
+                             thorough,
+                             steps,
+                             states,
+                             to_config(config)};
   const std::vector<Generated> made = without_gil([&] { return generate_sets(model, request); });
   return nb::make_tuple(convert(made), made[0].twin ? nb::object(to_python(*made[0].twin)) : nb::none());
 }
 
 nb::tuple steps_after(const Model& model, const nb::dict& first, uint64_t seed, std::optional<int64_t> steps,
-                      const Names& states) {
+                      const Names& states, nb::handle config) {
   const Feeds feeds = to_feeds(first, model.graph);
-  const InputRequest request{.seed = seed, .steps = steps, .states = states};
+  const InputRequest request{.seed = seed, .steps = steps, .states = states, .config = to_config(config)};
   std::vector<std::string> notes;
   const nb::list made = convert(without_gil([&] { return generate_steps(model, feeds, request, notes); }));
   return nb::make_tuple(made, to_texts(notes));
 }
 
-nb::tuple states_of(const Model& model, const Names& named) {
-  const States states(model, named);
+nb::object handed_over(const Model& from, const nb::dict& given, const Model& to, nb::handle config) {
+  const Feeds feeds = to_feeds(given, from.graph);
+  const InputRequest request{.config = to_config(config)};
+  return to_python(without_gil([&] { return hand_over(from, feeds, to, request); }));
+}
+
+nb::tuple states_of(const Model& model, const Names& named, nb::handle config) {
+  const States states(model, named, to_config(config).names);
   nb::dict pairs;
   for (const StatePair& pair : states.pairs()) pairs[to_text(pair.input)] = to_text(pair.output);
   return nb::make_tuple(pairs, to_text(states.tokens()), to_text(states.logits()));
@@ -77,14 +111,22 @@ nb::list open_sizes(const Model& model) {
 void bind_generate(nb::module_& m) {
   m.def("generate_inputs", plain, "model"_a, "given"_a, "shapes"_a, "seed"_a,
         "One plain set: the feeds, how each was made, and notes.");
-  m.def("generate_sets", sets, "model"_a, nb::kw_only(), "shapes"_a, "seed"_a, "count"_a, "thorough"_a,
-        "steps"_a.none(), "states"_a, "window"_a,
+  m.def("complete_inputs", complete, "model"_a, "given"_a, nb::kw_only(), "shapes"_a, "seed"_a, "states"_a,
+        "config"_a.none(),
+        "One plain set around what is given: the feeds, how each was made, and those that follow from the others.");
+  m.def("hand_over", handed_over, "model"_a, "feeds"_a, "to"_a, nb::kw_only(), "config"_a.none(),
+        "The inputs of the next model of a pipeline that follow from the oracle's run of this one.");
+  m.def("generate_sets", sets, "model"_a, nb::kw_only(), "given"_a, "shapes"_a, "seed"_a, "count"_a, "thorough"_a,
+        "steps"_a.none(), "states"_a, "config"_a.none(),
         "For each set the feeds, how each was made, notes, its purpose, whether it is extreme, and its step. "
         "And the twin of the first.");
   m.def("generate_steps", steps_after, "model"_a, "feeds"_a, nb::kw_only(), "seed"_a, "steps"_a.none(), "states"_a,
-        "The sets that follow from feeding the model's state back, and notes.");
+        "config"_a.none(), "The sets that follow from feeding the model's state back, and notes.");
+  m.def(
+      "takes_padding", [](const Model& model) { return States(model).takes_padding(); }, "model"_a,
+      "Whether texts of different lengths can share a batch.");
   m.def("open_sizes", open_sizes, "model"_a, "Each open size of the inputs: the input, the axis and its name.");
-  m.def("states_of", states_of, "model"_a, "named"_a,
+  m.def("states_of", states_of, "model"_a, "named"_a, "config"_a.none() = nb::none(),
         "The output that feeds each state, the input of tokens, and the output of their scores.");
 }
 

@@ -274,22 +274,34 @@ def generate_inputs(
 
 _Generated: TypeAlias = tuple[_Values, dict[str, str], list[str], str, bool, int | None]
 
+def complete_inputs(
+    model: Model,
+    given: _Values,
+    *,
+    shapes: Mapping[str, Sequence[int]],
+    seed: int,
+    states: Mapping[str, str],
+    config: object,
+) -> tuple[_Values, dict[str, str], list[str]]: ...
+def hand_over(model: Model, feeds: _Values, to: Model, *, config: object) -> _Values: ...
 def generate_sets(
     model: Model,
     *,
+    given: _Values,
     shapes: Mapping[str, Sequence[int]],
     seed: int,
     count: int,
     thorough: bool,
     steps: int | None,
     states: Mapping[str, str],
-    window: int,
+    config: object,
 ) -> tuple[list[_Generated], _Values | None]: ...
 def generate_steps(
-    model: Model, feeds: _Values, *, seed: int, steps: int | None, states: Mapping[str, str]
+    model: Model, feeds: _Values, *, seed: int, steps: int | None, states: Mapping[str, str], config: object
 ) -> tuple[list[_Generated], list[str]]: ...
+def takes_padding(model: Model) -> bool: ...
 def open_sizes(model: Model) -> list[tuple[str, int, str]]: ...
-def states_of(model: Model, named: Mapping[str, str]) -> tuple[dict[str, str], str, str]: ...
+def states_of(model: Model, named: Mapping[str, str], config: object = None) -> tuple[dict[str, str], str, str]: ...
 def reduce(
     model: Model, feeds: _Values, fails: Callable[[Model, _Values], bool], *, anonymize: bool = False
 ) -> tuple[Model, _Values, list[str]]: ...

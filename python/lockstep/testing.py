@@ -83,8 +83,12 @@ def _validate(fail_on: str) -> None:
 def _save_model(
     report: Report, model: ModelSource, inputs: InputSource, sampling: Sampling, shapes: Any, folder: str
 ) -> list[str]:
-    from lockstep._check.artifacts import save_check
+    from lockstep._check.artifacts import save_check, write_reports
+    from lockstep._model.folders import pipeline_in
 
+    if pipeline_in(model):  # A test case holds one model.
+        os.makedirs(os.path.join(folder, "test_model"), exist_ok=True)
+        return [write_reports(report, report, "model", folder)]
     return save_check(
         report, model, sample(to_model(model), inputs, sampling, source=model, shapes=shapes).feeds, folder
     )

@@ -10,15 +10,18 @@ import numbers
 import os
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from lockstep import _core
+from lockstep._check import pipelines
 from lockstep._check.sets import combine
 from lockstep._inputs.feeds import Feeds
 from lockstep._inputs.gathering import InputSource, gather_recordings
 from lockstep._inputs.given import Prompt, given, preprocessing_of
 from lockstep._inputs.preprocessing import PreprocessingOptions
 from lockstep._inputs.sampling import Sample, Sampling, sample
+from lockstep._inputs.wanted import within
+from lockstep._model.folders import pipeline_in
 from lockstep._model.loading import ModelSource, plain_file, to_model
 from lockstep._model.sources import model_files, value_files
 from lockstep._report import tokens
@@ -63,7 +66,8 @@ def check(
     """Judges whether a runtime computes a model correctly, node by node and with no tolerance to pick.
 
     Args:
-        model: A ModelProto, its bytes, or the path of a model, an archive or a test case.
+        model: A ModelProto, its bytes, or the path of a model, an archive, a test case or a folder. An encoder
+            and its decoders in one folder are checked as one pipeline.
         inputs: Values by name, a list of such dicts, a data frame, or the paths of .npz, .npy, .pb, JSON or CSV files
             or of a data set. Without them a test case's own are used, or else a few sets are generated from `seed`,
             each with a purpose. `shapes` pins the inputs that it names.
@@ -103,34 +107,58 @@ def check(
         adapter = None if outputs is not None else resolve(runtime, options=options, timeout=timeout)
         if adapter is not None and isinstance(runtime, str):
             stack.enter_context(adapter)
-        source, loaded = load_for_runtime(model, inputs, shapes)
-        if adapter is None and inputs is None and isinstance(outputs, (str, os.PathLike)) and os.path.isdir(outputs):
-            inputs = outputs
-        data = sample(loaded, inputs, sampling, source=model, shapes=shapes)
 
-        if adapter is None:
-            report = _check_recordings(loaded, data, outputs, threads, progress)
-        else:
+        def check_one(source: str | bytes | None, loaded: _core.Model, data: Sample, runtime: Runtime) -> Report:
             judge = functools.partial(
                 _check_runtime,
                 loaded,
                 data,
                 source=source,
                 thorough=thorough,
-                states=dict(state or {}),
+                states=pipelines.states_in(loaded, state),
                 budget=float(budget or 0),
                 threads=threads,
                 progress=progress,
             )
-            report = judge(adapter, reduce=reproducer is not None, anonymize=anonymize)
+            report = judge(runtime, reduce=reproducer is not None, anonymize=anonymize)
             if any(finding.kind == "runs-differ" for finding in report.findings):
-                _try_one_thread(report, adapter, judge)
-            _add_placement(report, adapter, source or loaded, data.feeds[0])
+                _try_one_thread(report, runtime, judge)
+            _add_placement(report, runtime, source or loaded, data.feeds[0])
+            return report
+
+        stages = []
+        if adapter is not None and (parts := pipeline_in(model)):
+            folder = os.fsdecode(cast("str | os.PathLike[str]", model))
+            stages = pipelines.stages_of(folder, parts, inputs, sampling, shapes)
+            reports = []
+            for stage in stages:
+                with within(stage.path):
+                    reports.append(check_one(plain_file(stage.path), stage.model, stage.data, adapter))
+            report = pipelines.joined(folder, parts, stages, reports)
+            loaded, data = stages[-1].model, pipelines.all_sets(stages)
+        else:
+            source, loaded = load_for_runtime(model, inputs, shapes)
+            if (
+                adapter is None
+                and inputs is None
+                and isinstance(outputs, (str, os.PathLike))
+                and os.path.isdir(outputs)
+            ):
+                inputs = outputs
+            data = sample(loaded, inputs, sampling, source=model, shapes=shapes)
+            if adapter is None:
+                report = _check_recordings(loaded, data, outputs, threads, progress)
+            else:
+                report = check_one(source, loaded, data, adapter)
 
         report.model = os.fspath(model) if isinstance(model, (str, os.PathLike)) else "the model"
         report.inputs, report.notes = data.infos, data.notes + report.notes
         if report.tokens:
-            report.notes += tokens.finish(report.tokens, loaded, data, state, options_of_text)
+            report.notes += tokens.finish(
+                report.tokens, loaded, data, pipelines.states_in(loaded, state), options_of_text
+            )
+        if stages:
+            pipelines.quote_prompts(report, stages, given(inputs, model))
         for finding in report.findings if adapter is not None and data.sets[1:] else ():
             finding.repeat = None if finding.kind == "history" else f"lockstep.check(..., data_set={finding.data_set})"
         if adapter is not None and reproducer is not None:

@@ -16,6 +16,7 @@ def combine(reports: list[Report], sets: list[SetInfo]) -> Report:
     for report, info in zip(reports, sets, strict=True):
         for finding in report.findings:
             finding.data_set = info.number
+            finding.earlier_data_sets = [sets[place].number for place in finding.earlier_data_sets]
         for choice in report.tokens.choices if report.tokens else ():
             choice.data_set = info.number
         if info.extreme and has_ordinary_set:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from lockstep import _core
+from lockstep._inputs.configs import decoder_config
 from lockstep._inputs.feeds import Feeds
 from lockstep._inputs.fitting import fit_array, numpy_type
 from lockstep._inputs.wanted import Wanted, within
@@ -24,8 +25,7 @@ _ROLES = {
     "segments": r"token_?type|segment|type_ids",
     "positions": r"position|^pos_ids$",
     "lengths": r"(^|_)(len|lens|lengths?)$",
-    "switch": r"^use_cache",
-    "cache": r"past|key_values|(^|_)(k|v|kv|key|value)_cache",
+    "cache": r"^use_cache|past|key_values|(^|_)(k|v|kv|key|value)_cache",
     "state": r"state(?!s$)|^states$|cache|^(hidden|cell|h|c)_?(in|n|[0-9]+)?$",
 }
 
@@ -59,6 +59,9 @@ class Completer:
     def __init__(self, wanted: Wanted) -> None:
         self._wanted, self._model = wanted.whole, wanted.known_model
         self._sizes = _core.Graph(self._model).input_sizes()
+        self._config = decoder_config(self._model, wanted.preprocessing.model_folder)
+        states, tokens, _ = _core.states_of(self._model, {}, self._config)
+        self._is_decoder = bool(states and tokens)
         self._made: dict[str, Feeds] = {}
         self._filled: dict[str, dict[str, None]] = defaultdict(dict)
         self.generated: dict[str, str] = {}
@@ -110,9 +113,13 @@ class Completer:
         if key not in self._made:
             shapes = {name: wanted.shape_of(name) or [] for name in missing if name in wanted.shapes}
             whole = {name: [size or 1 for size in shape] for name, shape in shapes.items()}
-            made, choices, _ = _core.generate_inputs(self._model, feeds, whole, wanted.seed)
+            made, choices, derived = _core.complete_inputs(
+                self._model, feeds, shapes=whole, seed=wanted.seed, states={}, config=self._config
+            )
             self._made[key] = {name: made[name] for name in missing}
-            self.generated |= {name: choices[name] for name in missing}
+            self.generated |= {name: choices[name] for name in missing if name not in derived}
+            for name in (name for name in missing if name in derived):
+                self._filled[choices[name]][name] = None
         return self._made[key]
 
     def _shape(self, name: str, feeds: Feeds) -> list[int | None] | None:
@@ -130,15 +137,15 @@ class Completer:
 
     def _derive(self, name: str, data: Encoded, feeds: Feeds) -> tuple[Any, str] | None:
         """The value that follows from the data, and a few words on it."""
-        role, shape = role_of(name), self._shape(name, feeds)
+        role, shape = "mask" if name == self._config.mask else role_of(name), self._shape(name, feeds)
         if role == "rate" and data.sample_rate:
             return np.full([size or 1 for size in shape or []], data.sample_rate), str(data.sample_rate)
         if role == "start" and data.start_token is not None:
             return _arranged(np.full((data.batch, 1), data.start_token), shape, "the decoder's first token")
-        if role == "switch":
-            return np.zeros([size or 1 for size in shape or []], bool), "false"
-        if role in ("cache", "state") and shape is not None:
-            return self._empty(name, role, shape, data.batch)
+        if self._is_decoder and role not in ("mask", "segments"):
+            return None  # The generator knows a decoder's cache, positions and switches.
+        if role == "state" and shape is not None:
+            return self._zeros(name, shape, data.batch)
         if data.mask is None:
             if role != "mask" or shape is None or len(shape) != 3:
                 return None
@@ -156,18 +163,12 @@ class Completer:
             return _arranged(data.mask.sum(1), shape, "the lengths")
         return None
 
-    def _empty(self, name: str, role: str, shape: list[int | None], batch: int) -> tuple[Array, str] | None:
-        """A state of zeros, or a cache with no steps. None if more is open than the batch and the steps."""
-        symbols, sizes = self._sizes.get(name, [""] * len(shape)), list(shape)
-        open_axes = [axis for axis, size in enumerate(shape) if size is None]
-        named = [axis for axis in open_axes if "batch" in str(symbols[axis]).lower()]
-        is_batch_open = open_axes and (role == "state" or open_axes[0] == 0 or (open_axes[0] == 1 and open_axes[1:]))
-        for axis in named or open_axes[:1] * bool(is_batch_open):
-            sizes[axis] = batch
-        if sizes.count(None) > (role == "cache"):
+    def _zeros(self, name: str, shape: list[int | None], batch: int) -> tuple[Array, str] | None:
+        """None if more is open than the batch."""
+        if shape.count(None) > 1:
             return None
-        zeros = np.zeros([size or 0 for size in sizes], numpy_type(self._wanted.types[name].dtype))
-        return zeros, "zeros" if zeros.size else "an empty cache"
+        sizes = [batch if size is None else size for size in shape]
+        return np.zeros(sizes, numpy_type(self._wanted.types[name].dtype)), "zeros"
 
 
 def _arranged(array: Array, shape: list[int | None] | None, how: str) -> tuple[Array, str] | None:

@@ -14,7 +14,14 @@ from lockstep.errors import LockstepError
 
 # Repositories keep their models in onnx/, or in a folder for each type within that.
 _FOLDERS_ABOVE = 2
-COMPANIONS = ("tokenizer.json", "tokenizer_config.json", "config.json", "preprocessor_config.json")
+COMPANIONS = (
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "config.json",
+    "preprocessor_config.json",
+    "generation_config.json",
+    "genai_config.json",
+)
 
 
 class PreprocessingOptions(TypedDict, total=False):

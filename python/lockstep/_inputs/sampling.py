@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import dataclasses
 import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from lockstep import _core
-from lockstep._inputs.configs import sliding_window
+from lockstep._inputs.configs import DecoderConfig, decoder_config
 from lockstep._inputs.feeds import Feeds, InputInfo, SetInfo
 from lockstep._inputs.gathering import InputSource, checked_shapes, describe, gather, stored_inputs
+from lockstep._inputs.preprocessing import folder_of
 from lockstep._util.text import counted
 from lockstep.errors import LockstepError
 
@@ -82,20 +82,10 @@ def sample(
         inputs = stored_inputs(source)
     if inputs is not None and several:
         raise LockstepError("shapes and samples are for generated inputs, but inputs are given")
-    made = _Collector(model)
+    made = Sampler(model, sampling, decoder_config(model, folder_of(source)))
     if inputs is None:
-        sets, twin = _core.generate_sets(
-            model,
-            shapes=checked_shapes(model, shapes),
-            seed=sampling.seed,
-            count=1 if sampling.quick else sampling.samples or 0,
-            thorough=sampling.thorough,
-            steps=sampling.steps,
-            states=sampling.state or {},
-            window=sliding_window(source) if _core.states_of(model, sampling.state or {})[1] else 0,
-        )
-        made.extend(sets)
-        return dataclasses.replace(made.finish(sampling.data_set), twin=None if sampling.data_set else twin)
+        made.generate(shapes=checked_shapes(model, shapes))
+        return made.finish(sampling.data_set)
 
     data = gather(model, inputs, source=source, shapes=shapes, seed=sampling.seed)
     made.notes += data.notes
@@ -103,23 +93,50 @@ def sample(
     steps = sampling.steps if sampling.steps is not None or (data.completed and not sampling.quick) else 0
     choices = {info.name: info.generated for info in data.infos if info.generated}
     for feeds in data.feeds:
-        after: list[Any] = []
-        if steps != 0 or sampling.state:
-            after, notes = _core.generate_steps(
-                model, feeds, seed=sampling.seed, steps=steps, states=sampling.state or {}
-            )
-            made.notes += notes
-        made.extend([(feeds, choices, [], None, False, 0 if after else None), *after])
+        made.add(feeds, choices, steps)
     return made.finish(sampling.data_set)
 
 
-class _Collector:
-    def __init__(self, model: _core.Model) -> None:
-        self._model, self._symbols = model, _core.open_sizes(model)
-        self._made: list[tuple[Feeds, SetInfo, dict[str, str]]] = []
-        self.notes: list[str] = []
+class Sampler:
+    """Collects a model's sets."""
 
-    def extend(self, sets: Sequence[Any]) -> None:
+    def __init__(self, model: _core.Model, sampling: Sampling, config: DecoderConfig) -> None:
+        self._model, self._sampling, self._symbols = model, sampling, _core.open_sizes(model)
+        self._options: dict[str, Any] = {"seed": sampling.seed, "states": sampling.state or {}, "config": config}
+        self._made: list[tuple[Feeds, SetInfo, dict[str, str]]] = []
+        self._twin: Feeds | None = None
+        self.notes = list(config.notes)
+
+    def generate(self, *, shapes: Mapping[str, Sequence[int]], given: Feeds | None = None) -> None:
+        """Adds the sets that the model calls for, all of which hold what is given."""
+        sampling = self._sampling
+        sets, self._twin = _core.generate_sets(
+            self._model,
+            given=given or {},
+            shapes=shapes,
+            count=1 if sampling.quick else sampling.samples or 0,
+            thorough=sampling.thorough,
+            steps=sampling.steps,
+            **self._options,
+        )
+        self._extend(sets)
+
+    def completed(self, given: Feeds) -> tuple[Feeds, dict[str, str]]:
+        """With all the other inputs, and how each of those was made that does not follow from the given ones."""
+        feeds, choices, derived = _core.complete_inputs(self._model, given, shapes={}, **self._options)
+        return feeds, {name: how for name, how in choices.items() if name not in derived}
+
+    def add(self, feeds: Feeds, choices: dict[str, str], steps: int | None, first_step: int = 0) -> None:
+        """Adds a set, and the steps after it. With None, a decoder takes the usual number."""
+        after: list[Any] = []
+        if steps != 0 or self._sampling.state:
+            after, notes = _core.generate_steps(self._model, feeds, steps=steps, **self._options)
+            self.notes += notes
+        self._extend([(feeds, choices, [], None, False, first_step if after or first_step else None)])
+        for step, (later, how, *_) in enumerate(after, first_step + 1):
+            self._extend([(later, how, [], f"step {step}", False, step)])
+
+    def _extend(self, sets: Sequence[Any]) -> None:
         for feeds, choices, notes, purpose, extreme, step in sets:
             sizes = {
                 symbol: feeds[name].shape[axis]
@@ -136,4 +153,5 @@ class _Collector:
         first, _, choices = chosen[0]
         names = dict.fromkeys([*self._model.required_input_names, *first])
         infos = [describe(name, first[name], choices.get(name)) for name in names if name in first]
-        return Sample([each[0] for each in chosen], [each[1] for each in chosen], infos, [*dict.fromkeys(self.notes)])
+        feeds, sets = [each[0] for each in chosen], [each[1] for each in chosen]
+        return Sample(feeds, sets, infos, [*dict.fromkeys(self.notes)], None if only else self._twin)

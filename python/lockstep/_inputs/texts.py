@@ -8,7 +8,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from lockstep import _core
 from lockstep._inputs.completing import Encoded, role_of
+from lockstep._inputs.configs import decoder_config
 from lockstep._inputs.fitting import fit_array
 from lockstep._inputs.tokenizer import Tokenizer, Tokens, find_tokenizer
 from lockstep._inputs.uses import Uses
@@ -26,7 +28,8 @@ def _token_inputs(wanted: Wanted) -> list[str]:
         return "int" in declared.dtype and (declared.shape is None or len(declared.shape) in (1, 2))
 
     names = [n for n in wanted.required if takes_ids(n) and (len(wanted.required) == 1 or role_of(n) is None)]
-    return [n for n in names if n == "input_ids"] or [n for n in names if _NAMES_OF_IDS.search(n)] or names
+    named = decoder_config(wanted.model, wanted.preprocessing.model_folder).tokens if wanted.model and names[1:] else ""
+    return [n for n in names if n == (named or "input_ids")] or [n for n in names if _NAMES_OF_IDS.search(n)] or names
 
 
 def _string_inputs(wanted: Wanted) -> list[str]:
@@ -101,7 +104,8 @@ def _as_tokens(texts: Sequence[str], name: str, wanted: Wanted) -> Reading:
 
     # Without a mask, padding would change what the model computes.
     has_mask = any(role_of(other) in ("mask", "lengths") for other in wanted.whole.required)
-    batches = _batches(len(texts), size, _TEXTS_IN_A_BATCH if has_mask else 1, name, wanted)
+    may_pad = has_mask and _core.takes_padding(wanted.known_model)
+    batches = _batches(len(texts), size, _TEXTS_IN_A_BATCH if may_pad else 1, name, wanted)
     sets = [_padded([encoded[i] for i in batch], length, tokenizer) for batch in batches]
     is_padded = any(one.mask is not None and not one.mask.all() for one in sets)
     wanted.notes.append(note + f", padded on the right with id {tokenizer.pad_id}" * is_padded + ".")

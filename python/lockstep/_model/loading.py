@@ -11,6 +11,7 @@ from lockstep import _core
 from lockstep._inputs.gathering import InputSource, inputs_beside
 from lockstep._inputs.stated import stated_inputs
 from lockstep._model import tarballs
+from lockstep._model.folders import model_in
 from lockstep._model.paddle import models as paddle_models
 from lockstep._model.sources import paddle_files
 from lockstep._util.files import to_path
@@ -20,7 +21,7 @@ from lockstep.errors import LockstepError
 if TYPE_CHECKING:
     import onnx
 
-# A path is that of a protobuf file, an archive, a file in ONNX's text syntax or a test case's folder.
+# A path is that of a protobuf file, an archive, a file in ONNX's text syntax, a test case, or a folder of one model.
 ModelSource: TypeAlias = "str | os.PathLike[str] | bytes | IO[bytes] | onnx.ModelProto | _core.Model"
 
 _OF_FRAMEWORKS = (".pt", ".pth", ".ckpt", ".safetensors", ".h5", ".keras", ".tflite", ".pkl", ".joblib")
@@ -74,7 +75,7 @@ def to_model(
         with _with_advice(path):
             format_name, files = tarballs.identify([path])
             if format_name == "onnx":
-                return _core.load_model(path)
+                return _core.load_model(model_in(path))
         if inputs is None and not shapes:
             inputs = inputs_beside(path)
         with tarballs.unpacked(files, stated_inputs(inputs, shapes)) as (files, stated):
@@ -93,7 +94,7 @@ def to_message(source: ModelSource) -> bytes:
     if isinstance(source, _core.Model):
         return source.serialize()
     if isinstance(source, (str, os.PathLike)):
-        return _core.load_message(to_path(source))
+        return _core.load_message(model_in(to_path(source)))
     return _core.parse_message(*_contents(source))
 
 
@@ -106,5 +107,6 @@ def to_proto(source: ModelSource) -> onnx.ModelProto:
 
 def plain_file(source: str | os.PathLike[str]) -> str | None:
     """The file of a model or of a test case, unless it is in a form that only Lockstep reads."""
-    path = to_path(os.path.join(source, "model.onnx") if os.path.isdir(source) else source)
+    path = model_in(to_path(source))
+    path = os.path.join(path, "model.onnx") if os.path.isdir(path) else path
     return os.path.abspath(path) if format_of_file(path) == "protobuf" else None

@@ -11,6 +11,7 @@ from lockstep import _core
 from lockstep._inputs.given import Given
 from lockstep._inputs.preprocessing import COMPANIONS, files_beside, folder_of
 from lockstep._model import tarballs
+from lockstep._model.folders import onnx_files
 from lockstep._model.paddle.models import find_files
 from lockstep._util.files import files_under, to_path
 from lockstep.errors import LockstepError
@@ -49,6 +50,7 @@ def model_files(source: object) -> Iterator[str]:
             format_name, files = tarballs.identify([to_path(path)])
             yield from map(os.fsdecode, _core.model_files(to_path(path))) if format_name == "onnx" else files
         if os.path.isdir(path):
+            yield from model_files(onnx_files(path))
             yield from _in_data_sets(path)
             yield from (os.path.join(path, name) for name in ("model.onnx", "inputs.npz"))
 

@@ -90,6 +90,13 @@ void Readers::read_values(const Node& node, size_t place, bool may_be_mask, Hint
   // Whatever is called a Gather or an embedding takes its table as these do, even where Lockstep lacks it.
   if (place == 1 && op.starts_with("Gather") && op != "GatherND")
     indexes_table(other(0), node.attr<int64_t>(node.has("gather_axis") ? "gather_axis" : "axis", 0));
+  // An embedding that is tied to the last layer is its transpose.
+  if (const auto tied = producers_.find(node.inputs[0]);
+      place == 1 && op == "Gather" && tied != producers_.end() && tied->second->op_type == "Transpose") {
+    const Tensor* table = tied->second->has_input(0) ? constant(tied->second->inputs[0]) : nullptr;
+    const bool swaps = tied->second->attr<std::vector<int64_t>>("perm", {1, 0}) == std::vector<int64_t>{1, 0};
+    if (table != nullptr && table->rank() == 2 && swaps && node.attr<int64_t>("axis", 0) == 0) indexes(table->dim(1));
+  }
   if (const auto table = producers_.find(node.inputs[0]);
       place == 1 && op.starts_with("Gather") && table != producers_.end() && table->second->op_type == "Reshape") {
     const Tensor* shape = table->second->has_input(1) ? constant(table->second->inputs[1]) : nullptr;

@@ -53,9 +53,9 @@ Maker::Maker(const Model& model, const InputRequest& request)
     : request_(request),
       inputs_(required_inputs(model.graph)),
       readers_(model),
-      states_(model, request.states),
+      states_(model, request.states, request.config.names),
       hints_(hints_of(inputs_, readers_)),
-      sizes_(inputs_, hints_, states_, pinned_shapes(inputs_, request)),
+      sizes_(inputs_, hints_, states_, pinned_shapes(inputs_, request), request.config.head_size),
       rehearser_(model, readers_, request.given) {
   size_t bytes = 0;
   const auto count_weights = [&](const Graph& graph) {
@@ -83,7 +83,8 @@ Maker::Maker(const Model& model, const InputRequest& request)
 
 int64_t Maker::past_of(const Recipe& recipe) const {
   for (const StatePair& pair : states_.pairs()) {
-    if (pair.axis && recipe.room == 0) return sizes_.shape_of(pair.input, recipe.sizes)[*pair.axis];
+    const bool tells = pair.window == 0 || !sizes_.is_pinned(pair.input);
+    if (pair.axis && tells && recipe.room == 0) return sizes_.shape_of(pair.input, recipe.sizes)[*pair.axis];
   }
   return 0;
 }
@@ -94,7 +95,8 @@ Shape Maker::shape_for(const ValueInfo& input, const Recipe& recipe) const {
   if (states_.has_cache() && states_.masks_the_past(input.name))
     shape[1] = past_of(recipe) + sizes_.shape_of(states_.tokens(), recipe.sizes)[1];
   const StatePair* state = states_.find(input.name);
-  if (state != nullptr && state->axis && recipe.room > 0) shape[*state->axis] = recipe.room;
+  if (state != nullptr && state->axis && (state->window > 0 || recipe.room > 0))
+    shape[*state->axis] = checked_add(state->window, recipe.room);
   return shape;
 }
 
@@ -138,10 +140,14 @@ Value Maker::make_value(const ValueInfo& input, const Type& type, const Shape& s
   }
   Style style = recipe.style;
   if (recipe.ordinary.contains(input.name)) style.range = Style::Range::Ordinary;
-  // A decoder goes on from its last token, so only what its encoder has read is padded on the right.
+  // A decoder goes on from its last token, so it is padded on the left, unless it knows only each row's length.
   if (states_.has_cache() && states_.masks_the_past(input.name) && style.padding == Padding::ByTurns)
-    style.padding = shape[0] > 1 ? Padding::Left : Padding::None;
-  Filled filled = fill(type.dtype, shape, hints_.at(input.name), style, longest, random);
+    style.padding = shape[0] == 1 || states_.slides() ? Padding::None
+                    : states_.counts_its_mask()       ? Padding::Shorter
+                                                      : Padding::Left;
+  Hints hints = hints_.at(input.name);
+  hints.is_mask |= states_.masks_the_past(input.name);
+  Filled filled = fill(type.dtype, shape, hints, style, longest, random);
   how = std::move(filled.how);
   const auto change = recipe.changes.find(input.name);
   if (change == recipe.changes.end() || type.dtype == DType::String) return filled.tensor;
@@ -160,11 +166,14 @@ Generated Maker::make(const Recipe& recipe) const {
     Value& value = set.feeds[input.name] =
         make_value(input, input.type, shape_for(input, recipe), recipe, longest, random, set.choices[input.name]);
     if (states_.has_cache() && states_.masks_the_past(input.name)) value = states_.fitted_mask(value.tensor());
+    if (recipe.empty_state && states_.find(input.name) != nullptr) set.derived.insert(input.name);
   }
   Feeds kept = request_.given;
   for (const auto& [name, change] : recipe.changes) kept[name];
-  for (const std::string& name : states_.set_counters(set.feeds, past_of(recipe), kept))
-    set.choices[name] = "as the tokens so far make it";
+  for (const std::string& name : states_.set_counters(set.feeds, past_of(recipe), kept)) {
+    set.choices[name] = "what follows from the tokens";
+    set.derived.insert(name);
+  }
   return set;
 }
 

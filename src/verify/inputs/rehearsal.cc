@@ -11,12 +11,6 @@ namespace {
 
 constexpr int64_t kLongestShape = 8;
 
-std::vector<std::string> names_of(const Feeds& feeds) {
-  std::vector<std::string> names;
-  for (const auto& [name, value] : feeds) names.push_back(name);
-  return names;
-}
-
 // Half of what has wrapped around lies past half the range. Bytes are data that fills theirs.
 double ceiling_of(DType type, double floats) {
   if (is_float(type)) return std::min(floats, highest(type) / 4);
@@ -40,6 +34,12 @@ bool overhangs(const Visit& visit) {
 }
 
 }  // namespace
+
+std::vector<std::string> names_of(const Feeds& feeds) {
+  std::vector<std::string> names;
+  for (const auto& [name, value] : feeds) names.push_back(name);
+  return names;
+}
 
 class Rehearser::Watcher final : public Observer {
  public:

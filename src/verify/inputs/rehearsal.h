@@ -9,6 +9,8 @@
 
 namespace lockstep::inputs {
 
+std::vector<std::string> names_of(const Feeds& feeds);
+
 struct Rehearsal {
   // What the values of one node came to.
   struct Extent {

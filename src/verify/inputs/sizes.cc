@@ -66,8 +66,8 @@ std::string name_of_size(const ValueInfo& input, size_t axis) {
 }
 
 OpenSizes::OpenSizes(const std::vector<ValueInfo>& inputs, const std::map<std::string, Hints>& hints,
-                     const States& states, const std::map<std::string, Shape>& shapes)
-    : shapes_(shapes) {
+                     const States& states, const std::map<std::string, Shape>& shapes, int64_t head_size)
+    : shapes_(shapes), head_size_(head_size) {
   std::set<std::string> plain;
   for (const ValueInfo& input : inputs) {
     for (const Dim& dim : innermost(input.type).shape.value_or(std::vector<Dim>())) plain.insert(dim.name);
@@ -139,6 +139,10 @@ void OpenSizes::declare(const ValueInfo& input, const Hints& hints, const States
                (dims.size() < 2 || (dims.back().size >= 0 && dims.back().size <= kMostColumns));
 }
 
+bool OpenSizes::has_head_size(const Symbol& symbol) const {
+  return head_size_ > 0 && symbol.kind == Kind::Width && mentions(symbol.name, {"head_size", "head_dim", "cache_dim"});
+}
+
 // Solves a pinned expression for its last free symbol. The others get the least that they can have.
 void OpenSizes::pin(const std::string& input, const Shape& shape) {
   const std::vector<Dim>& dims = dims_.at(input);
@@ -174,15 +178,17 @@ Assignment OpenSizes::odd(int64_t batch, int64_t longest, int64_t round) const {
   Assignment sizes = equal(batch, 1);
   for (const Symbol& symbol : symbols_) {
     if (symbol.kind == Kind::Length) sizes[symbol.name] = lengths[symbol.place % lengths.size()] + 2 * (round % 8);
-    if (symbol.kind == Kind::Width) sizes[symbol.name] = 17;
+    if (symbol.kind == Kind::Width && !has_head_size(symbol)) sizes[symbol.name] = 17;
   }
   return sizes;
 }
 
 Assignment OpenSizes::equal(int64_t batch, int64_t length) const {
   Assignment sizes = pinned_;
-  for (const Symbol& symbol : symbols_)
+  for (const Symbol& symbol : symbols_) {
     sizes[symbol.name] = symbol.kind == Kind::Batch ? batch : symbol.kind == Kind::Past ? 0 : length;
+    if (has_head_size(symbol)) sizes[symbol.name] = head_size_;
+  }
   return sizes;
 }
 

@@ -25,8 +25,9 @@ struct Symbol {
 class OpenSizes {
  public:
   // `shapes` pins whole inputs, and with them their symbols everywhere. Throws if one does not fit its input.
+  // A `head_size` is the first that is tried for the symbols that are named like one.
   OpenSizes(const std::vector<ValueInfo>& inputs, const std::map<std::string, Hints>& hints, const States& states,
-            const std::map<std::string, Shape>& shapes);
+            const std::map<std::string, Shape>& shapes, int64_t head_size = 0);
 
   // Those that are free to vary.
   const std::vector<Symbol>& symbols() const { return symbols_; }
@@ -52,6 +53,7 @@ class OpenSizes {
 
  private:
   void declare(const ValueInfo& input, const Hints& hints, const States& states, const std::set<std::string>& plain);
+  bool has_head_size(const Symbol& symbol) const;
   void pin(const std::string& input, const Shape& shape);
   Assignment replaced(Assignment sizes, Symbol::Kind kind, int64_t from, int64_t to) const;
   Assignment aligned(Assignment sizes, const Shape& from, const Shape& to) const;
@@ -63,6 +65,7 @@ class OpenSizes {
   std::vector<Symbol> symbols_;
   std::vector<std::string> places_;
   Assignment pinned_;
+  int64_t head_size_;
   size_t most_lengths_ = 0;  // In one input.
   bool is_table_ = true, has_images_ = false;
 };

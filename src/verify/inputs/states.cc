@@ -74,7 +74,7 @@ Tensor resampled(const Tensor& tensor, const Shape& shape, Random& random) {
 
 }  // namespace
 
-States::States(const Model& model, const std::map<std::string, std::string>& named)
+States::States(const Model& model, const std::map<std::string, std::string>& named, const DecoderNames& names)
     : graph_(model.graph), inputs_(required_inputs(model.graph)) {
   for (const auto& [input, output] : named) {
     const ValueInfo* to = find_named(inputs_, input);
@@ -87,26 +87,80 @@ States::States(const Model& model, const std::map<std::string, std::string>& nam
     }
     add(*to, *from);
   }
+  for (const auto& [input, output] : names.states) {
+    const ValueInfo* to = find_named(inputs_, input);
+    const ValueInfo* from = find_named(graph_.outputs, output);
+    if (to != nullptr && from != nullptr && may_feed(from->type, to->type) && is_free(*to, *from)) add(*to, *from);
+  }
   pair_by_name();
+  const bool has_named_state = !pairs_.empty();
+  pair_by_shape();
+  find_roles(names);
+  has_cache_ = (has_named_state && !tokens_.empty()) ||
+               std::any_of(pairs_.begin(), pairs_.end(), [](const StatePair& pair) { return pair.axis; });
+  // A decoder that only starts a cache, for another model to go on with, chooses a token too.
+  const auto is_cache = [](const ValueInfo& output) { return mentions(output.name, {"present"}); };
+  if (!has_cache_ && std::none_of(graph_.outputs.begin(), graph_.outputs.end(), is_cache)) logits_.clear();
+  read_nodes();
+}
+
+// A name that a configuration gives prevails over the customary ones.
+void States::find_roles(const DecoderNames& names) {
   for (const ValueInfo& input : inputs_) {
     const bool ids = is_integer(input.type.dtype) && rank_of(input) == 2 &&
-                     mentions(input.name, {"input_ids", "tokens", "token_ids"});
+                     (input.name == names.tokens || mentions(input.name, {"input_ids", "tokens", "token_ids"}));
     const bool embeddings = rank_of(input) == 3 && mentions(input.name, {"inputs_embeds"});
-    if ((ids || embeddings) && (tokens_.empty() || mentions(input.name, {"decoder"}))) tokens_ = input.name;
+    if ((ids || embeddings) && (tokens_.empty() || input.name == names.tokens || mentions(input.name, {"decoder"})))
+      tokens_ = input.name;
   }
-  has_cache_ =
-      std::any_of(pairs_.begin(), pairs_.end(), [&](const StatePair& p) { return p.axis || !tokens_.empty(); });
-  pair_by_shape();
   for (const ValueInfo& input : inputs_) {
-    if (!tokens_.empty() && rank_of(input) == 2 && mentions(input.name, {"mask"}) &&
-        !mentions(input.name, {"encoder"}) && mentions(input.name, {"decoder"}) == mentions(tokens_, {"decoder"}) &&
-        mask_.empty())
+    const bool customary = mentions(input.name, {"mask"}) && !mentions(input.name, {"encoder"}) &&
+                           mentions(input.name, {"decoder"}) == mentions(tokens_, {"decoder"});
+    if (!tokens_.empty() && rank_of(input) == 2 && (input.name == names.mask || (customary && mask_.empty())))
       mask_ = input.name;
   }
   for (const ValueInfo& output : graph_.outputs) {
-    if (has_cache_ && logits_.empty() && is_float(output.type.dtype) && mentions(output.name, {"logit"}))
-      logits_ = output.name;
+    const bool customary = logits_.empty() && mentions(output.name, {"logit"});
+    if (is_float(output.type.dtype) && (customary || output.name == names.logits)) logits_ = output.name;
   }
+  positions_ = names.positions;
+}
+
+void States::read_nodes() {
+  if (!has_cache_) return;
+  std::set<std::string> masks{mask_};
+  bool counts = false, reads = false;
+  for_each_node(graph_, [&](const Node& node) {
+    const auto whole_number = [&](const char* name) {
+      const Attribute* attribute = node.find(name);
+      return attribute != nullptr && attribute->ints.size() == 1 ? attribute->ints[0] : 0;
+    };
+    const int64_t window = whole_number("local_window_size");
+    window_ = std::max(window_, window);
+    if (window > 0 && whole_number("sliding_window_cache") != 0) {
+      for (StatePair& pair : pairs_) {
+        if (pair.axis && std::ranges::count(node.inputs, pair.input) > 0) pair.window = window;
+      }
+    }
+    const auto is_mask = [&](const std::string& name) { return !name.empty() && masks.contains(name); };
+    if (std::ranges::none_of(node.inputs, is_mask) || node.op_type == "Shape") return;
+    if (node.op_type == "Cast") return masks.insert(node.outputs.begin(), node.outputs.end());
+    (node.op_type == "ReduceSum" ? counts : reads) = true;
+  });
+  counts_its_mask_ = counts && !reads;
+}
+
+bool States::slides() const {
+  return std::ranges::any_of(pairs_, [](const StatePair& pair) { return pair.window > 0; });
+}
+
+bool States::takes_padding() const {
+  const auto keeps_rows_apart = [](const StatePair& p) { return p.axis || mentions(p.input, {"encoder", "cross"}); };
+  return !has_cache_ || (!slides() && std::ranges::all_of(pairs_, keeps_rows_apart));
+}
+
+bool States::is_positions(const std::string& input) const {
+  return input == positions_ || mentions(input, {"position", "input_pos"});
 }
 
 const StatePair* States::find(const std::string& input) const {
@@ -131,7 +185,8 @@ void States::pair_by_name() {
   for (const ValueInfo& output : graph_.outputs) outputs.emplace(stem_of(output.name), &output);
   for (const ValueInfo& input : inputs_) {
     const std::string stem = stem_of(input.name);
-    if (outputs.count(stem) != 1) continue;
+    // An encoder may pass its mask on, for its decoder.
+    if (outputs.count(stem) != 1 || mentions(input.name, {"attention_mask", "_ids"})) continue;
     const ValueInfo& output = *outputs.find(stem)->second;
     const bool telling = mentions(input.name, {"past", "cache", "state"}) ||
                          (&input != inputs_.data() && stem.find_first_not_of("0123456789 ") != std::string::npos);
@@ -170,7 +225,7 @@ int64_t States::count_cached(const Feeds& feeds) const {
   if (!mask_.empty() && feeds.contains(mask_) && fixed_size(mask_, 1) < 0)
     return std::max<int64_t>(0, feeds.at(mask_).tensor().dim(1) - count_new(feeds));
   for (const StatePair& pair : pairs_) {
-    if (pair.axis) return feeds.at(pair.input).tensor().dim(static_cast<int64_t>(*pair.axis));
+    if (pair.axis && pair.window == 0) return feeds.at(pair.input).tensor().dim(static_cast<int64_t>(*pair.axis));
   }
   return 0;
 }
@@ -235,7 +290,7 @@ std::set<std::string> States::set_counters(Feeds& feeds, int64_t past, const Fee
       names.insert(input.name);
     };
     const int64_t total = past + count_new(feeds);
-    if (mentions(input.name, {"position", "input_pos"})) {
+    if (is_positions(input.name)) {
       value = positions(value, feeds, past);
       names.insert(input.name);
     } else if (!has_cache_) {
@@ -255,8 +310,21 @@ const Value& States::output(const std::vector<Value>& outputs, const std::string
   return outputs.at(find_named(graph_.outputs, name) - graph_.outputs.data());
 }
 
-Tensor States::next_tokens(const Tensor& before, const std::vector<Value>& outputs, int64_t count,
+// How many of a row's new tokens are padding that follows its last real one.
+int64_t States::padding_after(const Feeds& feeds, int64_t row, int64_t past) const {
+  if (!feeds.contains(mask_)) return 0;
+  const Tensor mask = feeds.at(mask_).tensor().as<double>();
+  const int64_t count = count_new(feeds);
+  const int64_t end = fixed_size(mask_, 1) >= 0 && mask_starts_at_left() ? past + count : mask.dim(1);
+  if (row >= mask.dim(0) || end > mask.dim(1) || end < count) return 0;
+  int64_t padding = 0;
+  while (padding + 1 < count && mask.data<double>()[row * mask.dim(1) + end - 1 - padding] == 0) ++padding;
+  return padding;
+}
+
+Tensor States::next_tokens(const Feeds& feeds, int64_t past, const std::vector<Value>& outputs, int64_t count,
                            Random& random) const {
+  const Tensor& before = feeds.at(tokens_).tensor();
   Shape shape = before.shape();
   shape[1] = count;
   if (is_float(before.declared()) || logits_.empty()) return resampled(before, shape, random);
@@ -266,7 +334,9 @@ Tensor States::next_tokens(const Tensor& before, const std::vector<Value>& outpu
   if (logits.rank() < 2 || logits.dim(0) != rows || logits.size() == 0 || tokens.size() == 0)
     fail("the output '{}' is {}, and has no scores for each of {} rows", logits_, describe(logits), rows);
   for (int64_t row = 0, words = logits.dim(-1); row < rows; ++row) {
-    const Tensor last = logits.view((row + 1) * (logits.size() / rows) - words, {words}).as<double>();
+    const int64_t scored = logits.size() / rows / words;  // A model may score only the last token.
+    const int64_t padding = scored == before.dim(1) ? padding_after(feeds, row, past) : 0;
+    const Tensor last = logits.view(((row + 1) * scored - 1 - padding) * words, {words}).as<double>();
     const double* scores = last.data<double>();
     tokens.data<int64_t>()[row * count] = std::max_element(scores, scores + words) - scores;
   }
@@ -289,20 +359,47 @@ Feeds States::next(const Feeds& feeds, const std::vector<Value>& outputs, int64_
     }
     return result;
   }
-  past += count_new(feeds);
   if (fixed_size(tokens_, 1) >= 0) count = fixed_size(tokens_, 1);
-  result[tokens_] = next_tokens(feeds.at(tokens_).tensor(), outputs, count, random);
+  result[tokens_] = next_tokens(feeds, past, outputs, count, random);
+  past += count_new(feeds);
   if (!mask_.empty()) result[mask_] = next_mask(feeds.at(mask_).tensor(), past, count);
   for (const ValueInfo& input : inputs_) {
     const size_t rank = rank_of(input);
     if (!is_integer(input.type.dtype) || rank == 0 || fixed_size(input.name, rank - 1) >= 0 ||
-        !mentions(input.name, {"position", "input_pos", "token_type"}))
+        !(is_positions(input.name) || mentions(input.name, {"token_type"})))
       continue;
     Shape shape = feeds.at(input.name).tensor().shape();
     shape.back() = count;
     result[input.name] = Tensor::zeros(input.type.dtype, shape);
   }
   set_counters(result, past);
+  return result;
+}
+
+Feeds States::taken_over(const States& before, const Feeds& feeds, const std::vector<Value>& outputs,
+                         Random& random) const {
+  const bool continues = !before.logits_.empty() && !before.tokens_.empty() && !tokens_.empty();
+  Feeds result;
+  for (const ValueInfo& input : inputs_) {
+    const std::string stem = stem_of(input.name);
+    const bool is_encoders = mentions(input.name, {"encoder"});
+    const bool is_encoded = !continues && mentions(input.name, {"encoder_hidden", "encoder_out"});
+    const auto source = std::ranges::find_if(before.graph_.outputs, [&](const ValueInfo& output) {
+      return (is_encoded || stem_of(output.name) == stem) && may_feed(output.type, input.type);
+    });
+    if (source != before.graph_.outputs.end()) {
+      result[input.name] = before.output(outputs, source->name).narrowed();
+    } else if (is_encoders && feeds.contains(input.name)) {
+      result[input.name] = feeds.at(input.name);
+    } else if (is_encoders && !continues && mentions(input.name, {"mask"}) && feeds.contains(before.mask_)) {
+      result[input.name] = feeds.at(before.mask_).tensor().cast(input.type.dtype);
+    }
+  }
+  if (!continues) return result;
+  const auto type_of = [&](const std::string& input) { return find_named(inputs_, input)->type.dtype; };
+  result[tokens_] = before.next_tokens(feeds, 0, outputs, 1, random).cast(type_of(tokens_));
+  if (!mask_.empty() && feeds.contains(before.mask_))
+    result[mask_] = next_mask(feeds.at(before.mask_).tensor(), before.count_new(feeds), 1).cast(type_of(mask_));
   return result;
 }
 

@@ -46,12 +46,17 @@ class Filler {
     const int64_t length = values_.rank() > 0 ? values_.dim(-1) : 1;
     const int64_t rows = values_.rank() > 1 ? values_.dim(0) : 1;
     const Padding padding = length < 2 && style_.padding != Padding::All ? Padding::None : style_.padding;
-    constexpr const char* kHow[] = {"a mask of ones", "a mask, padded on the right", "a mask, padded on the left",
-                                    "a mask, with rows padded on the right and on the left", "a mask of zeros"};
+    constexpr const char* kHow[] = {"a mask of ones",
+                                    "a mask, padded on the right",
+                                    "a mask, padded on the left",
+                                    "a mask, with rows padded on the right and on the left",
+                                    "a mask of zeros",
+                                    "a mask, padded on the right but for its first row"};
     return each(
         kHow[static_cast<size_t>(padding == Padding::ByTurns && rows == 1 ? Padding::Right : padding)], [&](int64_t i) {
           const int64_t row = i / (values_.size() / rows);
-          const bool right = padding == Padding::Right || (padding == Padding::ByTurns && row % 3 == 0);
+          const bool right = padding == Padding::Right || (padding == Padding::Shorter && row > 0) ||
+                             (padding == Padding::ByTurns && row % 3 == 0);
           const bool left =
               (padding == Padding::Left && (row > 0 || rows == 1)) || (padding == Padding::ByTurns && row % 3 == 1);
           const int64_t pads = std::min(length - 1, (length + 2) / 3 + row % 3);

@@ -13,6 +13,7 @@ enum class Padding : uint8_t {
   Left,     // All rows but the first, or the only one.
   ByTurns,  // On the right, on the left, and not at all.
   All,      // For a mask that marks what to leave out.
+  Shorter,  // On the right, in all rows but the first.
 };
 
 struct Style {

@@ -1,5 +1,7 @@
 """`lockstep run` and `lockstep replay`."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
@@ -63,7 +65,7 @@ def test_run_generates_inputs_and_writes_every_kind_of_output_without_pickles(lo
     ("line", "message"),
     [
         ("run absent.onnx", "absent.onnx: there is no such file"),
-        ("run . --inputs x.npz", "holds neither model.onnx nor __MODEL_PROTO"),
+        ("run empty --inputs x.npz", "holds neither model.onnx nor __MODEL_PROTO"),
         ("run m.onnx --inputs wide.npz", "the input 'x': at [0], 1e+40 does not fit float32"),
         ("run m.onnx --save-intermediate m.onnx", "cannot write the folder m.onnx"),
         ("replay absent", "no such folder"),
@@ -73,6 +75,7 @@ def test_run_generates_inputs_and_writes_every_kind_of_output_without_pickles(lo
 def test_bad_input_gets_one_message(line, message, lockstep):
     onnx.save(MODEL, "m.onnx")
     np.savez("wide.npz", x=np.full(20, 1e40))
+    Path("empty").mkdir()
     code, text = lockstep(line)
     assert code == 2
     assert message in text

@@ -59,7 +59,10 @@ def test_a_text_is_cut_to_the_stated_limit():
 
 def test_a_decoder_starts_with_an_empty_cache():
     declared = "int64[B,T] input_ids, int64[B,S] attention_mask, int64[B,T] position_ids, bool[1] use_cache_branch, "
-    (feeds,) = read(declared + "float[B,2,P,4] past_key, float16[2,N,2,P,4] past_0", prompt=["hello", "cat"]).feeds
+    declared += "float[B,2,P,4] past_key, float16[2,B,2,P,4] past_0"
+    outputs = "float[B,2,S,4] present_key, float16[2,B,2,S,4] present_0"
+    model = parse(f"({declared}) => ({outputs}) {{ present_key = Identity (past_key)  present_0 = Identity (past_0) }}")
+    (feeds,) = read(model, prompt=["hello", "cat"]).feeds
     assert feeds["position_ids"].tolist() == [[0, 1, 2]] * 2 and feeds["attention_mask"].tolist() == [[1, 1, 1]] * 2
     assert feeds["past_key"].shape == (2, 2, 0, 4) and feeds["past_0"].shape == (2, 2, 2, 0, 4)
     assert feeds["use_cache_branch"].tolist() == [False]
