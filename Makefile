@@ -99,13 +99,27 @@ export LOCKSTEP_TORCH_PYTHON ?= $(ENVS)/torch/bin/python
 export LOCKSTEP_PADDLE_PYTHON ?= $(ENVS)/paddle/bin/python
 export LOCKSTEP_CAFFE2_PYTHON ?= $(ENVS)/caffe2/bin/python
 export LOCKSTEP_MXNET_PYTHON ?= $(ENVS)/mxnet/bin/python
-FRAMEWORKS := $(LOCKSTEP_TORCH_PYTHON) $(LOCKSTEP_PADDLE_PYTHON) $(LOCKSTEP_CAFFE2_PYTHON) $(LOCKSTEP_MXNET_PYTHON)
+export LOCKSTEP_OPTIMUM_PYTHON ?= $(ENVS)/optimum/bin/python
+export LOCKSTEP_BUILDER_PYTHON ?= $(ENVS)/builder/bin/python
+FRAMEWORKS := $(LOCKSTEP_TORCH_PYTHON) $(LOCKSTEP_PADDLE_PYTHON) $(LOCKSTEP_CAFFE2_PYTHON) $(LOCKSTEP_MXNET_PYTHON) \
+              $(LOCKSTEP_OPTIMUM_PYTHON) $(LOCKSTEP_BUILDER_PYTHON)
 
 # conda-forge's build of PyTorch brings no CUDA. It has the Python version of .venv, so that the wheel fits.
 $(ENVS)/torch/bin/python: | .venv/.tools
 	$(CONDA) -p $(ENVS)/torch python=$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_python_version())') \
 	         pip pytorch-cpu torchvision timm transformers onnx
 	$@ -m pip install --quiet onnxscript  # conda-forge's is too old for its own PyTorch.
+
+# Two exporters of language models, on top of that PyTorch. optimum needs an older transformers than the builder does.
+$(ENVS)/optimum/bin/python: | $(LOCKSTEP_TORCH_PYTHON)
+	$(LOCKSTEP_TORCH_PYTHON) -m venv --system-site-packages $(ENVS)/optimum
+	$@ -m pip install --quiet --no-deps optimum==2.1.0 optimum-onnx==0.1.0 transformers==4.57.6 huggingface_hub==0.36.2 \
+	                                    tokenizers==0.22.2 onnxruntime
+	$@ -m pip install --quiet requests
+
+$(ENVS)/builder/bin/python: | $(LOCKSTEP_TORCH_PYTHON)
+	$(LOCKSTEP_TORCH_PYTHON) -m venv --system-site-packages $(ENVS)/builder
+	$@ -m pip install --quiet --no-deps onnxruntime-genai==0.18.0 onnxruntime
 
 $(ENVS)/paddle/bin/python: | .venv/.tools
 	$(PYTHON) -m venv $(ENVS)/paddle
