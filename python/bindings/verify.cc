@@ -6,6 +6,7 @@
 #include "engine/evaluator.h"
 #include "model/files.h"
 #include "model/io.h"
+#include "model/nesting.h"
 #include "report.h"
 #include "verify/anonymized.h"
 #include "verify/check.h"
@@ -104,9 +105,7 @@ class PythonRuntime final : public Runtime {
   // A message is copied three or four times on its way into a runtime, and cannot pass 2 GiB.
   static bool is_large(const Model& model) {
     constexpr size_t kLargestMessage = size_t{384} << 20;
-    size_t bytes = 0;
-    for (const Initializer& weight : model.graph.initializers) bytes += weight.tensor.bytes();
-    return bytes > kLargestMessage;
+    return weight_bytes(model.graph) > kLargestMessage;
   }
   static void make_room() {
     drop_mapped_pages();

@@ -6,6 +6,7 @@
 #include <filesystem>
 
 #include "model/archive.h"
+#include "model/nesting.h"
 #include "model/proto.h"
 #include "model/wire.h"
 
@@ -21,14 +22,27 @@ onnx::ModelProto without_initializers(Model model) {
   return message;
 }
 
+// The graph with no weights in its subgraphs, at any depth.
+void drop_inner_weights(Graph& graph) {
+  for (Node& node : graph.nodes) {
+    edit_subgraphs(node, [](Graph& inner) {
+      inner.initializers.clear();
+      drop_inner_weights(inner);
+    });
+  }
+}
+
 // A serialised model in pieces, so that the weights are written from where they lie.
 class Pieces {
  public:
   // With a `data_file`, the weights are referred to as its contents, which data() then lists.
   explicit Pieces(const Model& model, const std::string& data_file = "") {
-    onnx::ModelProto message = without_initializers(model);
+    Model bare = model;
+    if (!data_file.empty()) drop_inner_weights(bare.graph);
+    onnx::ModelProto message = without_initializers(std::move(bare));
+    if (!data_file.empty()) refer_to_inner_weights(model.graph, data_file, *message.mutable_graph());
     add(message.graph().SerializeAsString());
-    for (const auto& [name, tensor] : model.graph.initializers) add_initializer(name, tensor, data_file);
+    for (const Initializer& weight : model.graph.initializers) add_initializer(weight, data_file);
     message.clear_graph();
     head_ = message.SerializeAsString() + field_start(onnx::ModelProto::kGraphFieldNumber, graph_size_);
   }
@@ -51,17 +65,37 @@ class Pieces {
     graph_.push_back(std::move(bytes));
   }
 
-  void add_initializer(const std::string& name, const Tensor& tensor, const std::string& data_file) {
+  // Returns the bytes that belong in the message and are not in it yet.
+  proto::Bytes write_weight(const Initializer& weight, const std::string& data_file, onnx::TensorProto& message) {
     constexpr size_t kSmallestExternal = 1024;
-    onnx::TensorProto message;
-    proto::Bytes raw;
-    if (tensor.dtype() == DType::String || tensor.bytes() < kSmallestExternal) {
-      proto::write(tensor, name, message);
-    } else {
-      proto::write_header(tensor, name, message);
-      raw = proto::raw_data(tensor);
-      if (!data_file.empty()) refer_to(std::exchange(raw, {}), data_file, message);
+    if (weight.tensor.dtype() == DType::String || weight.tensor.bytes() < kSmallestExternal) {
+      proto::write(weight.tensor, weight.name, message);
+      return {};
     }
+    proto::write_header(weight.tensor, weight.name, message);
+    if (data_file.empty()) return proto::raw_data(weight.tensor);
+    refer_to(proto::raw_data(weight.tensor), data_file, message);
+    return {};
+  }
+
+  void refer_to_inner_weights(const Graph& graph, const std::string& data_file, onnx::GraphProto& message) {
+    for (size_t n = 0; n < graph.nodes.size(); ++n) {
+      for (onnx::AttributeProto& attribute : *message.mutable_node(static_cast<int>(n))->mutable_attribute()) {
+        const auto& graphs = graph.nodes[n].find(attribute.name())->graphs;
+        for (size_t k = 0; k < graphs.size(); ++k) {
+          onnx::GraphProto& inner =
+              *(attribute.has_g() ? attribute.mutable_g() : attribute.mutable_graphs(static_cast<int>(k)));
+          for (const Initializer& weight : graphs[k]->initializers)
+            write_weight(weight, data_file, *inner.add_initializer());
+          refer_to_inner_weights(*graphs[k], data_file, inner);
+        }
+      }
+    }
+  }
+
+  void add_initializer(const Initializer& weight, const std::string& data_file) {
+    onnx::TensorProto message;
+    proto::Bytes raw = write_weight(weight, data_file, message);
     std::string header = message.SerializeAsString();
     if (!raw.view.empty()) header += field_start(onnx::TensorProto::kRawDataFieldNumber, raw.view.size());
     add(field_start(onnx::GraphProto::kInitializerFieldNumber, header.size() + raw.view.size()) + header);
@@ -90,6 +124,16 @@ class Pieces {
   size_t graph_size_ = 0, data_size_ = 0;
 };
 
+// Nothing if it is too large. Protobuf would write the weights of subgraphs itself, and give up on them without a word.
+std::optional<Pieces> in_one_message(const Model& model) {
+  size_t inner = weight_bytes(model.graph);
+  for (const Initializer& weight : model.graph.initializers) inner -= weight.tensor.bytes();
+  constexpr size_t kRoomForNodes = size_t{64} << 20;
+  if (inner > INT_MAX - kRoomForNodes) return std::nullopt;
+  Pieces pieces(model);
+  return pieces.size() <= INT_MAX ? std::optional(std::move(pieces)) : std::nullopt;
+}
+
 // `message` lacks the initializers. A weight whose name cannot be that of a file stays in the message.
 void save_archive(onnx::ModelProto message, const std::vector<Initializer>& weights, const std::string& path,
                   Packing packing) {
@@ -116,8 +160,9 @@ void save_archive(onnx::ModelProto message, const std::vector<Initializer>& weig
 }  // namespace
 
 std::string serialize(const Model& model) {
-  const Pieces pieces(model);
-  if (pieces.size() > INT_MAX) fail("the model is larger than protobuf's limit of 2 GiB; save it to a file instead");
+  const std::optional<Pieces> whole = in_one_message(model);
+  if (!whole) fail("the model is larger than protobuf's limit of 2 GiB; save it to a file instead");
+  const Pieces& pieces = *whole;
   std::string bytes;
   bytes.reserve(pieces.size());
   pieces.for_each([&](std::string_view piece) { bytes += piece; });
@@ -149,10 +194,10 @@ void save_packed(const Model& model, const std::string& path, Packing packing) {
 }
 
 void save_model(const Model& model, const std::string& path) {
-  const Pieces pieces(model);
-  if (pieces.size() > INT_MAX) return save_with_external_data(model, path);
+  const std::optional<Pieces> pieces = in_one_message(model);
+  if (!pieces) return save_with_external_data(model, path);
   FileWriter file(path);
-  pieces.for_each([&](std::string_view piece) { file.write(piece); });
+  pieces->for_each([&](std::string_view piece) { file.write(piece); });
   file.commit();
 }
 

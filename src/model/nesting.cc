@@ -116,6 +116,17 @@ void edit_subgraphs(Node& node, FunctionRef<void(Graph&)> edit) {
   }
 }
 
+size_t weight_bytes(const Graph& graph) {
+  size_t bytes = 0;
+  for (const Initializer& weight : graph.initializers) bytes += weight.tensor.bytes();
+  for (const Node& node : graph.nodes) {
+    for (const Attribute& attribute : node.attributes) {
+      for (const auto& inner : attribute.graphs) bytes += weight_bytes(*inner);
+    }
+  }
+  return bytes;
+}
+
 void check_nesting(const Model& model) { Surveyor(model).survey(model.graph, 0, 0); }
 
 }  // namespace lockstep

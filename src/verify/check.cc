@@ -9,6 +9,7 @@
 #include "verify/ruling_out.h"
 #include "verify/subject.h"
 #include "verify/tokens.h"
+#include "verify/trace.h"
 #include "verify/workaround.h"
 
 namespace lockstep {

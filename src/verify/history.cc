@@ -4,6 +4,7 @@
 
 #include "core/random.h"
 #include "verify/minimize.h"
+#include "verify/trace.h"
 
 namespace lockstep {
 namespace {

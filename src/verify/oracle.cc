@@ -462,15 +462,4 @@ std::optional<std::vector<Value>> Oracle::noisy_run(Pass pass, uint64_t run) {
   }
 }
 
-Feeds trace(const Case& given, const Feeds* stand_ins) {
-  Feeds values = given.feeds;
-  const auto keep = [&](Visit& visit) {
-    for (size_t i = 0; visit.parent() == nullptr && i < visit.outputs().size(); ++i) {
-      if (visit.outputs()[i] != nullptr) values[visit.node().outputs[i]] = visit.outputs()[i]->narrowed();
-    }
-  };
-  const Oracle oracle(given, {.given = stand_ins, .watch = keep});
-  return values;
-}
-
 }  // namespace lockstep

@@ -136,7 +136,4 @@ class Oracle {
   std::pair<std::string, double> amplifier_{"", 0};
 };
 
-// The oracle's value for every name in the main graph that it can compute, rounded to its type.
-Feeds trace(const Case& given, const Feeds* stand_ins = nullptr);
-
 }  // namespace lockstep

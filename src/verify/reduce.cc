@@ -8,6 +8,7 @@
 #include "verify/minimize.h"
 #include "verify/oracle.h"
 #include "verify/synthetic.h"
+#include "verify/trace.h"
 
 namespace lockstep {
 namespace {

@@ -1,5 +1,6 @@
 // Rewrites of quantised nodes that lose accuracy by design.
 #include "verify/cause_tests.h"
+#include "verify/trace.h"
 
 namespace lockstep {
 namespace {

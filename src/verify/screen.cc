@@ -79,11 +79,20 @@ Case joined(std::vector<Case> parts, const Model& whole) {
 
 // For a result that optimisation has changed, and that has no verdict. A step that goes the other way accounts for the
 // change, and so does a result that has cancelled to next to nothing, as the mean of centred values does.
-bool is_harmless(const Outcome& outcome, const Case& group) {
+bool is_harmless(const Outcome& outcome, const Oracle& oracle) {
   constexpr double kNextToNothing = 0x1p-10;  // Of the inputs: the rounding of float16.
   const Reason kind = outcome.gravest.kind;
-  // What a lone node leaves open may be anything, even another value each time, and its other elements were judged.
-  if (kind == Reason::Unspecified && group.model.graph.nodes.size() == 1) return true;
+  const Case& group = oracle.given();
+  // What a node leaves open in its own output may be anything, even another value each time, as the unused rows of a
+  // cache are. Its other elements were judged.
+  const auto is_judged_or_open = [&](const Judgement& judgement) {
+    return judgement.verdict != Verdict::Unchecked ||
+           (judgement.kind == Reason::Unspecified && std::ranges::any_of(oracle.open_nodes(), [&](const auto& open) {
+              return std::ranges::count(group.model.graph.nodes[open.first].outputs, judgement.tensor) > 0;
+            }));
+  };
+  if (kind == Reason::Unspecified)
+    return group.model.graph.nodes.size() == 1 || std::ranges::all_of(outcome.judgements, is_judged_or_open);
   if (kind != Reason::LowResolution || outcome.needed_jumps)
     return kind == Reason::LowResolution || kind == Reason::Edge;
   double size = 0;
@@ -326,7 +335,7 @@ void Screen::judge(const Group& group, const Case& alone, const std::vector<Valu
   Outcome outcome = referee.judge(got);
   NodeSet loose = loose_nodes(referee.oracle(), nodes);
   const Judgement whole = outcome.gravest;
-  const bool harmless = whole.verdict == Verdict::Unchecked && is_harmless(outcome, alone);
+  const bool harmless = whole.verdict == Verdict::Unchecked && is_harmless(outcome, referee.oracle());
   std::string failure;
   // A step at its edge, or an open element, blinds what follows it. So the group is tried again without each in turn.
   while (!outcome.fails() && !outcome.is_tight() && !loose.empty()) {

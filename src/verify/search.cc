@@ -8,6 +8,7 @@
 #include "verify/causes.h"
 #include "verify/minimize.h"
 #include "verify/one_node.h"
+#include "verify/trace.h"
 
 namespace lockstep {
 namespace {

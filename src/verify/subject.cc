@@ -4,6 +4,7 @@
 
 #include "engine/evaluator.h"
 #include "engine/schedule.h"
+#include "model/nesting.h"
 #include "model/schema.h"
 
 namespace lockstep {
@@ -47,11 +48,9 @@ bool Subject::is_small() const {
   // Up to these, a run of the oracle takes a few tenths of a second at most.
   constexpr size_t kMostWeights = size_t{8} << 20;
   constexpr size_t kMostTensors = size_t{256} << 20;
-  size_t weights = 0;
   size_t tensors = 0;
-  for (const Initializer& weight : given.model.graph.initializers) weights += weight.tensor.bytes();
   for (const auto& [name, bytes] : sizes) tensors += bytes;
-  return weights <= kMostWeights && tensors <= kMostTensors;
+  return weight_bytes(given.model.graph) <= kMostWeights && tensors <= kMostTensors;
 }
 
 Outcome Subject::judge(const std::vector<Value>& got, const std::vector<bool>& skipped) {

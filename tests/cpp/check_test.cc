@@ -4,8 +4,13 @@
 
 #include <gtest/gtest.h>
 
+#include <filesystem>
+
+#include "model/files.h"
 #include "model/io.h"
+#include "model/nesting.h"
 #include "verify/generate.h"
+#include "verify/trace.h"
 
 namespace lockstep {
 namespace {
@@ -51,6 +56,36 @@ Report check_with(Faulty::Fault fault, size_t window_bytes) {
   Faulty runtime(fault);
   return check({model, generate_inputs(model, {}, {}, 0).feeds}, runtime,
                {.window_bytes = window_bytes, .reduce = true});
+}
+
+TEST(Trace, GivesTheSameValuesFromFiles) {
+  const Model model = parse_model_text(kModel);
+  const Case given{model, generate_inputs(model, {}, {{"x", {4096, 8}}}, 0).feeds};
+  const Feeds held = trace(given);
+  const Feeds mapped = trace(given, nullptr, 0);
+  ASSERT_EQ(mapped.size(), 7);
+  for (const auto& [name, value] : held) EXPECT_TRUE(identical(value, mapped.at(name))) << name;
+  EXPECT_TRUE(held.at("e").tensor().unique());
+  EXPECT_FALSE(mapped.at("e").tensor().unique());
+}
+
+TEST(Check, HandsTheWeightsOfSubgraphsOverAsExternalData) {
+  Model model = parse_model_text(R"(
+    <ir_version: 8, opset_import: ["": 17]>
+    graph (bool c) => (float[4096] y) {
+      y = If (c) <then_branch = a () => (float[4096] p) { p = Neg (w) },
+                  else_branch = b () => (float[4096] q) { q = Abs (w) }>
+    })");
+  float next = 0;
+  edit_subgraphs(model.graph.nodes[0], [&](Graph& branch) {
+    branch.initializers.push_back({"w", Tensor::vector(std::vector<float>(4096, ++next))});
+  });
+  EXPECT_EQ(weight_bytes(model.graph), 2 * 4096 * sizeof(float));
+  const TemporaryFolder folder;
+  const std::string path = folder.path() + "/model.onnx";
+  save_with_external_data(model, path);
+  EXPECT_LT(std::filesystem::file_size(path), 1024);
+  EXPECT_EQ(serialize(load_model(path)), serialize(model));
 }
 
 TEST(Check, ClearsAnHonestRuntime) {

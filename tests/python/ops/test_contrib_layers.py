@@ -175,6 +175,24 @@ def test_a_sliding_cache_gives_what_a_full_one_does(capacity):
         assert_allclose(y, right[:, start:end], atol=1e-6)
 
 
+@pytest.mark.parametrize(("spoilt", "verdict"), [(slice(2, None), "ok"), (slice(1, None), "wrong")])
+def test_the_unused_rows_of_a_sliding_cache_may_hold_anything(spoilt, verdict):
+    inputs = [*arrays(*[[1, 2, 8]] * 3), *[np.zeros((1, 1, 9, 8), np.float32)] * 2, np.int32([1]), np.int32(2)]
+    options = {"num_heads": 1, "kv_num_heads": 1, "local_window_size": 3, "sliding_window_cache": 1, "outputs": 3}
+    model, feeds = node_model("GroupQueryAttention", inputs, **options, **MICROSOFT)
+    model.graph.node.insert(0, onnx.helper.make_node("Neg", ["x0"], ["query"]))
+    model.graph.node[1].input[0] = "query"
+    garbage = np.random.default_rng(0)
+
+    def careless(model, feeds, optimize):
+        outputs = [np.array(output) for output in lockstep.Evaluator(model).run(None, feeds)]
+        for cache in (output for output in outputs if output.ndim == 4):
+            cache[:, :, spoilt] = garbage.standard_normal(cache[:, :, spoilt].shape)
+        return outputs
+
+    assert lockstep.check(model, feeds, careless).verdict == verdict
+
+
 Q, K, V, KEYS, VALUES, BIAS = arrays(*[[1, 3, 16]] * 3, *[[1, 2, 5, 8]] * 2, [48])
 GROUPED = {"num_heads": 2, "kv_num_heads": 2}
 
