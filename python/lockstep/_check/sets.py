@@ -29,18 +29,20 @@ def combine(reports: list[Report], sets: list[SetInfo]) -> Report:
 
 
 def _excuse_extremes(report: Report, info: SetInfo) -> None:
-    """Extreme values are there to find faults. What they make impossible to judge, the ordinary sets have judged."""
+    """Extreme values are there to find wrong results. What they leave with none, the ordinary sets have judged."""
 
     def is_excused(finding: Finding) -> bool:
-        return finding.verdict == "unchecked" and finding.kind in _CONDITIONING
+        # A runtime may check a range that the specification only implies, such as that of a ratio or a position.
+        is_range_check = finding.failure == "refused" and finding.cause == "kernel"
+        return is_range_check or (finding.verdict == "unchecked" and finding.kind in _CONDITIONING)
 
     for finding in filter(is_excused, report.findings):
         reason = f"in data set {info.number} ({info.purpose}), {finding.reason}"
-        report.unjudged.append(Unjudged(finding.kind, reason, finding.nodes, finding.evidence.tensor))
+        report.unjudged.append(Unjudged(finding.kind or "made-up-inputs", reason, finding.nodes, finding.evidence.tensor))
     report.findings = [finding for finding in report.findings if not is_excused(finding)]
     doubted = {node.name for finding in report.findings for node in finding.details}
     for node in report.nodes:
-        if node.verdict == "unchecked" and node.name not in doubted:
+        if node.verdict in ("unchecked", "failed") and node.name not in doubted:
             node.verdict = "ok"
     # The tolerance that a report quotes is for values like the user's.
     if all(finding.verdict not in ("wrong", "failed") for finding in report.findings):

@@ -261,7 +261,15 @@ class Reduce {
              const LogSumExp parts = LogSumExp::of(values(group));
              terms.insert(terms.end(), {parts.largest, parts.rest});
            })
-        .plus([values, &call](int64_t group) { return log_sum_allowance(values(group), call.type()); });
+        .plus([values, &call](int64_t group) { return log_sum_allowance(values(group), call.type()); })
+        .unless([values](int64_t group, double got) {
+          double sum = 0;
+          for (const double x : values(group)) sum += std::exp(x);
+          return std::isinf(got) && got == std::log(sum)
+                     ? Ruling::unspecified(
+                           "the standard's own definition sums the powers in float64, whose range they leave")
+                     : Ruling::wrong();
+        });
   }
 
   static Rule product_rule(const Call& call, const Groups& groups) {

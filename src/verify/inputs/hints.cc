@@ -110,6 +110,7 @@ void Readers::read_values(const Node& node, size_t place, bool may_be_mask, Hint
   if (place < 2 && op == "Equal" && !hints.compared_to && lone(1 - place) && is_integer(other(1 - place)->dtype()))
     hints.compared_to = lone(1 - place);
   hints.is_lengths |= place == 4 && (op == "RNN" || op == "GRU" || op.ends_with("LSTM"));
+  hints.divides |= place == 1 && (op == "Div" || op == "Mod");
   hints.is_lengths |= place == 1 && op == "ReverseSequence";
   hints.is_mask |= may_be_mask && op == "Sub" && place == 1 && lone(0) == 1;
   hints.is_mask |= may_be_mask && op.ends_with("Attention") && place >= 3;

@@ -18,6 +18,7 @@ struct Hints {
   std::optional<int64_t> channels;    // Its size along axis 1.
   std::optional<int64_t> features;    // Its size along the last axis.
   bool is_mask = false;
+  bool divides = false;
   bool is_lengths = false;  // It says how much of each row of another input counts.
 };
 

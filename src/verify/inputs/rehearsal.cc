@@ -10,6 +10,7 @@ namespace lockstep::inputs {
 namespace {
 
 constexpr int64_t kLongestShape = 8;
+constexpr size_t kWeightOfConstants = 12;  // The screen loads a weight that nodes make so many times.
 
 // Half of what has wrapped around lies past half the range. Bytes are data that fills theirs.
 double ceiling_of(DType type, double floats) {
@@ -141,6 +142,7 @@ class Rehearser::Watcher final : public Observer {
     for (const int64_t size : tensor.shape()) result_.course = Random(result_.course, size).bits();
     result_.course = Random(result_.course, visit.id()).bits();
     const DType type = tensor.declared();
+    if (constant && is_float(type)) result_.bytes += kWeightOfConstants * tensor.bytes();
     if (constant || (!is_float(type) && !is_integer(type))) return;
     result_.bytes += tensor.bytes();
     Rehearsal::Extent& extent = result_.extents[visit.id()];

@@ -29,7 +29,7 @@ struct Rehearsal {
   std::vector<Value> outputs;
   std::unordered_map<size_t, Extent> extents;
   uint64_t course = 0;                       // A hash of the nodes that ran, and of their shapes.
-  size_t bytes = 0;                          // Of all that was computed.
+  size_t bytes = 0;                          // Of all that was computed, as often as a check handles it.
   std::set<std::pair<size_t, bool>> taken;   // Each If with its condition,
   std::map<size_t, const Node*> conditions;  // and the nodes.
 

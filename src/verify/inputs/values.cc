@@ -117,11 +117,11 @@ class Filler {
     return each(std::move(how), [&](int64_t) { return value; });
   }
 
-  Filled integers() {
+  Filled integers(bool divide) {
     if (style_.range != Style::Range::Ordinary && style_.integers > 0 && dtype_ != DType::Bool) {
       const double most = std::min(style_.integers, std::floor(highest(dtype_) / (size_of(dtype_) == 1 ? 1 : 2)));
       const bool negative = style_.negative_integers && lowest(dtype_) < 0;
-      const double least = style_.zeros ? 0 : 1;
+      const double least = style_.zeros && !divide ? 0 : 1;
       return each(fmt::format("integers from {} to {}", negative ? -most : least, most), [&](int64_t i) {
         const double drawn = i % 2 == 0 ? most * random_.uniform() : std::pow(most + 1, random_.uniform()) - 1;
         return std::max(least, std::round(drawn)) * (negative && random_.below(2) == 0 ? -1 : 1);
@@ -129,7 +129,7 @@ class Filler {
     }
     // A lone integer is likely a count or a length, which should be small but not 0.
     const bool lone = values_.size() == 1 && dtype_ != DType::Bool;
-    const int64_t first = lone && filling_.integers > 1 ? 1 : 0;
+    const int64_t first = divide || (lone && filling_.integers > 1) ? 1 : 0;
     const bool bytes = size_of(dtype_) == 1 && filling_.normal;
     const int64_t count = within_type(lone    ? std::min<int64_t>(filling_.integers, 4)
                                       : bytes ? 256
@@ -180,7 +180,8 @@ Filled fill(DType dtype, const Shape& shape, const Hints& hints, const Style& st
   if (is_float(dtype)) return filler.floats();
   if (hints.compared_to && shape.product() == 1)
     return filler.constant(*hints.compared_to, fmt::format("{}, which the model tests for", *hints.compared_to));
-  return hints.is_lengths && longest > 0 && style.filling == 0 ? filler.lengths(longest) : filler.integers();
+  return hints.is_lengths && longest > 0 && style.filling == 0 ? filler.lengths(longest)
+                                                               : filler.integers(hints.divides);
 }
 
 }  // namespace lockstep::inputs

@@ -219,6 +219,35 @@ def test_integers_that_go_through_floats_are_found():
     assert lockstep.check(model, None, honest).verdict == "ok"
 
 
+def test_a_divisor_is_never_zero():
+    model = parse("(int32[n] a, int32[n] b) => (int32[n] y) { y = Mod (a, b) }")
+    assert all(feeds["b"].all() for feeds in made(model).feeds)
+
+
+def test_refusing_extreme_values_is_no_fault_but_refusing_ordinary_ones_is():
+    def within(limit):
+        def run(model, feeds, optimize):
+            if model.graph.node[0].op_type == "Tanh" and np.abs(feeds["x"]).max() > limit:
+                raise ValueError("out of range")
+            return honest(model, feeds, optimize)
+
+        return run
+
+    report = lockstep.check(TANH, None, within(10))
+    assert report.verdict == "ok" and "made-up-inputs" in {entry.kind for entry in report.unjudged}
+    assert lockstep.check(TANH, None, within(1)).verdict == "failed"
+
+
+def test_a_result_that_extreme_values_blur_is_no_doubt_but_a_fault_on_them_is_found():
+    model = parse("(float[N,64] x) => (float[N,64] y) { [square] s = Mul (x, x)  [sin] y = Sin (s) }")
+    assert lockstep.check(model, None, honest).verdict == "ok"
+
+    def saturating(model, feeds, optimize):
+        return honest(model, feeds | {"x": np.minimum(feeds["x"], 500)} if "x" in feeds else feeds, optimize)
+
+    assert summary(lockstep.check(model, None, saturating)) == [("wrong", "kernel", ["square"])]
+
+
 def test_one_length_at_1_beside_another():
     model = parse("(float[q,4] a, float[4,k] b) => (float[q,k] y) { y = MatMul (a, b) }")
     model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "q_len"

@@ -121,3 +121,10 @@ def test_so_does_a_deviation_in_float64():
     x = np.float64([[3e300, -4e300], [1e308, 1e308]])
     model, feeds = node_model("MeanVarianceNormalization", [x], opset=18, axes=[1])
     np.testing.assert_allclose(lockstep.Evaluator(model).run(None, feeds)[0], [[1, -1], [0, 0]])
+
+
+@pytest.mark.parametrize(("largest", "verdict"), [(951, "unspecified"), (100, "wrong")])
+def test_log_sum_exp_may_overflow_only_where_its_definition_does(largest, verdict):
+    model, feeds = node_model("ReduceLogSumExp", [np.float32([largest, 3])], opset=18)
+    (finding,) = lockstep.check(model, feeds, lambda *_: [np.float32([np.inf])]).findings
+    assert finding.verdict == verdict
