@@ -353,6 +353,7 @@ class Checker {
       return finding.judgement.kind == Reason::RunsDiffer || finding.judgement.kind == Reason::History;
     };
     if (failure_ || has_finding(covers) || (!later.failure && (same(later.outputs, got_) || twice_))) return;
+    std::optional<size_t> doubted;
     Finding seen = later.failure ? finding_of(*later.failure) : Finding{};
     if (!later.failure) {
       Outcome outcome = subject_.referee.judge(later.outputs, skipped_);
@@ -363,14 +364,20 @@ class Checker {
         // What a fresh session gets as wrong has been accounted for.
         if (judgement.verdict == Verdict::Wrong && runs_differ({got_[k]}, {later.outputs[k]}, judgement))
           keep_graver(seen.judgement, judgement);
-        if ((!outcome.outputs[k].judged || judgement.verdict == Verdict::Unchecked) && checked_.random.empty() &&
-            !second_) {
-          context_.report.add({Reason::History,
-                               "it is another in a session that has run other inputs before",
-                               {},
-                               outcome.outputs[k].name});
-        }
+        // Steps may jump in any run, but those of a runtime whose runs repeat to the bit have no reason to.
+        const bool repeats = checked_.random.empty() && !second_ && judgement.kind != Reason::Unspecified;
+        if (repeats && judgement.verdict != Verdict::Wrong && (!outcome.is_tight() || !outcome.outputs[k].judged) &&
+            is_plainly_another(later.outputs[k], got_[k]))
+          doubted = k;
       }
+    }
+    if (seen.judgement.verdict < Verdict::Failed && doubted) {
+      Judgement doubt = Judgement::of_all(
+          &Account::unjudged, count_elements(got_[*doubted]), Reason::History,
+          "it is plainly another in a session that has run other inputs before, but its bounds are too wide to tell");
+      doubt.tensor = original_.model.graph.outputs[*doubted].name;
+      context_.report.add({doubt.kind, doubt.reason, {}, doubt.tensor});
+      context_.report.findings.push_back({std::move(doubt)});
     }
     if (seen.judgement.verdict < Verdict::Failed) return;
     context_.report.findings.push_back(

@@ -103,6 +103,17 @@ std::multimap<size_t, LaterRun> run_in_turn(const Model& model, std::span<const 
   return runs;
 }
 
+bool is_plainly_another(const Value& later, const Value& fresh) {
+  constexpr double kShare = 0x1p-6;  // Four roundings of bfloat16, in root mean square.
+  const auto compare = [](const Tensor& a, const Tensor& b) {
+    const double least = is_float(b.declared()) ? kShare * typical_magnitude(b) : 0;
+    const bool other =
+        is_float(b.declared()) ? measure(a, b) > least || all_finite(a) != all_finite(b) : !identical(a, b);
+    return Judgement{}.settle({.wrong = other ? 1 : 0});
+  };
+  return judge_tensors(later, fresh, compare).verdict == Verdict::Wrong;
+}
+
 Finding explain_history(const Case& original, const Case& normalized, const Slicer& slicer, const LaterRun& run,
                         Finding seen, Context& context) {
   const Budget::Use use(context.budget);

@@ -18,6 +18,9 @@ struct LaterRun {
 // Returns the runs after the first, as far as the session got, by the numbers of their sets.
 std::multimap<size_t, LaterRun> run_in_turn(const Model& model, std::span<const Turn> turns, Runtime& runtime);
 
+// Whether two results differ by more than the rounding of any type would make them.
+bool is_plainly_another(const Value& later, const Value& fresh);
+
 // Turns a later run that was seen to fail, where a fresh session's did not, into a finding with the fewest earlier sets
 // and nodes. `slicer` is that of `normalized`, which has the weights that the feeds override.
 Finding explain_history(const Case& original, const Case& normalized, const Slicer& slicer, const LaterRun& run,

@@ -38,7 +38,9 @@ def _excuse_extremes(report: Report, info: SetInfo) -> None:
 
     for finding in filter(is_excused, report.findings):
         reason = f"in data set {info.number} ({info.purpose}), {finding.reason}"
-        report.unjudged.append(Unjudged(finding.kind or "made-up-inputs", reason, finding.nodes, finding.evidence.tensor))
+        report.unjudged.append(
+            Unjudged(finding.kind or "made-up-inputs", reason, finding.nodes, finding.evidence.tensor)
+        )
     report.findings = [finding for finding in report.findings if not is_excused(finding)]
     doubted = {node.name for finding in report.findings for node in finding.details}
     for node in report.nodes:

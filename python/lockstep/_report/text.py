@@ -23,7 +23,7 @@ _MOST_NODES = 16  # Of one finding. A fusion has fewer, but a stretch of a recor
 _GISTS = {
     "runs-differ": "runs on the same inputs differ from each other, at {place}",
     "second-run": "a second run of one session goes wrong, at {place}",
-    "history": "a session goes wrong once it has run other inputs, at {place}",
+    "history": "a session gives another result once it has run other inputs, at {place}",
     "among-neighbours": "{place} went wrong among its neighbours, though not alone",
     "low-resolution": "rounding can move {place} so far that a fault would not have shown",
     "budget": "the budget ran out before the check was done",

@@ -124,7 +124,8 @@ class Filler {
       const double least = style_.zeros && !divide ? 0 : 1;
       return each(fmt::format("integers from {} to {}", negative ? -most : least, most), [&](int64_t i) {
         const double drawn = i % 2 == 0 ? most * random_.uniform() : std::pow(most + 1, random_.uniform()) - 1;
-        return std::max(least, std::round(drawn)) * (negative && random_.below(2) == 0 ? -1 : 1);
+        const bool zero_row = style_.range == Style::Range::Tiny && band(i) == 2;
+        return std::max(least, zero_row ? 0 : std::round(drawn)) * (negative && random_.below(2) == 0 ? -1 : 1);
       });
     }
     // A lone integer is likely a count or a length, which should be small but not 0.

@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import pytest
 
 import lockstep
@@ -43,6 +44,20 @@ def test_a_refusal_that_needs_a_history_is_a_finding(faults):
     (finding,) = lockstep.check(CHAIN, SETS, faults.Growing(refuses=True)).findings
     assert (finding.verdict, finding.kind, finding.nodes) == ("failed", "history", ["tanh"])
     assert "the buffer is too small" in finding.reason
+
+
+def test_wide_bounds_do_not_clear_a_session_that_remembers():
+    model = parse("(float[N,8] x) => (float[N,8] y) { a = custom.Odd (x)  y = Tanh (a) }")
+
+    class Knowing(Remembering):
+        def prepare(self, model, **options):
+            proto = onnx.load_from_string(model)
+            for node in proto.graph.node:
+                node.op_type, node.domain = node.op_type.replace("Odd", "Neg"), ""
+            return super().prepare(proto.SerializeToString(), **options)
+
+    for kind, kinds in ((Remembering.KINDS[0], {"no-operator", "history"}), ("is right", {"no-operator"})):
+        assert {finding.kind for finding in lockstep.check(model, SETS, Knowing(kind)).findings} == kinds
 
 
 def test_rounding_that_differs_with_the_history_is_no_fault():
