@@ -77,10 +77,25 @@ Case joined(std::vector<Case> parts, const Model& whole) {
   return all;
 }
 
+// Without the doubts on the outputs that are not `wanted`. One that stays as close to the plain run's as the screen
+// asks needs no verdict, whatever has brought its group before the oracle.
+Outcome of_some(Outcome outcome, FunctionRef<bool(size_t)> wanted) {
+  outcome.gravest = {};
+  for (size_t k = 0; k < outcome.judgements.size(); ++k) {
+    if (outcome.judgements[k].verdict == Verdict::Unchecked && !wanted(k)) {
+      outcome.judgements[k] = {};
+      outcome.outputs[k].verdict = Verdict::Ok;
+    }
+    keep_graver(outcome.gravest, outcome.judgements[k]);
+  }
+  return outcome;
+}
+
 // For a result that optimisation has changed, and that has no verdict. A step that goes the other way accounts for the
 // change, and so does a result that has cancelled to next to nothing, as the mean of centred values does.
 bool is_harmless(const Outcome& outcome, const Oracle& oracle) {
   constexpr double kNextToNothing = 0x1p-10;  // Of the inputs: the rounding of float16.
+  if (outcome.gravest.verdict != Verdict::Unchecked) return true;
   const Reason kind = outcome.gravest.kind;
   const Case& group = oracle.given();
   // What a node leaves open in its own output may be anything, even another value each time, as the unused rows of a
@@ -335,7 +350,9 @@ void Screen::judge(const Group& group, const Case& alone, const std::vector<Valu
   Outcome outcome = referee.judge(got);
   NodeSet loose = loose_nodes(referee.oracle(), nodes);
   const Judgement whole = outcome.gravest;
-  const bool harmless = whole.verdict == Verdict::Unchecked && is_harmless(outcome, referee.oracle());
+  const auto has_parted = [&](size_t k) { return parts(group, outputs[k].name, got[k]); };
+  const bool harmless =
+      whole.verdict == Verdict::Unchecked && is_harmless(of_some(outcome, has_parted), referee.oracle());
   std::string failure;
   // A step at its edge, or an open element, blinds what follows it. So the group is tried again without each in turn.
   while (!outcome.fails() && !outcome.is_tight() && !loose.empty()) {

@@ -8,6 +8,7 @@ import onnx
 import pytest
 
 import lockstep
+from decoders import grouped
 from faults import Planted, honest, scaled
 from graphs import normal, parse, summary
 from lockstep.runtimes import Runtime, RuntimeFailure, Session
@@ -158,3 +159,27 @@ def test_a_fusion_that_only_a_cut_gets_is_a_note_if_the_outputs_rule_it_out(hidd
     report = lockstep.check(model, {"x": normal(4, 9)}, runtime)
     assert report.verdict == ("wrong" if hidden else "ok")
     assert hidden or "the 2 nodes that make 'r' are computed wrongly" in report.notes[0]
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1, "ok"), (1.01, "wrong")])
+def test_rubbish_in_a_caches_unused_rows_casts_no_doubt_on_the_rest(factor, verdict):
+    model = grouped(", local_window_size = 8, sliding_window_cache = 1")
+    # Rounding may move this output by more than its size, and optimisation does not change it.
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32(3e6), "big"))
+    model.graph.node.extend(
+        [onnx.helper.make_node("Add", ["a", "big"], ["raised"]), onnx.helper.make_node("Sub", ["raised", "big"], ["z"])]
+    )
+    model.graph.output.append(onnx.helper.make_tensor_value_info("z", onnx.TensorProto.FLOAT, None))
+    cache = np.zeros((1, 1, 8, 16), np.float32)
+    feeds = {"input_ids": np.arange(5)[None], "attention_mask": np.ones((1, 5), np.int64)}
+
+    def runtime(model, feeds, optimize):
+        outputs = honest(model, feeds, optimize)
+        for output in outputs:
+            if output.shape == cache.shape:
+                output[:, :, 5:] = 7 if optimize else 1
+                output[:, :, :5] *= factor if optimize else 1
+        return outputs
+
+    report = lockstep.check(model, feeds | {"past_key": cache, "past_value": cache}, runtime)
+    assert report.verdict == verdict, str(report)
