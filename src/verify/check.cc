@@ -62,7 +62,7 @@ class Checker {
 
     report.workaround =
         find_workaround(context_, twice_, [&](const SessionOptions& options) { return is_right_with(options); });
-    for (const LaterRun& run : later) judge_history(run);
+    for (const LaterRun& run : later) judge_history(run, outcome);
     judge_tokens(original_, options_.states, subject_, outcome, got_, node_by_node(), report);
     for (const LaterRun& run : later) {
       if (!run.failure)
@@ -348,7 +348,7 @@ class Checker {
   }
 
   // A session that has run other inputs before must be as right as a fresh one.
-  void judge_history(const LaterRun& later) {
+  void judge_history(const LaterRun& later, const Outcome& fresh) {
     const auto covers = [](const Finding& finding) {
       return finding.judgement.kind == Reason::RunsDiffer || finding.judgement.kind == Reason::History;
     };
@@ -364,8 +364,10 @@ class Checker {
         // What a fresh session gets as wrong has been accounted for.
         if (judgement.verdict == Verdict::Wrong && runs_differ({got_[k]}, {later.outputs[k]}, judgement))
           keep_graver(seen.judgement, judgement);
+        // Either run may be the one that has filled what is open with something else.
+        const bool open = judgement.kind == Reason::Unspecified || fresh.judgements[k].kind == Reason::Unspecified;
         // Steps may jump in any run, but those of a runtime whose runs repeat to the bit have no reason to.
-        const bool repeats = checked_.random.empty() && !second_ && judgement.kind != Reason::Unspecified;
+        const bool repeats = checked_.random.empty() && !second_ && !open;
         if (repeats && judgement.verdict != Verdict::Wrong && (!outcome.is_tight() || !outcome.outputs[k].judged) &&
             is_plainly_another(later.outputs[k], got_[k]))
           doubted = k;

@@ -8,6 +8,7 @@ import onnx
 import pytest
 
 import lockstep
+from decoders import grouped
 from faults import honest
 from graphs import normal, parse, summary
 from latent_faults import Remembering
@@ -90,3 +91,31 @@ def test_the_reproducer_replays_the_history(tmp_path, monkeypatch, faults, plug_
     assert script.returncode == 1 and "elements are wrong" in script.stdout
     assert lockstep.check(small.folder, runtime=faults.Growing()).verdict == "wrong"
     assert lockstep.check(small.folder, runtime=honest).verdict == "ok"
+
+
+@pytest.mark.parametrize(("rows", "verdict"), [(slice(5, None), "ok"), (slice(4, None), "wrong")])
+def test_only_the_unused_rows_of_a_cache_may_change_with_the_history(rows, verdict):
+    cache = np.zeros((1, 1, 8, 16), np.float32)
+    common = {"attention_mask": np.ones((1, 5), np.int64), "past_key": cache, "past_value": cache}
+    sets = [common | {"input_ids": np.arange(first, first + 5)[None]} for first in (0, 1)]
+
+    class Littering(Runtime, Session):
+        """A fresh session leaves rubbish in the last cache, and one that has run other inputs in the first."""
+
+        def prepare(self, model, **options):
+            session = Littering()
+            session.model, session.seen = onnx.load_from_string(model), set()
+            return session
+
+        def run(self, feeds):
+            self.seen.add(str(feeds.get("input_ids")))
+            outputs = honest(self.model, feeds, False)
+            caches = [output for output in outputs if output.shape == cache.shape]
+            for output in caches:
+                output[:, :, 5:] = 0
+            if caches:
+                caches[0 if len(self.seen) > 1 else -1][:, :, rows if len(self.seen) > 1 else slice(5, None)] = 7
+            return outputs
+
+    report = lockstep.check(grouped(", local_window_size = 8, sliding_window_cache = 1"), sets, Littering())
+    assert report.verdict == verdict, str(report)
