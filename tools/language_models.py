@@ -171,7 +171,8 @@ def _export_with_builder(kind: str, precision: str, folder: Path, scratch: Path)
         provider,
         str(scratch / "cache"),
     )
-    builder.create_model(*arguments, **builder.parse_extra_options(*arguments, ["hf_token=false"]))
+    options = ["hf_token=false", "fuse_qk_norm_gqa=false"]  # Only a GPU has that fusion's kernel.
+    builder.create_model(*arguments, **builder.parse_extra_options(*arguments, options))
 
 
 def _folder(name: str) -> Path:

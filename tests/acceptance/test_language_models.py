@@ -40,7 +40,7 @@ def ignores_the_padding(model, feeds, optimize):
 
 
 def shifts_the_positions(model, feeds, optimize):
-    """Where they are no input, it reads the next row of their table, or counts one more along the mask."""
+    """Where they are no input, it reads the next row of their table, or adds one where the model has counted them."""
     if "position_ids" in feeds:
         return faults.honest(model, changing(feeds, "position_ids", lambda positions: positions + 1), optimize)
     shifted = onnx.ModelProto()
@@ -50,7 +50,7 @@ def shifts_the_positions(model, feeds, optimize):
             if any(word in table.name for word in TABLES_OF_POSITIONS):
                 table.CopyFrom(numpy_helper.from_array(np.roll(numpy_helper.to_array(table), -1, 0), table.name))
     for node in model.graph.node:
-        if node.op_type == "CumSum":
+        if node.op_type == "CumSum" or node.name.endswith("rotary_emb/Unsqueeze_1"):
             shifted = faults.Planted([faults.label(node)], faults.then("Add", np.int64(1))).planted(shifted, optimize)
     return faults.honest(shifted, feeds, optimize)
 
