@@ -172,6 +172,7 @@ _GROUPED = [
     Case("ReduceMean-13", "", "d[2] 1e308", "d[1] 1e308", "d[1] 0.99e308"),
     Case("MeanVarianceNormalization-13", "axes=[0]", "d[2] 1e300 -1e300", "d[2] 1 -1", "d[2] 1 -0.9"),
     Case("ReduceL2-13", "", "d[2] 3e-200 4e-200", "d[1] 5e-200", "d[1] 4e-200"),
+    Case("ReduceLogSumExp-18", "", "f[2] 951 3", "f[1] inf", "f[1] 1000"),
     Case("Det-11", "", "f[2,2] inf 1 1 1", "f[] nan", "f[] 7"),
     Case("DFT-20", "", "f[1,2,1] inf 1", "f[1,2,2] nan", "f[1,2,2] 7"),
     Case("OneHot-11", "", "f[2] nan 1; l[] 2; f[2] 0 1", "f[2,2] 0 1 0 1", "f[2,2] 0 1 1 0"),

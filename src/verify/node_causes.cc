@@ -219,6 +219,14 @@ bool is_summed_in(DType type, const Rule& rule, const Comparison& values) {
 
 Cause single_inside_double(const SuspectNode& s) {
   const double unit = unit_roundoff(DType::Float32);
+  // A result that float32 cannot hold was not computed in it. At most a factor was, which leaves it most of 24 bits.
+  const auto is_out_of_reach = [&](int64_t i) {
+    const double size = std::fabs(s.values.got(i));
+    const bool held = size == 0 || !std::isfinite(size) ||
+                      (size <= highest(DType::Float32) && size >= std::numeric_limits<float>::denorm_min());
+    return !held && !(s.values.error(i) <= 256 * unit * size);
+  };
+  if (std::ranges::any_of(s.out, is_out_of_reach)) return std::nullopt;
   const Bounds bounds(s.rule, s.values, Arithmetic::for_type(DType::Float32));
   const auto rounding = [unit](double /*got*/, double right) { return unit * std::fabs(right); };
   // Where the operator cancels, the rounding of its inputs is large against the result.

@@ -114,6 +114,7 @@ class MeanVarianceNormalization {
               return Ruling::unspecified(
                   "the sum leaves the range of float64 unless its terms are scaled, which is open");
             }
+            if (got != 0 && !std::isnan(got)) return Ruling::wrong();  // No variance that overflows gives another.
           }
           if (!defined_in_one_pass_) return Ruling::wrong();
           // These versions prescribe E[x^2] - E[x]^2, whose error is a few roundings of E[x^2] for each of the
