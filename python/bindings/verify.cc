@@ -6,6 +6,7 @@
 #include "engine/evaluator.h"
 #include "model/files.h"
 #include "model/io.h"
+#include "model/model_folder.h"
 #include "model/nesting.h"
 #include "report.h"
 #include "verify/anonymized.h"
@@ -31,7 +32,7 @@ auto in_python(const Work& work) {
 
 class PythonSession final : public Session {
  public:
-  PythonSession(const nb::object& session, std::vector<ValueInfo> outputs, std::unique_ptr<TemporaryFolder> files)
+  PythonSession(const nb::object& session, std::vector<ValueInfo> outputs, ModelFolder::Saved files)
       : files_(std::move(files)), session_(share(session)), outputs_(std::move(outputs)) {}
   PythonSession(const PythonSession&) = delete;
   PythonSession& operator=(const PythonSession&) = delete;
@@ -64,7 +65,7 @@ class PythonSession final : public Session {
   }
 
  private:
-  std::unique_ptr<TemporaryFolder> files_;  // Those that the model came in, if any.
+  ModelFolder::Saved files_;  // Those that the model came in, if any.
   std::shared_ptr<nb::object> session_;
   std::vector<ValueInfo> outputs_;
 };
@@ -72,15 +73,14 @@ class PythonSession final : public Session {
 // It lives within one call from Python, which keeps its objects alive.
 class PythonRuntime final : public Runtime {
  public:
-  PythonRuntime(nb::handle runtime, nb::handle source) : runtime_(runtime), source_(source) {}
+  PythonRuntime(nb::handle runtime, nb::handle source, const Model& whole)
+      : runtime_(runtime), source_(source), whole_(whole) {}
 
   std::unique_ptr<Session> prepare(const Model& model, const SessionOptions& options) override {
-    if (is_large(model)) {
-      auto files = std::make_unique<TemporaryFolder>();
-      const std::string path = files->path() + "/" + kTestCaseModel;
-      save_with_external_data(model, path);
-      make_room();
-      return in_python([&] { return open(nb::cast(path), model, options, std::move(files)); });
+    if (is_large(model) || (weight_bytes(model.graph) > kCheapMessage && has("maps_weights"))) {
+      const ModelFolder::Saved files = (folder_ ? *folder_ : folder_.emplace(whole_)).save(model);
+      is_large(model) ? make_room() : drop_mapped_pages();
+      return in_python([&] { return open(nb::cast(files.path), model, options, files); });
     }
     std::string bytes = serialize(model);
     return in_python([&] {
@@ -95,14 +95,14 @@ class PythonRuntime final : public Runtime {
     return in_python([&] { return open(source_, model, options); });
   }
   // Asking waits for a worker to start, which it can do during the oracle's first run.
-  bool can_disable_optimization() const override {
-    return in_python([&] { return nb::cast<bool>(runtime_.attr("can_disable_optimization")); });
-  }
+  bool can_disable_optimization() const override { return has("can_disable_optimization"); }
+  bool loads_slowly() const override { return has("loads_slowly"); }
   std::vector<std::string> levels() const override { return list("levels"); }
   std::vector<std::string> rewrites() const override { return list("rewrites"); }
 
  private:
-  // A message is copied three or four times on its way into a runtime, and cannot pass 2 GiB.
+  // A message is copied several times on its way into a runtime, and cannot pass 2 GiB.
+  static constexpr size_t kCheapMessage = size_t{8} << 20;
   static bool is_large(const Model& model) {
     constexpr size_t kLargestMessage = size_t{384} << 20;
     return weight_bytes(model.graph) > kLargestMessage;
@@ -112,11 +112,14 @@ class PythonRuntime final : public Runtime {
     release_cached_memory();
   }
 
+  bool has(const char* trait) const {
+    return in_python([&] { return nb::cast<bool>(runtime_.attr(trait)); });
+  }
   std::vector<std::string> list(const char* method) const {
     return in_python([&] { return nb::cast<std::vector<std::string>>(runtime_.attr(method)()); });
   }
   std::unique_ptr<Session> open(nb::handle source, const Model& model, const SessionOptions& options,
-                                std::unique_ptr<TemporaryFolder> files = nullptr) const {
+                                ModelFolder::Saved files = {}) const {
     const nb::object level = options.level.empty() ? nb::none() : nb::cast(options.level);
     const nb::object session = runtime_.attr("prepare")(source, "optimize"_a = options.optimize, "level"_a = level,
                                                         "disabled"_a = options.disabled);
@@ -124,6 +127,8 @@ class PythonRuntime final : public Runtime {
   }
 
   nb::handle runtime_, source_;
+  const Model& whole_;
+  std::optional<ModelFolder> folder_;
 };
 
 CheckOptions options_with(nb::handle progress, int threads) {
@@ -140,7 +145,7 @@ nb::list check_runtime(const Model& model, const std::vector<nb::dict>& feeds, n
                        nb::handle progress) {
   std::vector<Feeds> sets;
   for (const nb::dict& set : feeds) sets.push_back(to_feeds(set, model.graph));
-  PythonRuntime adapter(runtime, source);
+  PythonRuntime adapter(runtime, source, model);
   CheckOptions options = options_with(progress, threads);
   options.thorough = thorough;
   options.budget = budget;

@@ -35,14 +35,13 @@ void drop_inner_weights(Graph& graph) {
 // A serialised model in pieces, so that the weights are written from where they lie.
 class Pieces {
  public:
-  // With a `data_file`, the weights are referred to as its contents, which data() then lists.
-  explicit Pieces(const Model& model, const std::string& data_file = "") {
+  explicit Pieces(const Model& model, const PlaceWeight* place = nullptr) {
     Model bare = model;
-    if (!data_file.empty()) drop_inner_weights(bare.graph);
+    if (place != nullptr) drop_inner_weights(bare.graph);
     onnx::ModelProto message = without_initializers(std::move(bare));
-    if (!data_file.empty()) refer_to_inner_weights(model.graph, data_file, *message.mutable_graph());
+    if (place != nullptr) refer_to_inner_weights(model.graph, place, *message.mutable_graph());
     add(message.graph().SerializeAsString());
-    for (const Initializer& weight : model.graph.initializers) add_initializer(weight, data_file);
+    for (const Initializer& weight : model.graph.initializers) add_initializer(weight, place);
     message.clear_graph();
     head_ = message.SerializeAsString() + field_start(onnx::ModelProto::kGraphFieldNumber, graph_size_);
   }
@@ -52,7 +51,9 @@ class Pieces {
     write(head_);
     for (const proto::Bytes& piece : graph_) write(piece.view);
   }
-  const std::vector<proto::Bytes>& data() const { return data_; }
+  void save(FileWriter& file) const {
+    for_each([&](std::string_view piece) { file.write(piece); });
+  }
 
  private:
   static proto::Bytes owning(std::string text) {
@@ -66,19 +67,28 @@ class Pieces {
   }
 
   // Returns the bytes that belong in the message and are not in it yet.
-  proto::Bytes write_weight(const Initializer& weight, const std::string& data_file, onnx::TensorProto& message) {
-    constexpr size_t kSmallestExternal = 1024;
-    if (weight.tensor.dtype() == DType::String || weight.tensor.bytes() < kSmallestExternal) {
+  static proto::Bytes write_weight(const Initializer& weight, const PlaceWeight* place, onnx::TensorProto& message) {
+    constexpr size_t kSmallestExternal = 1024;  // Shape inference does not read external data.
+    const bool small = weight.tensor.dtype() == DType::String || weight.tensor.bytes() < kSmallestExternal;
+    const std::optional<WeightPlace> outside = place != nullptr && !small ? (*place)(weight.tensor) : std::nullopt;
+    if (small || (place != nullptr && !outside)) {
       proto::write(weight.tensor, weight.name, message);
       return {};
     }
     proto::write_header(weight.tensor, weight.name, message);
-    if (data_file.empty()) return proto::raw_data(weight.tensor);
-    refer_to(proto::raw_data(weight.tensor), data_file, message);
+    if (!outside) return proto::raw_data(weight.tensor);
+    message.set_data_location(onnx::TensorProto::EXTERNAL);
+    for (const auto& [key, value] : {std::pair{"location", outside->file},
+                                     {"offset", std::to_string(outside->offset)},
+                                     {"length", std::to_string(outside->length)}}) {
+      auto& entry = *message.add_external_data();
+      entry.set_key(key);
+      entry.set_value(value);
+    }
     return {};
   }
 
-  void refer_to_inner_weights(const Graph& graph, const std::string& data_file, onnx::GraphProto& message) {
+  static void refer_to_inner_weights(const Graph& graph, const PlaceWeight* place, onnx::GraphProto& message) {
     for (size_t n = 0; n < graph.nodes.size(); ++n) {
       for (onnx::AttributeProto& attribute : *message.mutable_node(static_cast<int>(n))->mutable_attribute()) {
         const auto& graphs = graph.nodes[n].find(attribute.name())->graphs;
@@ -86,42 +96,25 @@ class Pieces {
           onnx::GraphProto& inner =
               *(attribute.has_g() ? attribute.mutable_g() : attribute.mutable_graphs(static_cast<int>(k)));
           for (const Initializer& weight : graphs[k]->initializers)
-            write_weight(weight, data_file, *inner.add_initializer());
-          refer_to_inner_weights(*graphs[k], data_file, inner);
+            write_weight(weight, place, *inner.add_initializer());
+          refer_to_inner_weights(*graphs[k], place, inner);
         }
       }
     }
   }
 
-  void add_initializer(const Initializer& weight, const std::string& data_file) {
+  void add_initializer(const Initializer& weight, const PlaceWeight* place) {
     onnx::TensorProto message;
-    proto::Bytes raw = write_weight(weight, data_file, message);
+    proto::Bytes raw = write_weight(weight, place, message);
     std::string header = message.SerializeAsString();
     if (!raw.view.empty()) header += field_start(onnx::TensorProto::kRawDataFieldNumber, raw.view.size());
     add(field_start(onnx::GraphProto::kInitializerFieldNumber, header.size() + raw.view.size()) + header);
     add(std::move(raw));
   }
 
-  void refer_to(proto::Bytes raw, const std::string& data_file, onnx::TensorProto& message) {
-    constexpr size_t kPage = 4096;  // So that each tensor can be mapped.
-    const size_t length = raw.view.size();
-    message.set_data_location(onnx::TensorProto::EXTERNAL);
-    for (const auto& [key, value] : {std::pair{"location", data_file},
-                                     {"offset", std::to_string(data_size_)},
-                                     {"length", std::to_string(length)}}) {
-      auto& entry = *message.add_external_data();
-      entry.set_key(key);
-      entry.set_value(value);
-    }
-    const size_t padding = (kPage - length % kPage) % kPage;
-    data_.push_back(std::move(raw));
-    data_.push_back(owning(std::string(padding, '\0')));
-    data_size_ += length + padding;
-  }
-
   std::string head_;
-  std::vector<proto::Bytes> graph_, data_;
-  size_t graph_size_ = 0, data_size_ = 0;
+  std::vector<proto::Bytes> graph_;
+  size_t graph_size_ = 0;
 };
 
 // Nothing if it is too large. Protobuf would write the weights of subgraphs itself, and give up on them without a word.
@@ -197,17 +190,33 @@ void save_model(const Model& model, const std::string& path) {
   const std::optional<Pieces> pieces = in_one_message(model);
   if (!pieces) return save_with_external_data(model, path);
   FileWriter file(path);
-  pieces->for_each([&](std::string_view piece) { file.write(piece); });
+  pieces->save(file);
   file.commit();
 }
 
 void save_with_external_data(const Model& model, const std::string& path) {
-  const Pieces pieces(model, std::filesystem::path(path).filename().string() + ".data");
+  constexpr size_t kPage = 4096;  // So that each tensor can be mapped.
   FileWriter data(path + ".data");
-  for (const proto::Bytes& piece : pieces.data()) data.write(piece.view);
+  WeightPlace next{std::filesystem::path(path).filename().string() + ".data"};
+  const auto append = [&](const Tensor& weight) -> std::optional<WeightPlace> {
+    const proto::Bytes raw = proto::raw_data(weight);
+    const std::string padding((kPage - raw.view.size() % kPage) % kPage, '\0');
+    data.write(raw.view);
+    data.write(padding);
+    const WeightPlace place{next.file, next.offset, raw.view.size()};
+    next.offset += place.length + padding.size();
+    return place;
+  };
+  const PlaceWeight place = append;
   FileWriter file(path);
-  pieces.for_each([&](std::string_view piece) { file.write(piece); });
+  Pieces(model, &place).save(file);
   data.commit();
+  file.commit();
+}
+
+void save_without_weights(const Model& model, const std::string& path, PlaceWeight place) {
+  FileWriter file(path);
+  Pieces(model, &place).save(file);
   file.commit();
 }
 

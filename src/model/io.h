@@ -37,6 +37,15 @@ void save_model(const Model& model, const std::string& path);
 void save_with_external_data(const Model& model, const std::string& path);
 void save_packed(const Model& model, const std::string& path, Packing packing);
 
+// Where a weight's raw data lies, in a file beside the model's.
+struct WeightPlace {
+  std::string file;
+  size_t offset = 0, length = 0;
+};
+// Is asked for each weight that can be external data. One that it gives no place stays in the model's file.
+using PlaceWeight = FunctionRef<std::optional<WeightPlace>(const Tensor&)>;
+void save_without_weights(const Model& model, const std::string& path, PlaceWeight place);
+
 // These change a model's packing and nothing else, where a Model drops doc strings and the like. They go through one
 // serialised ModelProto that holds all its weights.
 std::string load_message(const std::string& path);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/evaluator.h"
+#include "model/nesting.h"
 #include "verify/causes.h"
 #include "verify/history.h"
 #include "verify/reproduce.h"
@@ -30,8 +31,9 @@ bool same(const std::vector<Value>& a, const std::vector<Value>& b) {
 // Runs, then evidence, then one decision for the outputs, then blame.
 class Checker {
  public:
-  Checker(const Case& given, Runtime& runtime, const CheckOptions& options)
-      : original_(given),
+  Checker(const Case& given, Runtime& runtime, const CheckOptions& options, bool is_first = true)
+      : is_first_(is_first),
+        original_(given),
         runtime_(runtime),
         options_(options),
         context_{.runtime = &runtime,
@@ -44,7 +46,8 @@ class Checker {
 
   Report run(const std::vector<LaterRun>& later = {}) && {
     Report& report = context_.report;
-    run_untouched();
+    const bool borrowed = borrow_outputs(later);
+    if (!borrowed) run_untouched();
     if (failure_ && refuses_any_model()) {
       report.findings.push_back(finding_of(*failure_));
       return std::move(report);
@@ -56,6 +59,10 @@ class Checker {
 
     context_.tell("outputs");
     Outcome outcome = failure_ ? Outcome{} : judge_outputs();
+    if (borrowed && !outcome.is_tight() && !same_as_node_by_node()) {
+      run_untouched();
+      if (failure_ || second_ || !same(got_, later[0].outputs)) outcome = failure_ ? Outcome{} : judge_outputs();
+    }
     if (!failure_ && !outcome.fails()) drop_what_the_model_does_not_meet();
     search(outcome);
     decide_on(outcome);
@@ -81,6 +88,16 @@ class Checker {
   }
 
  private:
+  // Where a load is dear, a later set starts with what the session that ran all the sets gave. A fresh session is
+  // needed only to tell whose doing it is, if that leaves a doubt.
+  bool borrow_outputs(const std::vector<LaterRun>& later) {
+    if (is_first_ || later.empty() || later[0].failure || conflicting_size(original_) ||
+        (subject_.is_small() && !runtime_.loads_slowly()))
+      return false;
+    got_ = later[0].outputs;
+    return true;
+  }
+
   void run_untouched() {
     context_.tell("model");
     const std::optional<std::string> conflict = conflicting_size(original_);
@@ -144,6 +161,15 @@ class Checker {
   // too, unless a step may have jumped in it.
   bool spares_noise() { return !subject_.is_small() && !subject_.referee.oracle().has_steps(); }
 
+  // Whether a rewrite is wrong for a set's sizes and values shows in one layer as in thirty. That it is right in each
+  // layer, with that layer's weights, the first set has shown.
+  bool screens_once() const {
+    constexpr size_t kHeavy = size_t{256} << 20;     // A screen of so much takes some five seconds.
+    constexpr size_t kLikeANode = size_t{64} << 10;  // So many bytes of weights take as long to load as a node.
+    return !is_first_ && !options_.thorough &&
+           weight_bytes(subject_.given.model.graph) + kLikeANode * subject_.slicer.size() > kHeavy;
+  }
+
   void run_node_by_node() {
     Oracle& oracle = subject_.referee.oracle();
     context_.watch = [&, compares = spares_noise()](const Node& node, const std::vector<Value>& got) {
@@ -153,7 +179,7 @@ class Checker {
       }
     };
     std::optional<Screen> screen;
-    if (!failure_) screen.emplace(context_, search_, subject_.given.feeds);
+    if (!failure_) screen.emplace(context_, search_, subject_.given.feeds, screens_once());
     checked_ =
         check_nodes(context_, subject_.slicer, subject_.given.feeds, subject_.sizes, screen ? &*screen : nullptr);
     skipped_ = subject_.slicer.outputs_after(checked_.uncleared);
@@ -405,6 +431,7 @@ class Checker {
   }
 
   const Clock::time_point start_ = Clock::now();
+  const bool is_first_;  // Of the sets.
   const Case& original_;
   Runtime& runtime_;
   const CheckOptions& options_;
@@ -441,7 +468,7 @@ std::vector<Report> check_sets(const Model& model, const std::vector<Feeds>& set
     if (options.progress && sets.size() > 1) options.progress("set", reports.size(), sets.size());
     std::vector<LaterRun> later;
     while (auto run = runs.extract(reports.size())) later.push_back(std::move(run.mapped()));
-    reports.push_back(Checker({model, feeds}, runtime, options).run(later));
+    reports.push_back(Checker({model, feeds}, runtime, options, reports.empty()).run(later));
   }
   return reports;
 }

@@ -44,6 +44,8 @@ class Runtime {
     return prepare(model, options);
   }
   virtual bool can_disable_optimization() const { return true; }
+  // Whether a load takes so long that one large model is better than several small ones, at the cost of their names.
+  virtual bool loads_slowly() const { return false; }
   // In rising order, without "off".
   virtual std::vector<std::string> levels() const { return {}; }
   virtual std::vector<std::string> rewrites() const { return {}; }

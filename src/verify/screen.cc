@@ -2,80 +2,19 @@
 
 #include <algorithm>
 
-#include "model/nesting.h"
-
 namespace lockstep {
 namespace {
 
 // It holds about this much of tensors and weights, but at least twice a group's depth, as each span repeats the end
 // of the one before.
 constexpr size_t kSpanBytes = size_t{256} << 20;
-constexpr size_t kMostSpanNodes = 2000;  // Some runtimes take more than linear time to load a graph.
+constexpr size_t kMostSpanNodes = 2000;                  // Some runtimes take more than linear time to load a graph.
+constexpr size_t kMostJoinedNodes = 3 * kMostSpanNodes;  // Many small graphs load faster than one as large.
 // The oracle judges a group of this size in a few milliseconds, jumps included.
 constexpr size_t kCheapBytes = size_t{2} << 20;
 // In a larger one that holds a quantiser, a few results are a step off in every honest run. That moves what follows by
 // a thousandth in root mean square, and a truncation or a wrong zero point by a hundredth.
 constexpr double kQuantizedShare = 0x1p-8;
-
-using Names = std::unordered_map<std::string, std::string>;
-
-void rename(Node& node, const Names& names) {
-  for (auto* list : {&node.inputs, &node.outputs}) {
-    for (std::string& name : *list) {
-      if (const auto found = names.find(name); found != names.end()) name = found->second;
-    }
-  }
-  edit_subgraphs(node, [&](Graph& graph) {
-    for (Node& inner : graph.nodes) rename(inner, names);
-    for (ValueInfo& output : graph.outputs) {
-      if (const auto found = names.find(output.name); found != names.end()) output.name = found->second;
-    }
-  });
-}
-
-// The cases side by side in one, with their outputs in order. What one reads or repeats of another gets a new name.
-Case joined(std::vector<Case> parts, const Model& whole) {
-  std::unordered_map<std::string, size_t> makers;
-  for (size_t k = 0; k < parts.size(); ++k) {
-    for (const Node& node : parts[k].model.graph.nodes) {
-      for (const std::string& name : node.outputs) makers.emplace(name, k);
-    }
-  }
-  makers.erase("");
-  Case all{Model{.graph = Graph{.name = whole.graph.name}, .opsets = whole.opsets, .ir_version = whole.ir_version}};
-  Graph& graph = all.model.graph;
-  std::set<std::string> inputs;
-  std::set<std::string> weights;
-  for (size_t k = 0; k < parts.size(); ++k) {
-    Graph& part = parts[k].model.graph;
-    Names names;
-    const auto own = [&](const std::string& name) {
-      const auto maker = makers.find(name);
-      if (maker == makers.end() || maker->second == k) return name;
-      return names[name] = fmt::format("{}/group_{}", name, k);
-    };
-    for (const ValueInfo& input : part.inputs) {
-      if (inputs.insert(own(input.name)).second) graph.inputs.push_back({own(input.name), input.type});
-    }
-    for (const Initializer& weight : part.initializers) {
-      if (weights.insert(own(weight.name)).second) graph.initializers.push_back({own(weight.name), weight.tensor});
-    }
-    for (const auto& [name, value] : parts[k].feeds) all.feeds[own(name)] = value;
-    for (const ValueInfo& info : part.value_infos) graph.value_infos.push_back({own(info.name), info.type});
-    for (const ValueInfo& info : part.outputs) graph.outputs.push_back({own(info.name), info.type});
-    for (Node& node : part.nodes) {
-      if (node.has_output(0) && own(node.outputs[0]) != node.outputs[0] && !node.name.empty())
-        node.name += fmt::format("/group_{}", k);
-      rename(node, names);
-      graph.nodes.push_back(std::move(node));
-    }
-    for (Function& function : parts[k].model.functions) {
-      const Node call{.op_type = function.name, .domain = function.domain, .overload = function.overload};
-      if (all.model.find_function(call) == nullptr) all.model.functions.push_back(std::move(function));
-    }
-  }
-  return all;
-}
 
 // Without the doubts on the outputs that are not `wanted`. One that stays as close to the plain run's as the screen
 // asks needs no verdict, whatever has brought its group before the oracle.
@@ -122,7 +61,7 @@ bool is_harmless(const Outcome& outcome, const Oracle& oracle) {
 
 }  // namespace
 
-Screen::Screen(Context& context, Search& search, Feeds feeds)
+Screen::Screen(Context& context, Search& search, Feeds feeds, bool once)
     : context_(context),
       search_(search),
       slicer_(search.slicer()),
@@ -130,6 +69,7 @@ Screen::Screen(Context& context, Search& search, Feeds feeds)
       levels_(slicer_.size()),
       usable_(slicer_.size()),
       values_(std::move(feeds)) {
+  if (once) likeness_.emplace(slicer_);
   for (size_t i = slicer_.size(); i-- > 0;) {
     for (const std::string& name : slicer_.reads(i)) {
       if (const auto from = slicer_.producer(name)) levels_[*from] = std::max(levels_[*from], levels_[i] + 1);
@@ -192,28 +132,64 @@ Screen::Group Screen::group_ending_in(const NodeSet& ends) const {
   return group;
 }
 
+std::vector<Screen::Group> Screen::groups_in_phase(const Ends& ends, size_t phase) const {
+  std::vector<Group> groups;
+  for (auto [level, nodes] : ends) {
+    if (level % depth_ != phase) continue;
+    // A weight that is decoded is as large as it is dull, and its reader's group holds it.
+    std::erase_if(nodes, [&](size_t node) {
+      const bool reads_weights =
+          std::all_of(slicer_.reads(node).begin(), slicer_.reads(node).end(),
+                      [&](const std::string& name) { return slicer_.initializer(name) != nullptr; });
+      return search_.has_blamed(node) || (reads_weights && level > 0);
+    });
+    if (nodes.empty()) continue;
+    Group group = group_ending_in(nodes);
+    if (group.nodes.size() > 1 || context_.runtime->can_disable_optimization()) groups.push_back(std::move(group));
+  }
+  return groups;
+}
+
+void Screen::drop_repeats(Ends& ends) {
+  std::vector<Group> repeats;
+  std::erase_if(ends, [&](const auto& end) {
+    Group group = group_ending_in(end.second);
+    if (!likeness_->repeats(group.nodes, values_)) return false;
+    repeats.push_back(std::move(group));
+    return true;
+  });
+  if (!repeats.empty())
+    give_up(repeats, Reason::Sampled, "their fusions on later data sets, where a layer like theirs was screened");
+}
+
+// Each phase holds about all of the pending nodes.
+size_t Screen::phases_in_one_session() const {
+  if (pending_.empty() || !context_.runtime->loads_slowly()) return 1;
+  return std::clamp<size_t>(std::min(kSpanBytes / (pending_bytes_ + 1), kMostJoinedNodes / pending_.size()), 1, depth_);
+}
+
 void Screen::finish() {
   const Budget::Use use(context_.budget);
-  std::map<size_t, NodeSet, std::greater<>> ends;
+  Ends ends;
   for (const size_t node : pending_) ends[levels_[node]].push_back(node);
   context_.report.screened += std::ssize(pending_);
-  for (size_t phase = 0; phase < depth_; ++phase) {
-    std::vector<Group> groups;
-    for (auto [level, nodes] : ends) {
-      if (level % depth_ != phase) continue;
-      // A weight that is decoded is as large as it is dull, and its reader's group holds it.
-      std::erase_if(nodes, [&](size_t node) {
-        const bool reads_weights =
-            std::all_of(slicer_.reads(node).begin(), slicer_.reads(node).end(),
-                        [&](const std::string& name) { return slicer_.initializer(name) != nullptr; });
-        return search_.has_blamed(node) || (reads_weights && level > 0);
-      });
-      if (nodes.empty()) continue;
-      Group group = group_ending_in(nodes);
-      if (group.nodes.size() > 1 || context_.runtime->can_disable_optimization()) groups.push_back(std::move(group));
-    }
+  if (likeness_) drop_repeats(ends);
+  const size_t together = phases_in_one_session();
+  for (size_t first = 0; first < depth_; first += together) {
     context_.tell("screen", added_, slicer_.size());
-    if (!groups.empty()) run(groups);
+    const size_t end = std::min(first + together, depth_);
+    std::vector<Group> groups;
+    std::optional<RuntimeFailure> failure;
+    if (together > 1 && !context_.budget.spent()) {
+      for (size_t phase = first; phase < end; ++phase)
+        std::ranges::move(groups_in_phase(ends, phase), std::back_inserter(groups));
+      failure = attempt(groups, Sharing::Nothing);
+      if (!failure) continue;
+    }
+    // Apart, a node that fails is met in one group of a session, and is left out of the next.
+    const size_t known = context_.report.findings.size();
+    for (size_t phase = first; phase < end; ++phase) run(groups_in_phase(ends, phase));
+    if (failure) note_if_unrepeated(*failure, groups, known);
   }
   pending_.clear();
   pending_bytes_ = 0;
@@ -255,42 +231,56 @@ void Screen::give_up(std::span<const Group> groups, Reason kind, std::string rea
   context_.report.add(std::move(entry));
 }
 
-void Screen::run(std::span<const Group> groups) {
-  if (context_.budget.spent()) {
-    context_.cut_short = true;
-    return give_up(groups, Reason::Budget, "the budget ran out before the screen for bad fusions reached them");
-  }
+// For groups that have been tried apart since they failed together, when the report had so many findings.
+void Screen::note_if_unrepeated(const RuntimeFailure& failure, std::span<const Group> groups, size_t findings) {
+  if (failure.kind() == "refused" || context_.report.findings.size() > findings) return;
+  give_up(groups, Reason::Sampled,
+          fmt::format("the runtime {} once in the screen for bad fusions: {}", failure.kind(), failure.what()));
+}
+
+// Runs the groups in one session and judges them, unless the runtime fails.
+std::optional<RuntimeFailure> Screen::attempt(std::span<const Group> groups, Sharing sharing) {
+  if (groups.empty()) return std::nullopt;
   std::vector<Case> parts;
   for (const Group& group : groups) parts.push_back(search_.cut(group.nodes, values_));
   std::vector<Value> got;
   try {
-    got = joined(parts, slicer_.model()).run(*context_.runtime, {});
+    got = joined(parts, slicer_.model(), sharing).run(*context_.runtime, {});
   } catch (const RuntimeFailure& failure) {
-    const bool refused = failure.kind() == "refused";
-    if (groups.size() > 1 && (refused || !context_.budget.spent())) {
-      const size_t known = context_.report.findings.size();
-      run(groups.first(groups.size() / 2));
-      run(groups.subspan(groups.size() / 2));
-      if (!refused && context_.report.findings.size() == known)
-        give_up(groups, Reason::Sampled,
-                fmt::format("the runtime {} once in the screen for bad fusions: {}", failure.kind(), failure.what()));
-    } else if (refused) {
-      // The model itself loads, so refusing a part of it is no fault that its user meets.
-      context_.unscreened = true;
-      give_up(groups, Reason::Refused,
-              fmt::format("the runtime refused their screen for bad fusions: {}", failure.what()));
-    } else if (groups.size() > 1) {
-      context_.report.findings.push_back(finding_of(failure));
-    } else {
-      search_.narrow(groups[0].nodes, values_, finding_of(failure));
-    }
-    return;
+    return failure;
   }
   auto next = got.begin();
   for (size_t k = 0; k < groups.size(); ++k) {
     const auto count = std::ssize(parts[k].model.graph.outputs);
     judge(groups[k], parts[k], {std::make_move_iterator(next), std::make_move_iterator(next + count)});
     next += count;
+  }
+  return std::nullopt;
+}
+
+void Screen::run(std::span<const Group> groups) {
+  if (groups.empty()) return;
+  if (context_.budget.spent()) {
+    context_.cut_short = true;
+    return give_up(groups, Reason::Budget, "the budget ran out before the screen for bad fusions reached them");
+  }
+  const std::optional<RuntimeFailure> failure = attempt(groups, Sharing::Inputs);
+  if (!failure) return;
+  const bool refused = failure->kind() == "refused";
+  if (groups.size() > 1 && (refused || !context_.budget.spent())) {
+    const size_t known = context_.report.findings.size();
+    run(groups.first(groups.size() / 2));
+    run(groups.subspan(groups.size() / 2));
+    note_if_unrepeated(*failure, groups, known);
+  } else if (refused) {
+    // The model itself loads, so refusing a part of it is no fault that its user meets.
+    context_.unscreened = true;
+    give_up(groups, Reason::Refused,
+            fmt::format("the runtime refused their screen for bad fusions: {}", failure->what()));
+  } else if (groups.size() > 1) {
+    context_.report.findings.push_back(finding_of(*failure));
+  } else {
+    search_.narrow(groups[0].nodes, values_, finding_of(*failure));
   }
 }
 

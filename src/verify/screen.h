@@ -1,6 +1,8 @@
 // A screen for bad fusions, whose effect the outputs may hide: behind a step, a saturating function, a mask or a norm.
 #pragma once
 
+#include "verify/joining.h"
+#include "verify/likeness.h"
 #include "verify/search.h"
 
 namespace lockstep {
@@ -13,7 +15,9 @@ class Screen {
  public:
   static constexpr size_t kLongestFusion = 12;  // A LayerNormalization that is spelt out has 9 nodes, and a GELU 8.
 
-  Screen(Context& context, Search& search, Feeds feeds);
+  // For a model that has been screened in full on other inputs, `once` leaves out each group that is like an earlier
+  // one.
+  Screen(Context& context, Search& search, Feeds feeds, bool once = false);
 
   // Takes each node in turn, with the runtime's values for its outputs or, where those were wrong, the right ones. It
   // screens whenever it holds enough. A node that was not `cleared` is in no group.
@@ -25,9 +29,15 @@ class Screen {
     NodeSet nodes;
     double share = 0;  // If not 0, it is too large to judge in full, and may part by this much from the plain run.
   };
+  using Ends = std::map<size_t, NodeSet, std::greater<>>;  // By level.
   size_t bytes_of(size_t node) const;
   Group group_ending_in(const NodeSet& ends) const;
+  std::vector<Group> groups_in_phase(const Ends& ends, size_t phase) const;
+  void drop_repeats(Ends& ends);
+  size_t phases_in_one_session() const;
+  std::optional<RuntimeFailure> attempt(std::span<const Group> groups, Sharing sharing);
   void run(std::span<const Group> groups);
+  void note_if_unrepeated(const RuntimeFailure& failure, std::span<const Group> groups, size_t findings);
   void give_up(std::span<const Group> groups, Reason kind, std::string reason);
   bool parts(const Group& group, const std::string& name, const Value& got) const;
   void judge(const Group& group, const Case& alone, const std::vector<Value>& got);
@@ -40,6 +50,7 @@ class Screen {
   std::vector<size_t> levels_;  // The longest way from each node to an end of the graph.
   std::vector<bool> usable_;
   Feeds values_;
+  std::optional<Likeness> likeness_;
   NodeSet pending_;
   size_t pending_bytes_ = 0;
   size_t added_ = 0;

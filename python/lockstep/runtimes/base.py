@@ -72,6 +72,10 @@ class Runtime(_Closing, ABC):
     name: str = ""
     can_disable_optimization: bool = True
     """Whether `optimize=False` really runs each node by itself."""
+    loads_slowly: bool = False
+    """Whether to spare it loads. It then gets larger models, with copies of some nodes under other names."""
+    maps_weights: bool = False
+    """Whether a path with external data serves it better than bytes do."""
 
     def configure(self, variant: str, options: Mapping[str, str]) -> None:
         """Takes what follows the colon in the runtime's name, and the options. A bad one is a `LockstepError`."""

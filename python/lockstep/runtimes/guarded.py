@@ -98,6 +98,7 @@ class GuardedRuntime(Runtime):
         self._adapter = adapter
         self.name = name
         self.can_disable_optimization = adapter.can_disable_optimization
+        self.loads_slowly, self.maps_weights = adapter.loads_slowly, adapter.maps_weights
 
     def version(self) -> str:
         return str(self._adapter.version())

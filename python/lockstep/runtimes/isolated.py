@@ -122,6 +122,14 @@ class IsolatedRuntime(Runtime):
     def can_disable_optimization(self) -> bool:  # type: ignore[override]
         return bool(self._fact("can_disable_optimization"))
 
+    @functools.cached_property
+    def loads_slowly(self) -> bool:  # type: ignore[override]
+        return bool(self._fact("loads_slowly"))
+
+    @functools.cached_property
+    def maps_weights(self) -> bool:  # type: ignore[override]
+        return bool(self._fact("maps_weights"))
+
     def version(self) -> str:
         return str(self._fact("version"))
 

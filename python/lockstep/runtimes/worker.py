@@ -40,6 +40,8 @@ class _Host:
         return {
             "version": runtime.version(),
             "can_disable_optimization": bool(runtime.can_disable_optimization),
+            "loads_slowly": bool(runtime.loads_slowly),
+            "maps_weights": bool(runtime.maps_weights),
             "has_placement": runtime.has_placement(),
             "levels": runtime.levels(),
             "rewrites": runtime.rewrites(),

@@ -124,6 +124,7 @@ def _wrapped(feed: Any) -> Any:
 class OnnxRuntime(Runtime):
     """The variant is a provider, by its short or its full name."""
 
+    maps_weights = True
     _settings = Settings()
 
     def configure(self, variant: str, options: Mapping[str, str]) -> None:

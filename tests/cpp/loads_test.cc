@@ -1,0 +1,161 @@
+// What spares a runtime loads, and that no fault hides behind it.
+
+#include <gtest/gtest.h>
+
+#include <filesystem>
+
+#include "model/io.h"
+#include "model/model_folder.h"
+#include "verify/check.h"
+#include "verify/generate.h"
+#include "verify/likeness.h"
+
+namespace lockstep {
+namespace {
+
+// Layers of Neg, Sin and Cos, and at the end a product with zero that hides whatever they get wrong.
+Model layers(int count) {
+  std::string nodes;
+  for (int k = 0; k < count; ++k)
+    nodes += fmt::format("n{0} = Neg (x{0})\n s{0} = Sin (n{0})\n x{1} = Cos (s{0})\n", k, k + 1);
+  return parse_model_text(fmt::format(R"(<ir_version: 8, opset_import: ["": 17]>
+    graph (float[N] x0) => (float[N] y) <float zero = {{0}}> {{ {} y = Mul (x{}, zero) }})",
+                                      nodes, count));
+}
+
+std::vector<Feeds> sets_of(const Model& model, std::initializer_list<int64_t> sizes) {
+  std::vector<Feeds> sets;
+  for (const int64_t size : sizes) sets.push_back(generate_inputs(model, {}, {{"x0", {size}}}, size).feeds);
+  return sets;
+}
+
+// Our own engine, which counts its loads.
+struct Counting final : Runtime {
+  bool slow = false;
+  int64_t drops_neg_at = 0;  // At this size it fuses Neg and Sin into Sin.
+  bool keeps_first_answer = false;
+  int loads = 0;
+
+  bool loads_slowly() const override { return slow; }
+  std::unique_ptr<Session> prepare(const Model& model, const SessionOptions& options) override {
+    ++loads;
+    return std::make_unique<Loaded>(*this, model, options.optimize);
+  }
+
+  struct Loaded final : Session {
+    Loaded(const Counting& runtime, Model model, bool optimize)
+        : runtime(runtime), model(std::move(model)), optimize(optimize) {}
+    std::vector<Value> run(const Feeds& feeds) override {
+      if (runtime.keeps_first_answer && !first.empty()) return first;
+      Model fused = model;
+      const Slicer slicer(model);
+      const auto has_size = [&](const auto& feed) { return feed.second.tensor().size() == runtime.drops_neg_at; };
+      for (Node& node : fused.graph.nodes) {
+        if (optimize && node.op_type == "Neg" && !slicer.is_output(node.outputs[0]) &&
+            std::ranges::any_of(feeds, has_size))
+          node.op_type = "Identity";
+      }
+      return first = Program(fused, {.optimize = false}).run(feeds);
+    }
+    const Counting& runtime;
+    Model model;
+    bool optimize;
+    std::vector<Value> first;
+  };
+};
+
+bool blames_the_fusion(const Report& report) {
+  return !report.findings.empty() && report.findings[0].judgement.verdict == Verdict::Wrong &&
+         report.findings[0].blame == Blame::Optimizer && report.findings[0].nodes.at(0).op_type == "Neg";
+}
+
+TEST(Loads, ASlowRuntimeGetsFewOfThem) {
+  const Model model = layers(20);
+  Counting runtime;
+  runtime.slow = true;
+  for (const Report& report : check_sets(model, sets_of(model, {3, 1, 8, 5}), runtime)) {
+    EXPECT_TRUE(report.findings.empty());
+    EXPECT_EQ(report.screened, 61);
+  }
+  EXPECT_LE(runtime.loads, 13);
+}
+
+TEST(Loads, AHiddenFusionIsFoundInOneSession) {
+  const Model model = layers(5);
+  Counting runtime;
+  runtime.slow = true;
+  runtime.drops_neg_at = 8;
+  const std::vector<Report> reports = check_sets(model, sets_of(model, {3, 8}), runtime);
+  EXPECT_TRUE(reports[0].findings.empty());
+  EXPECT_TRUE(blames_the_fusion(reports[1]));
+  EXPECT_EQ(reports[1].findings.size(), 5);
+}
+
+TEST(Loads, AStaleAnswerIsBlamedOnTheHistory) {
+  Model model = layers(2);
+  model.graph.nodes.back().op_type = "Add";
+  Counting runtime;
+  runtime.slow = runtime.keeps_first_answer = true;
+  const std::vector<Report> reports = check_sets(model, sets_of(model, {3, 8}), runtime);
+  ASSERT_EQ(reports[1].findings.size(), 1);
+  EXPECT_EQ(reports[1].findings[0].judgement.kind, Reason::History);
+}
+
+TEST(Loads, ALaterSetOfAHeavyModelScreensOneLayer) {
+  Model model = layers(8);
+  model.graph.initializers.push_back({"ballast", Tensor(DType::UInt8, {int64_t{257} << 20})});
+  Counting runtime;
+  std::vector<Report> reports = check_sets(model, sets_of(model, {3, 8}), runtime);
+  EXPECT_TRUE(reports[0].unjudged.empty());
+  ASSERT_EQ(reports[1].unjudged.size(), 1);
+  EXPECT_EQ(reports[1].unjudged[0].kind, Reason::Sampled);
+  EXPECT_TRUE(check_sets(model, sets_of(model, {3, 8}), runtime, {.thorough = true})[1].unjudged.empty());
+
+  runtime.drops_neg_at = 8;
+  reports = check_sets(model, sets_of(model, {3, 8}), runtime);
+  EXPECT_TRUE(blames_the_fusion(reports[1]));
+}
+
+TEST(Likeness, TellsNodesApartByAllThatARewriteReads) {
+  const Model model = parse_model_text(R"(<ir_version: 8, opset_import: ["": 17]>
+    graph (float[2] a, float[2] b, float[3] c) => (float[2] shown) <float two = {2}, float also = {2}, float one = {1}> {
+      p0 = Mul (a, two)
+      p1 = Mul (b, also)
+      p2 = Mul (a, one)
+      p3 = Mul (c, two)
+      p4 = Mul (a, b)
+      p5 = Mul (a, a)
+      p6 = Elu <alpha = 1.0> (a)
+      p7 = Elu <alpha = 2.0> (a)
+      shown = Mul (a, two)
+    })");
+  const Slicer slicer(model);
+  const Feeds values = generate_inputs(model, {}, {}, 0).feeds;
+  Likeness likeness(slicer);
+  for (const size_t node : slicer.all()) EXPECT_EQ(likeness.repeats({node}, values), node == 1) << node;
+}
+
+TEST(ModelFolder, WritesAWeightOnceAndLeavesNothing) {
+  namespace fs = std::filesystem;
+  Model whole = layers(1);
+  whole.graph.initializers.push_back({"w", Tensor::vector(std::vector<float>(1 << 15, 1))});
+  Model cut = whole;
+  cut.graph.initializers.push_back({"computed", Tensor::vector(std::vector<float>(1 << 15, 2))});
+  fs::path place;
+  const auto files = [&] { return std::distance(fs::directory_iterator(place), fs::directory_iterator()); };
+  {
+    ModelFolder folder(whole);
+    ModelFolder::Saved first = folder.save(cut);
+    place = fs::path(first.path).parent_path();
+    const ModelFolder::Saved second = folder.save(whole);
+    EXPECT_EQ(files(), 4);
+    EXPECT_EQ(serialize(load_model(first.path)), serialize(cut));
+    EXPECT_EQ(serialize(load_model(second.path)), serialize(whole));
+    first = {};
+    EXPECT_EQ(files(), 2);
+  }
+  EXPECT_FALSE(fs::exists(place));
+}
+
+}  // namespace
+}  // namespace lockstep
