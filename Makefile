@@ -135,7 +135,7 @@ $(ENVS)/mxnet/bin/python:
 	$@ -m pip install --quiet numpy==1.23.5 'opencv-python-headless<4.10' autocfg matplotlib pandas portalocker scipy \
 	                          'setuptools<80' tqdm yacs
 
-bench: setup $(OLD_PEERS)/.done $(LOCKSTEP_TORCH_PYTHON)
+bench: setup $(OLD_PEERS)/.done $(LOCKSTEP_TORCH_PYTHON) $(LOCKSTEP_OPTIMUM_PYTHON) $(LOCKSTEP_BUILDER_PYTHON)
 	mkdir -p build/bench && rm -f build/bench/figures.json
 	$(BIN)/python bench/engine.py --json build/bench/figures.json
 	$(BIN)/python bench/gemm.py

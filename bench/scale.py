@@ -1,18 +1,21 @@
-"""How a check's time and memory grow: with the weights, the number of nodes, and a Loop's trips.
+"""How a check's time and memory grow: with the weights, the number of nodes, and a Loop's trips; and on
+language models, which need the exporters that tools/language_models.py names.
 
-python bench/scale.py                       # everything; needs 6 GB of disk under $TMPDIR
+python bench/scale.py                       # everything; needs 12 GB of disk under $TMPDIR
 python bench/scale.py nodes trips --runtime lockstep
 """
 
 from __future__ import annotations
 
 import argparse
+import functools
 import sys
 import tempfile
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tools"))
 
+import language_models
 import large_models
 from large_models import Cost, cost_of_check
 
@@ -33,6 +36,15 @@ def weights(runtime: str) -> None:
         row(name, cost, f"{size / 1e6:.0f}", f"{cost.peak_bytes / size:.2f}", f"{cost.own_peak_bytes / size:.2f}")
 
 
+def language(runtime: str) -> None:
+    print("| model | verdict | time (s) | peak (MB) | on disk (MB) |\n| --- | --- |" + " ---: |" * 3)
+    prompt = ("--prompt", "The capital of France is", "--steps", "4")
+    for names, flags in ((language_models.SMOLLM2, prompt), (language_models.LARGE, ())):
+        for name, folder in zip(names, language_models.model_folders(names), strict=True):
+            size = sum(file.stat().st_size for file in folder.glob("model.onnx*"))
+            row(name, cost_of_check(folder / "model.onnx", runtime, *flags), f"{size / 1e6:.0f}")
+
+
 def growth(what: str, runtime: str) -> None:
     write, sizes = large_models.GROWING[what]
     print(f"| {what} | verdict | time (s) | peak (MB) |\n| ---: | --- |" + " ---: |" * 2)
@@ -42,7 +54,8 @@ def growth(what: str, runtime: str) -> None:
 
 
 def main() -> None:
-    tables = ["weights", *large_models.GROWING]
+    tables = {"weights": weights, "language": language}
+    tables |= {what: functools.partial(growth, what) for what in large_models.GROWING}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tables", nargs="*", metavar="TABLE", help=", ".join(tables))
     parser.add_argument("--runtime", default="onnxruntime")
@@ -50,7 +63,7 @@ def main() -> None:
     if unknown := set(arguments.tables) - set(tables):
         parser.error(f"there is no table '{unknown.pop()}'")
     for table in arguments.tables or tables:
-        weights(arguments.runtime) if table == "weights" else growth(table, arguments.runtime)
+        tables[table](arguments.runtime)
         print()
 
 

@@ -1,10 +1,11 @@
-"""Export tiny language models with seeded weights, as optimum and onnxruntime-genai's builder write them.
+"""Export language models, as optimum and onnxruntime-genai's builder write them.
 
     python tools/language_models.py optimum-t5-float32 builder-lfm2-int4
 
-Each becomes a folder under tiny/ in the cache of tools/models.py, and its path is printed. With no name, all are made.
+Each becomes a folder under language/ in the cache of tools/models.py, and its path is printed. With no name, all the
+tiny ones are made.
 The two exporters need different releases of transformers, and so run in the interpreters that
-$LOCKSTEP_OPTIMUM_PYTHON and $LOCKSTEP_BUILDER_PYTHON name. Nothing is downloaded.
+$LOCKSTEP_OPTIMUM_PYTHON and $LOCKSTEP_BUILDER_PYTHON name. Only SmolLM2 is downloaded: the rest have seeded weights.
 """
 
 from __future__ import annotations
@@ -33,6 +34,16 @@ _DECODER = _TOKENS | {
     "num_key_value_heads": 2,
     "head_dim": 16,
     "max_position_embeddings": 256,
+}
+_ONE_AND_A_HALF_BILLION = {
+    "vocab_size": 151936,
+    "hidden_size": 1536,
+    "intermediate_size": 8960,
+    "num_hidden_layers": 28,
+    "num_attention_heads": 12,
+    "num_key_value_heads": 2,
+    "tie_word_embeddings": True,
+    "dtype": "float16",
 }
 _WINDOW = {"sliding_window": 48}  # Longer than the usual prefill, so that it takes a set of its own.
 _ALTERNATING = _WINDOW | {"layer_types": ["sliding_attention", "full_attention"]}
@@ -64,6 +75,7 @@ CONFIGS: dict[str, dict[str, Any]] = {
     "mistral": _DECODER | _WINDOW,
     "gemma2": _DECODER | _ALTERNATING | {"query_pre_attn_scalar": 16},
     "qwen3": _DECODER,
+    "qwen2": _TOKENS | _ONE_AND_A_HALF_BILLION,
     "phi": _DECODER | {"num_key_value_heads": 2, "num_attention_heads": 2, "head_dim": 32},
     "gpt2": _TOKENS | {"n_embd": 64, "n_layer": 2, "n_head": 4, "n_positions": 256},
     "bloom": _TOKENS | {"hidden_size": 64, "n_layer": 2, "n_head": 4},
@@ -84,6 +96,12 @@ ARCHITECTURES = {
 PRECISIONS = {"float32": "fp32", "float16": "fp16", "int4": "int4"}
 NAMES = [f"{tool}-{kind}-{form}" for tool, kinds in ARCHITECTURES.items() for kind in kinds for form in PRECISIONS]
 NAMES += ["builder-phi-float16_cpu", "builder-llama-float16_cpu"]
+SMOLLM2 = [f"{tool}-smollm2-{form}" for tool in ARCHITECTURES for form in PRECISIONS]
+LARGE = ["builder-qwen2-float16", "builder-qwen2-int4"]
+
+
+def _smollm2() -> Path:
+    return cache_folder() / "smollm2"
 
 
 def _save_checkpoint(kind: str, folder: Path, **changes: Any) -> None:
@@ -91,6 +109,9 @@ def _save_checkpoint(kind: str, folder: Path, **changes: Any) -> None:
     import torch
     import transformers
 
+    if kind == "smollm2":
+        shutil.copytree(_smollm2(), folder, dirs_exist_ok=True)
+        return
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(kind, **CONFIGS[kind] | changes)
     loaders = {"whisper": "SpeechSeq2Seq", "t5": "Seq2SeqLM", "qwen3_5": "ImageTextToText"}
@@ -176,7 +197,7 @@ def _export_with_builder(kind: str, precision: str, folder: Path, scratch: Path)
 
 
 def _folder(name: str) -> Path:
-    return cache_folder() / "tiny" / name
+    return cache_folder() / "language" / name
 
 
 def _export(name: str) -> Path:
@@ -192,6 +213,11 @@ def _export(name: str) -> Path:
 
 def model_folders(names: Sequence[str]) -> list[Path]:
     """Those that are not in the cache yet are exported, by one process for each exporter."""
+    if any(name in SMOLLM2 and not _folder(name).exists() for name in names):
+        from huggingface_hub import hf_hub_download
+
+        for file in ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"):
+            hf_hub_download("HuggingFaceTB/SmolLM2-135M-Instruct", file, local_dir=_smollm2())
     for tool in ARCHITECTURES:
         if missing := [name for name in names if name.startswith(tool) and not _folder(name).exists()]:
             variable = f"LOCKSTEP_{tool.upper()}_PYTHON"
@@ -208,10 +234,10 @@ def model_folders(names: Sequence[str]) -> list[Path]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES))
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES + SMOLLM2 + LARGE))
     parser.add_argument("--in-process", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
-    if unknown := set(arguments.names) - set(NAMES):
+    if unknown := set(arguments.names) - {*NAMES, *SMOLLM2, *LARGE}:
         parser.error(f"there is no model {min(unknown)}")
     if arguments.in_process:
         failures = []
