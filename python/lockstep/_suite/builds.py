@@ -17,6 +17,7 @@ from lockstep._process.remote import RemoteFunction
 from lockstep._util.files import digest, files_under
 from lockstep.errors import LockstepError
 from lockstep.runtimes import catalog
+from lockstep.runtimes.adapters.command_program import Program
 
 # What changes while the build stays: the system's state, compiled caches and the installer's records.
 _NO_PART = re.compile(r"^/(proc|sys|dev)/|/__pycache__/|\.(dist|egg)-info/")
@@ -34,6 +35,8 @@ def runtime_build(runtime: str, options: Mapping[str, str], model: bytes, timeou
 
     If it cannot be had, it is one that nothing else has, so that no stored result is trusted.
     """
+    if runtime.startswith("command:"):
+        return _program_build(runtime.partition(":")[2])
     spelling, at, python = runtime.partition("@")
     python = python if at else catalog.named_interpreter(spelling.partition(":")[0])
     paths = None
@@ -47,6 +50,21 @@ def runtime_build(runtime: str, options: Mapping[str, str], model: bytes, timeou
             maps = psutil.Process(files.child.process.pid).memory_maps(grouped=False) if psutil.LINUX else []
             paths = {*read, *(mapped.path for mapped in maps if "x" in mapped.perms)} - set(written)
     return os.urandom(16).hex() if paths is None else _fingerprint(paths)
+
+
+def _program_build(spelling: str) -> str:
+    """A script may call anything, on any machine. So only a program that says what it is made of is known again."""
+    program = Program(spelling)
+    described = program.describe()
+    if described.files is None and described.build is None:
+        return os.urandom(16).hex()
+    paths = [program.path]
+    for name in described.files or ():
+        path = os.path.join(os.path.dirname(program.path), name)
+        if not os.path.exists(path):
+            raise LockstepError(f"the program '{spelling}' lists '{name}' among its files, but there is no {path}")
+        paths += files_under(path) if os.path.isdir(path) else [path]
+    return _fingerprint(paths) + json.dumps(described)
 
 
 def _fingerprint(paths: Iterable[str]) -> str:
