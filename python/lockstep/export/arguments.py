@@ -24,6 +24,8 @@ def make_inputs(framework: Framework, model: Any, args: Any, kwargs: Mapping[str
     """A call with copies of these arguments, whose tensors become arrays."""
 
     def convert(leaf: Any) -> Any:
+        if (nest := framework.opened(leaf)) is not leaf:
+            return map_leaves(convert, nest)
         array = framework.to_numpy(leaf)
         return leaf if array is None else array
 
@@ -78,7 +80,9 @@ def dynamic_axes(inputs: Inputs, spec: Any) -> DynamicAxes:
                 raise LockstepError(f"dynamic_shapes: '{dim.name}' is {size} in '{name}', which is out of its range")
             known = ranges.get(dim.name, dim)
             most = min((bound for bound in (known.max, dim.max) if bound is not None), default=None)
-            result[index][axis % len(shape)] = ranges[dim.name] = Dim(dim.name, max(known.min, dim.min), most)
+            result[index][axis % len(shape)] = ranges[dim.name] = Dim(
+                dim.name, max(known.min, dim.min), most, dim.named
+            )
 
     def walk(part: Any, path: Path) -> None:
         below = [i for i, other in enumerate(paths) if other[: len(path)] == path]
@@ -139,7 +143,7 @@ def _dim(given: Any, default_name: str) -> Dim | None:
     if isinstance(given, str):
         return Dim(given)
     if given is True:
-        return Dim(default_name)
+        return Dim(default_name, named=False)
     hint = getattr(getattr(given, "type", given), "name", None)
     if given is None or isinstance(given, int) or hint == "STATIC":
         return None
@@ -147,4 +151,4 @@ def _dim(given: Any, default_name: str) -> Dim | None:
         raise LockstepError(f"dynamic_shapes: {given!r} is neither a name nor a Dim")
     name, least, most = (getattr(given, key, None) for key in ("__name__", "min", "max"))
     bounded = isinstance(most, int) and most < sys.maxsize - 1
-    return Dim(name if name and name.isidentifier() else default_name, max(least or 1, 1), most if bounded else None)
+    return Dim(name or default_name, max(least or 1, 1), most if bounded else None, named=bool(name))

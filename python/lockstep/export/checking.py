@@ -5,29 +5,42 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import difflib
+import functools
+import itertools
 import math
 import numbers
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
+import onnx
 
 from lockstep import runtimes
 from lockstep._check.checking import check
 from lockstep._check.judging import Tolerance
-from lockstep._inputs.nesting import Inputs
+from lockstep._inputs.nesting import Inputs, spell
 from lockstep._model import protos
 from lockstep._report.report import Report, merge
 from lockstep._report.results import GRAVITY, Finding, OutputResult, Unjudged
-from lockstep._util.arrays import is_float
 from lockstep.errors import LockstepError
-from lockstep.export import arguments, graphs, registry, variations
+from lockstep.export import arguments, graphs, registry
 from lockstep.export.framework import DynamicAxes, Framework
+from lockstep.export.judging import Judgement
 from lockstep.export.localising import localise, name_of
 from lockstep.export.report import ExportFinding, ExportReport, OpsetResult
-from lockstep.export.subject import Attempt, Subject, Trial, describe, quietly, seed_all
+from lockstep.export.sizes import listed
+from lockstep.export.subject import (
+    Attempt,
+    Subject,
+    Trial,
+    describe,
+    is_output,
+    keeping_random_state,
+    quietly,
+    seed_all,
+)
+from lockstep.export.trials import Trials
 
 
 class TrainingModeWarning(UserWarning):
@@ -91,6 +104,7 @@ def check_export(
         judged = runtimes.resolve(runtime)
         if isinstance(runtime, str):
             stack.enter_context(judged)
+        stack.enter_context(keeping_random_state(adapters[0]))
         model = _build(adapters[0], subject, {**(kwargs or {}), **params}, seed)
         first = Subject(adapters[0], model, seed, list(functions), tolerance)
         given = arguments.arrange(first.framework, model, inputs)
@@ -100,16 +114,23 @@ def check_export(
         if gpu and not on_gpu:
             report.notes.append(f"There is no GPU, so {kind.name} ran on the CPU.")
         _warn_of_training(first, report)
-        trials = _trials(first, given, dynamic, report, vary=vary)
+        trial, left_out = _first_trial(first, given, report)
+        trials = Trials(first, trial)
+        if vary and kind.traces:
+            trials.vary_values()
+        if vary:
+            trials.vary_sizes(dynamic)
         checker = _ExportChecker(trials, dynamic, [ops] if isinstance(ops, str) else list(ops), judged)
         for adapter in adapters:
             report.results += [checker.check(dataclasses.replace(first, framework=adapter), opset) for opset in wanted]
 
     findings = [finding for result in report.results for finding in result.findings]
     report.findings = sorted(findings, key=lambda finding: -GRAVITY[finding.verdict])
-    report.notes += dict.fromkeys(note for result in report.results for note in result.notes)
+    report.notes += dict.fromkeys([*trials.notes, *(note for result in report.results for note in result.notes)])
     _tell_what_it_is_worth(report)
-    report.trials, report.data_sets = [trial.title for trial in trials if trial.title], len(trials)
+    report.unjudged += left_out
+    tried = dict.fromkeys([*trials.all[:1], *checker.judged] if checker.judged else trials.all)
+    report.trials, report.data_sets = [trial.title for trial in tried if trial.title], len(tried)
     report.runtime_version = next((r.runtime_report.runtime_version for r in report.results if r.runtime_report), "")
     return report
 
@@ -179,49 +200,37 @@ def _warn_of_training(subject: Subject, report: ExportReport) -> None:
     warnings.warn(report.warnings[-1], TrainingModeWarning, stacklevel=3)
 
 
-def _trials(subject: Subject, given: Inputs, dynamic: DynamicAxes, report: ExportReport, *, vary: bool) -> list[Trial]:
+def _first_trial(subject: Subject, given: Inputs, report: ExportReport) -> tuple[Trial, list[Unjudged]]:
+    """The given call, and what the model returns that a graph cannot."""
     try:
-        trials = [Trial(None, given, subject.run(given))]
+        named = subject.run_named(given)
     except Exception as error:
         raise LockstepError(f"{report.framework} cannot run {report.model} on the inputs: {describe(error)}") from error
-    if not trials[0].outputs:
+    if not (outputs := [value for _, value in named if is_output(value)]):
         raise LockstepError(f"{report.model} returns no tensor, so there is nothing to check")
-    if not vary:
-        return trials
-    traces = subject.framework.traces
-    values = variations.of_values(given, subject.seed) if traces else ()
-    for variation in (*values, *variations.of_sizes(given, dynamic, subject.seed, fresh=traces)):
-        for title, inputs in variation.candidates:
-            # Inputs that the model rejects, or turns into NaN, are outside its domain.
-            with contextlib.suppress(Exception), quietly():
-                outputs = subject.run(inputs)
-                if _is_finite(outputs) or not _is_finite(trials[0].outputs):
-                    trials.append(Trial(title, inputs, outputs, variation.in_range, variation.dim is not None))
-                    break
-        else:
-            if variation.dim is not None:
-                report.notes.append(f"The model itself does not run with {variation.candidates[0][0]}.")
-    return trials
-
-
-def _is_finite(outputs: Sequence[Any]) -> bool:
-    return all(np.isfinite(array).all() for array in map(np.asarray, outputs) if is_float(array.dtype))
+    others = {f"output{spell(path)}": type(x).__name__ for path, x in named if x is not None and not is_output(x)}
+    if others:
+        shown = listed([f"{name} ({kind})" for name, kind in others.items()])
+        report.notes.append(f"Left out of the graph, as neither tensors nor numbers: {shown}.")
+    reason = "it is neither a tensor nor a number, so the graph lacks it"
+    return Trial(None, given, outputs), [Unjudged("left-out", reason, tensor=name) for name in others]
 
 
 @dataclass
 class _ExportChecker:
     """What is done with each export."""
 
-    trials: list[Trial]
+    trials: Trials
     dynamic: DynamicAxes
     ops: list[str]
     runtime: runtimes.Runtime
+    judged: list[Trial] = field(default_factory=list)
 
     def check(self, subject: Subject, opset: int | None) -> OpsetResult:
-        attempt = subject.export(self.trials[0].inputs, opset, self.dynamic)
+        attempt = subject.export(self.trials.all[0].inputs, opset, self.dynamic)
         result = OpsetResult(subject.framework.exporter, opset, model=attempt.model)
         if attempt.model is None:
-            layer = localise(subject, attempt, opset, self._calls(self.trials[0]))
+            layer = localise(subject, attempt, opset, self._calls(self.trials.all[0]))
             _add(result, Finding("failed", "exporter", attempt.failure), layer=layer)
             return result
         got = protos.opsets_of(attempt.model).get("")
@@ -237,7 +246,8 @@ class _ExportChecker:
         return result
 
     def _calls(self, failing: Trial) -> list[Inputs]:
-        return [trial.inputs for trial in self.trials if trial.title is None or trial is failing or trial.resized]
+        trials = [trial for trial in self.trials.all if trial.title is None or trial.sizes or trial is failing]
+        return [trial.inputs for trial in dict.fromkeys([*trials, failing])]
 
     def _missing_ops(self, subject: Subject, attempt: Attempt) -> str | None:
         assert attempt.model is not None
@@ -246,7 +256,7 @@ class _ExportChecker:
             present |= {node.op_type, f"{node.domain or 'ai.onnx'}::{node.op_type}"}
         if not present.issuperset(self.ops):
             with contextlib.suppress(Exception), quietly():
-                present.update(subject.framework.operators(subject.model, self.trials[0].inputs))
+                present.update(subject.framework.operators(subject.model, subject.own(self.trials.all[0].inputs)))
         if not (missing := [op for op in self.ops if op not in present]):
             return None
         near = [name for op in missing for name in difflib.get_close_matches(op, present, 1)]
@@ -259,11 +269,11 @@ class _ExportChecker:
         """Stops at the first fault. Returns, by data set, the trials on which the runtime can be judged."""
         assert attempt.model is not None
         runnable, reports = {}, []
-        for index, trial in enumerate(self.trials):
-            judgement = subject.judge(attempt, trial)
+        for index, (trial, judgement) in enumerate(self._judgements(result, subject, attempt)):
+            self.judged.append(trial)
             with contextlib.suppress(LockstepError):
                 result.data_sets.append(subject.data_set(attempt.model, trial))
-            if judgement.ran and trial.in_range:
+            if judgement.ran and trial.in_range and not self._breaks_a_tie(attempt.model, trial, result):
                 runnable[index] = trial
             reports.append(judgement.report if trial.in_range or judgement.wrong else _skipped(trial, judgement.report))
             result.notes += reports[-1].notes
@@ -276,16 +286,40 @@ class _ExportChecker:
         result.exporter_report = merge(reports)
         return runnable
 
+    def _breaks_a_tie(self, model: onnx.ModelProto, trial: Trial, result: OpsetResult) -> bool:
+        """An exporter may declare unnamed dimensions to be one, and a runtime may then rely on that."""
+        is_unnamed = any(dim.name in trial.sizes and not dim.named for axes in self.dynamic for dim in axes.values())
+        return is_unnamed and not graphs.sizes_agree(model.graph, result.data_sets[-1][0])
+
+    def _judgements(self, result: OpsetResult, subject: Subject, attempt: Attempt) -> Iterator[tuple[Trial, Judgement]]:
+        """Where the graph turns out to tie a dimension to others, the trials that keep the tie replace the rest."""
+        judge = functools.cache(functools.partial(subject.judge, attempt))
+        done: set[Trial] = set()
+        for dim, group in itertools.groupby(self.trials.all, lambda trial: trial.dim):
+            trials = list(group)
+            if (
+                dim
+                and any(judge(t).wrong for t in trials)
+                and (tied := self.trials.tied(dim, lambda t: judge(t).wrong))
+            ):
+                tie, trials = tied
+                result.notes.append(
+                    f"The graph is right only while these sizes change together: {listed(sorted(tie))}."
+                )
+            yield from ((trial, judge(trial)) for trial in trials if trial not in done)
+            done.update(trials)
+
     def _judge_runtime(self, result: OpsetResult, attempt: Attempt, trials: dict[int, Trial]) -> None:
         if not trials:
             return
-        assert attempt.model is not None
+        assert attempt.saved is not None
         places = list(trials)
-        report = result.runtime_report = check(attempt.message, [result.data_sets[i][0] for i in places], self.runtime)
+        feeds = [result.data_sets[i][0] for i in places]
+        report = result.runtime_report = check(attempt.saved.source, feeds, self.runtime)
         result.notes += report.notes
         for finding in report.findings:
             # A runtime may refuse what is not ONNX.
-            if finding.failure == "refused" and (why := graphs.invalidity(attempt.model)):
+            if finding.failure == "refused" and (why := attempt.saved.invalidity()):
                 finding = dataclasses.replace(finding, cause="exporter", reason=f"the graph is invalid: {why}")
             index = places[finding.data_set]
             _add(result, finding, trial=trials[index].title, data_set=index)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import abc
+import contextlib
+import copy
 import functools
 import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -20,11 +22,16 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Dim:
-    """A dynamic dimension. Those of one name have one size, which is between `min` and `max`."""
+    """A dynamic dimension. Those of one name have one size, which is between `min` and `max`.
+
+    A name that is arithmetic on other names, such as `past + seq`, follows their sizes.
+    """
 
     name: str
     min: int = 1
     max: int | None = None
+    named: bool = field(default=True, compare=False, repr=False)
+    """False if the name was made up, so that it may be one with a dimension of another tensor."""
 
 
 DynamicAxes = Sequence[Mapping[int, Dim]]
@@ -96,6 +103,10 @@ class Framework(abc.ABC):
     def seed(self, seed: int) -> None:  # noqa: B027
         """Seeds the framework's own generators. Those of Python and numpy are seeded already."""
 
+    def keeping_random_state(self) -> contextlib.AbstractContextManager[object]:
+        """Afterwards the generators that `seed` sets are as they were."""
+        return contextlib.nullcontext()
+
     def build(self, subject: Any, params: Mapping[str, Any]) -> Any:
         """The model for a class and its keyword arguments, a function and its own, or an instance."""
         if isinstance(subject, type):
@@ -113,6 +124,14 @@ class Framework(abc.ABC):
     def to_numpy(self, value: Any) -> np.ndarray[Any, Any] | None:
         """A copy of a tensor as an array, or None for what is no tensor."""
         return np.array(value) if isinstance(value, (np.ndarray, np.generic)) else None
+
+    def opened(self, value: Any) -> Any:
+        """For an argument that holds tensors but is no list, dict or dataclass: a nest of them, which `run` gets."""
+        return value
+
+    def copied(self, value: Any, memo: dict[int, Any]) -> Any:
+        """A copy of an argument that is no tensor, which the model may then change. `memo` is that of `deepcopy`."""
+        return copy.deepcopy(value, memo)
 
     def arrange(self, model: Any, given: Any) -> Inputs | None:
         """The call that the user's `inputs` stand for, if that is not for the usual rules to say."""

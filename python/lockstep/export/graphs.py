@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+import math
+import os
+import shutil
+import tempfile
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,7 +15,11 @@ import onnx
 
 from lockstep._inputs.nesting import Inputs
 from lockstep._model import protos
+from lockstep._util.files import writing
 from lockstep.errors import LockstepError
+
+# Half of what a message can hold, which leaves room for all that is no weight.
+_LARGEST_MESSAGE = 1 << 30
 
 
 def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
@@ -46,10 +55,46 @@ def feeds_for(graph: onnx.GraphProto, inputs: Inputs) -> dict[str, Any]:
     return {info.name: as_declared(tensor, info) for info, tensor in zip(infos, tensors.values(), strict=True)}
 
 
-def invalidity(model: onnx.ModelProto) -> str | None:
-    """What onnx's checker holds against the model."""
-    try:
-        onnx.checker.check_model(model, full_check=True)
-    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
-        return " ".join(str(error).split())
-    return None
+def sizes_agree(graph: onnx.GraphProto, feeds: dict[str, Any]) -> bool:
+    """Whether the dimensions that the graph's inputs declare under one name have one size."""
+    sizes: dict[str, int] = {}
+    return all(
+        sizes.setdefault(dim.dim_param, size) == size
+        for info in graph.input
+        for dim, size in zip(info.type.tensor_type.shape.dim, np.shape(feeds.get(info.name)), strict=False)
+        if dim.dim_param
+    )
+
+
+class Saved:
+    """A graph as the engine and the runtimes take it: its bytes or, since those end at 2 GiB, a file's path."""
+
+    def __init__(self, model: onnx.ModelProto, path: str | None = None) -> None:
+        """`path` is a file that holds it already. One that is written here goes when this object does."""
+        self.source: bytes | str
+        if path is not None or _weight_bytes(model) < _LARGEST_MESSAGE:
+            self.source = path or model.SerializeToString()
+            return
+        folder = tempfile.mkdtemp(prefix="lockstep-")
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        self.source = os.path.join(folder, "model.onnx")
+        with writing(self.source):
+            onnx.save(model, self.source, save_as_external_data=True, location="weights", convert_attribute=True)
+        onnx.load_external_data_for_model(model, folder)  # Saving took them out of it.
+
+    def invalidity(self) -> str | None:
+        """What onnx's checker holds against the model."""
+        try:
+            onnx.checker.check_model(self.source, full_check=True)
+        except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+            return " ".join(str(error).split())
+        return None
+
+
+def _weight_bytes(model: onnx.ModelProto) -> int:
+    """At least a byte for each element. Asking protobuf would serialise them."""
+    nodes = list(all_nodes(model))
+    graphs = [model.graph, *(graph for node in nodes for graph in protos.subgraphs(node))]
+    tensors = [*(t for graph in graphs for t in graph.initializer), *(a.t for node in nodes for a in node.attribute)]
+    known = (tensor for tensor in tensors if tensor.data_type in onnx.helper.get_all_tensor_dtypes())
+    return sum(math.prod(t.dims) * onnx.helper.tensor_dtype_to_np_dtype(t.data_type).itemsize for t in known)

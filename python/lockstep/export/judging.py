@@ -11,6 +11,7 @@ import onnx
 
 from lockstep import _core
 from lockstep._check.judging import Tolerance, doubt_what_is_random, judge_rounding, judge_within
+from lockstep._model.loading import to_model
 from lockstep._report.report import Report
 from lockstep._report.results import Evidence, Finding, OutputResult
 from lockstep._util.arrays import converted
@@ -37,13 +38,13 @@ def cannot_run(cause: object) -> Judgement:
 
 def judge(
     model: onnx.ModelProto,
-    message: bytes,
+    source: bytes | str,
     feeds: dict[str, Any],
     outputs: Sequence[Any],
     run_wide: Callable[[], Sequence[Any] | None],
     tolerance: Tolerance | None = None,
 ) -> Judgement:
-    """`message` is the model, serialised. `run_wide` gives the framework's outputs in float64, if it can."""
+    """`source` is the model, saved. `run_wide` gives the framework's outputs in float64, if it can."""
     names = [info.name for info in model.graph.output]
     if len(outputs) != len(names):
         return _wrong(f"the graph has {len(names)} outputs, but the model gives {len(outputs)}", "form")
@@ -52,7 +53,7 @@ def judge(
             return _wrong(difference, "form", info.name)
     recorded = dict(zip(names, outputs, strict=True))
     try:
-        graph = _core.parse_model(message)
+        graph = to_model(source)
         report = _allowing_for_rounding(graph, feeds, recorded, run_wide)
         if invalid := next((finding for finding in report.findings if finding.kind == "invalid"), None):
             return cannot_run(invalid.reason)

@@ -30,7 +30,7 @@ def localise(subject: Subject, attempt: Attempt, opset: int | None, calls: Seque
         while len(path) < _MOST_DEPTH and (inner := _failing_child(subject, attempt, opset, calls)):
             name, subject, attempt, calls = inner
             path.append(name)
-    return _layer(".".join(path), subject, attempt)
+    return layer_of(".".join(path), subject, attempt.remarks)
 
 
 def _failing_child(
@@ -38,18 +38,17 @@ def _failing_child(
 ) -> tuple[str, Subject, Attempt, list[Inputs]] | None:
     for first, own_calls in _children(parent, calls):
         child = dataclasses.replace(parent, model=first.model)
-        try:
+        # A layer may need state that its parent sets up. Whatever goes wrong here, the parent keeps the blame.
+        with contextlib.suppress(Exception):
             trials = [Trial(None, inputs, child.run(inputs)) for inputs in own_calls]
-        except Exception:  # It needs state that its parent sets up.
-            continue
-        attempt = child.export(first.inputs, opset, _varying_axes(own_calls))
-        if fault.model is None:
-            # A layer may be unfit to export alone for reasons of its own.
-            fails = attempt.error_type is fault.error_type
-        else:
-            fails = attempt.model is not None and any(child.judge(attempt, t).wrong for t in trials if t.outputs)
-        if fails:
-            return first.name, child, attempt, own_calls
+            attempt = child.export(first.inputs, opset, _varying_axes(own_calls))
+            if fault.model is None:
+                # A layer may be unfit to export alone for reasons of its own.
+                fails = attempt.error_type is fault.error_type
+            else:
+                fails = attempt.model is not None and any(child.judge(attempt, t).wrong for t in trials if t.outputs)
+            if fails:
+                return first.name, child, attempt, own_calls
     return None
 
 
@@ -61,7 +60,7 @@ def _children(subject: Subject, calls: Sequence[Inputs]) -> Iterator[tuple[Submo
         counts: Counter[str] = Counter()
         recordings.append({})
         with contextlib.suppress(Exception):  # A model that cannot be walked is blamed as a whole.
-            for call in subject.framework.submodules(subject.model, inputs):
+            for call in subject.framework.submodules(subject.model, subject.own(inputs)):
                 counts[call.name] += 1
                 if counts[call.name] <= _MOST_CALLS:
                     recordings[-1][call.name, counts[call.name]] = call
@@ -99,7 +98,7 @@ def name_of(model: Any) -> str:
     return str(model.__name__ if inspect.isroutine(model) else type(model).__name__)
 
 
-def _layer(path: str, subject: Subject, attempt: Attempt) -> Layer:
+def layer_of(path: str, subject: Subject, remarks: Sequence[tuple[str, int, str]] = ()) -> Layer:
     layer = Layer(path, name_of(subject.model))
     entry: Any = subject.framework.entry(subject.model)
     while isinstance(entry, functools.partial):
@@ -113,8 +112,8 @@ def _layer(path: str, subject: Subject, attempt: Attempt) -> Layer:
         return layer
     layer.file, layer.line = code.co_filename, code.co_firstlineno
     last = max(line or 0 for _, _, line in code.co_lines())
-    remarks = {line: text for file, line, text in attempt.remarks if file == layer.file and layer.line <= line <= last}
+    own = {line: text for file, line, text in remarks if file == layer.file and layer.line <= line <= last}
     layer.clues = [
-        f"line {line}: {linecache.getline(code.co_filename, line).strip()}  <- {text}" for line, text in remarks.items()
+        f"line {line}: {linecache.getline(code.co_filename, line).strip()}  <- {text}" for line, text in own.items()
     ]
     return layer

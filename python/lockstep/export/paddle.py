@@ -39,6 +39,15 @@ class Paddle(Framework):
     def seed(self, seed: int) -> None:
         paddle.seed(seed)
 
+    @contextlib.contextmanager
+    def keeping_random_state(self) -> Iterator[None]:
+        states = {device: paddle.get_rng_state(device) for device in ("cpu", paddle.get_device())}
+        try:
+            yield
+        finally:
+            for device, state in states.items():
+                paddle.set_rng_state(state, device)
+
     def build(self, subject: Any, params: Mapping[str, Any]) -> Any:
         model = super().build(subject, params)
         if isinstance(subject, type) and isinstance(model, paddle.nn.Layer):

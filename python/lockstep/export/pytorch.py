@@ -18,6 +18,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from lockstep._inputs.nesting import Inputs, leaves, map_leaves
 from lockstep.errors import LockstepError
+from lockstep.export import pytorch_caches
 from lockstep.export.arguments import make_inputs
 from lockstep.export.framework import Dim, DynamicAxes, Exported, Framework, Submodule
 from lockstep.export.registry import referred_to, register_framework
@@ -44,7 +45,11 @@ class PyTorch(Framework):
 
     @classmethod
     def available_exporters(cls) -> Sequence[str]:
-        has = {"dynamo": _has_dynamo(), "torchscript": hasattr(torch.onnx, "register_custom_op_symbolic")}
+        # PyTorch 2.4 takes `dynamo` already, but for an earlier exporter.
+        has = {
+            "dynamo": _export_takes("dynamic_shapes"),
+            "torchscript": hasattr(torch.onnx, "register_custom_op_symbolic"),
+        }
         return [name for name in cls.exporters if has[name]]
 
     @classmethod
@@ -52,7 +57,16 @@ class PyTorch(Framework):
         return bool(torch.cuda.is_available())
 
     def seed(self, seed: int) -> None:
-        torch.manual_seed(seed)
+        torch.default_generator.manual_seed(seed)
+        if self._uses_cuda():
+            torch.cuda.manual_seed_all(seed)
+
+    def keeping_random_state(self) -> Any:
+        return torch.random.fork_rng(devices=range(torch.cuda.device_count() if self._uses_cuda() else 0))
+
+    def _uses_cuda(self) -> bool:
+        """A seed for a GPU that is not in use would wait for the caller's first use of it."""
+        return self.gpu or bool(torch.cuda.is_initialized())
 
     def build(self, subject: Any, params: Mapping[str, Any]) -> Any:
         for option in self.options.keys() & _OURS.keys():
@@ -74,8 +88,15 @@ class PyTorch(Framework):
         array: np.ndarray[Any, Any] = np.array(bits.numpy(force=True), order="C").view(dtype)
         return array
 
+    def opened(self, value: Any) -> Any:
+        return pytorch_caches.opened(value)
+
+    def copied(self, value: Any, memo: dict[int, Any]) -> Any:
+        with _CopyingAnyTensor():
+            return super().copied(value, memo)
+
     def run(self, model: Any, inputs: Inputs) -> Any:
-        with self._placed(model, self.gpu) as device:
+        with self._placed(model, self.gpu) as device, _in_full_float32():
             args, kwargs = _arguments(inputs, [_tensor(array).to(device) for array in inputs.tensors])
             return self._copied(model(*args, **kwargs))
 
@@ -86,8 +107,10 @@ class PyTorch(Framework):
             outputs = model(*args, **kwargs)
         return self._copied(outputs)
 
-    def _copied(self, outputs: Any) -> list[Any]:
-        return [leaf if (array := self.to_numpy(leaf)) is None else array for _, leaf in leaves(outputs)]
+    def _copied(self, outputs: Any) -> Any:
+        """While the model is still in place, since an output may be one of its buffers."""
+        nest = map_leaves(pytorch_caches.opened, outputs)
+        return map_leaves(lambda leaf: leaf if (array := self.to_numpy(leaf)) is None else array, nest)
 
     def export(self, model: Any, inputs: Inputs, opset: int | None, dynamic: DynamicAxes) -> Exported:
         options = {"input_names": inputs.names, "opset_version": opset, "verbose": False, **self.options}
@@ -153,8 +176,6 @@ class PyTorch(Framework):
             if (attention := getattr(torch.backends, "mha", None)) is not None:
                 stack.callback(attention.set_fastpath_enabled, attention.get_fastpath_enabled())
                 attention.set_fastpath_enabled(False)
-            if device.type == "cuda":
-                stack.enter_context(_without_tf32())
             try:
                 for layer in layers if device != home else ():
                     layer.to(device)
@@ -180,7 +201,8 @@ class _Slot:
 
 def _arguments(inputs: Inputs, tensors: Sequence[Any]) -> Any:
     call = inputs.filled(tensors)
-    return map_leaves(lambda leaf: tensors[leaf.index] if isinstance(leaf, _Slot) else leaf, (call.args, call.kwargs))
+    nest = map_leaves(lambda leaf: tensors[leaf.index] if isinstance(leaf, _Slot) else leaf, (call.args, call.kwargs))
+    return pytorch_caches.closed(nest)
 
 
 def _keeping_aliases(arguments: Any) -> Any:
@@ -195,11 +217,11 @@ def _keeping_aliases(arguments: Any) -> Any:
         places[id(leaf)] = len(places)
         return leaf
 
-    return map_leaves(once, arguments)
+    return map_leaves(once, map_leaves(pytorch_caches.opened, arguments))
 
 
-def _has_dynamo() -> bool:
-    return "dynamo" in inspect.signature(torch.onnx.export).parameters
+def _export_takes(parameter: str) -> bool:
+    return parameter in inspect.signature(torch.onnx.export).parameters
 
 
 def _layers(model: Any) -> list[tuple[str, Any]]:
@@ -233,18 +255,36 @@ class _InFloat64(TorchDispatchMode):  # type: ignore[misc]
         return map_leaves(_widened, func(*map_leaves(_widened, args), **map_leaves(_widened, kwargs or {})))
 
 
+class _CopyingAnyTensor(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    """`deepcopy` refuses a tensor that was computed with gradients on."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return args[0].detach().clone() if func is torch.Tensor.__deepcopy__ else func(*args, **(kwargs or {}))
+
+
 @contextlib.contextmanager
-def _without_tf32() -> Iterator[None]:
-    """cuDNN keeps only 10 bits of a float32 convolution's inputs unless it is told otherwise."""
-    backends = (torch.backends.cudnn, torch.backends.cuda.matmul)
-    allowed = [backend.allow_tf32 for backend in backends]
-    try:
-        for backend in backends:
-            backend.allow_tf32 = False
+def _in_full_float32() -> Iterator[None]:
+    """cuDNN keeps only 10 bits of a float32 convolution's inputs by default, and a user may allow that elsewhere."""
+    backends = torch.backends
+    with contextlib.ExitStack() as undo:
+        if hasattr(backends, "fp32_precision"):  # Once that is used, even reading `allow_tf32` raises.
+            cudnn, mkldnn = backends.cudnn, backends.mkldnn
+            for backend in (backends.cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.matmul, mkldnn.conv, mkldnn.rnn):
+                if backend.fp32_precision not in ("ieee", "none"):
+                    undo.callback(_set_precision, backend, backend.fp32_precision)
+                    backend.fp32_precision = "ieee"
+        else:
+            for backend in (backends.cudnn, backends.cuda.matmul):
+                undo.callback(setattr, backend, "allow_tf32", backend.allow_tf32)
+                backend.allow_tf32 = False
         yield
-    finally:
-        for backend, was in zip(backends, allowed, strict=True):
-            backend.allow_tf32 = was
+
+
+def _set_precision(backend: Any, precision: str) -> None:
+    """One that comes from a more general setting goes on following that."""
+    backend.fp32_precision = "none"
+    if backend.fp32_precision != precision:
+        backend.fp32_precision = precision
 
 
 class _Flat(torch.nn.Module):  # type: ignore[misc]
@@ -265,7 +305,8 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
 
     def forward(self, *tensors: Any) -> tuple[Any, ...]:
         args, kwargs = self.fill(tensors)
-        outputs = (_as_output(leaf) for _, leaf in leaves(self.model(*args, **kwargs)))
+        nest = map_leaves(pytorch_caches.opened, self.model(*args, **kwargs))
+        outputs = (_as_output(leaf) for _, leaf in leaves(nest))
         return tuple(output for output in outputs if output is not None)
 
 
@@ -285,7 +326,9 @@ def _as_output(leaf: Any) -> Any:
 
 
 def _through_dynamo(flat: _Flat, tensors: tuple[Any, ...], dynamic: DynamicAxes, options: dict[str, Any]) -> Exported:
-    dims = {dim.name: _torch_dim(dim) for axes in dynamic for dim in axes.values()}
+    # If one size may follow from others, torch.export must be free to tie any.
+    is_loose = not all(dim.named and dim.name.isidentifier() for axes in dynamic for dim in axes.values())
+    dims = {dim.name: _torch_dim(dim, is_loose) for axes in dynamic for dim in axes.values()}
     shapes = (tuple({axis: dims[dim.name] for axis, dim in axes.items()} or None for axes in dynamic),)
     program = torch.onnx.export(flat, tensors, dynamo=True, dynamic_shapes=shapes if dims else None, **options)
     owners = program.exported_program.graph_module.modules() if program.exported_program else ()
@@ -294,10 +337,12 @@ def _through_dynamo(flat: _Flat, tensors: tuple[Any, ...], dynamic: DynamicAxes,
     return Exported(program.model_proto, _spellings(targets))
 
 
-def _torch_dim(dim: Dim) -> Any:
+def _torch_dim(dim: Dim, is_loose: bool) -> Any:
     """A bare name lets torch.export narrow the range, which the other sizes then put to the test."""
-    if dim == Dim(dim.name) and torch.__version__ >= "2.7":
+    if (is_loose or dim == Dim(dim.name)) and torch.__version__ >= "2.7":
         return dim.name
+    if is_loose:
+        return torch.export.Dim.AUTO
     return torch.export.Dim(dim.name, min=dim.min, max=dim.max)
 
 
@@ -306,7 +351,7 @@ def _through_torchscript(
 ) -> Exported:
     names = zip(options["input_names"], dynamic, strict=False)
     axes = {name: {axis: dim.name for axis, dim in dims.items()} for name, dims in names if dims}
-    if _has_dynamo():
+    if _export_takes("dynamo"):
         options = {**options, "dynamo": False}
     # A file, since this exporter writes weights of more than 2 GB only beside one.
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):

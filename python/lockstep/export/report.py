@@ -8,10 +8,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from lockstep import _core
 from lockstep._check.judging import decide
+from lockstep._model.loading import to_model
 from lockstep._report import coverage, text
 from lockstep._report.report import Report
 from lockstep._report.results import Finding, Verdict
+from lockstep._util.files import to_path
 from lockstep._util.text import counted, file_name, paragraphs
 
 if TYPE_CHECKING:
@@ -170,6 +173,7 @@ def context_lines(finding: ExportFinding) -> Iterator[str]:
 def _save(report: ExportReport, folder: str | os.PathLike[str]) -> list[str]:
     """The expected outputs are the framework's. An export that raised leaves its reports alone."""
     from lockstep._check import artifacts  # Jinja is slow to import.
+    from lockstep.export import graphs
 
     written = []
     for result in report.results:
@@ -184,6 +188,10 @@ def _save(report: ExportReport, folder: str | os.PathLike[str]) -> list[str]:
             findings=list(result.findings),
             notes=[*context, *report.warnings, *report.notes],
         )
-        artifacts.write_case(result.model, result.data_sets, name, folder)
+        if result.model is not None:
+            saved, names = graphs.Saved(result.model), [output.name for output in result.model.graph.output]
+            sets = [(feeds, dict(zip(names, outputs, strict=False))) for feeds, outputs in result.data_sets]
+            message = saved.source if isinstance(saved.source, bytes) else None
+            _core.save_test_case(to_model(saved.source), sets, to_path(os.path.join(folder, f"test_{name}")), message)
         written.append(artifacts.write_reports(alone, page, name, folder))
     return written

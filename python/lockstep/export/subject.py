@@ -7,7 +7,7 @@ import random
 import re
 import traceback
 import warnings
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,7 +15,7 @@ import numpy as np
 import onnx
 
 from lockstep._check.judging import Tolerance
-from lockstep._inputs.nesting import Inputs, leaves
+from lockstep._inputs.nesting import Inputs, Path, leaves, map_leaves
 from lockstep.cases import attach_functions
 from lockstep.errors import LimitError, LockstepError
 from lockstep.export import graphs
@@ -25,7 +25,7 @@ from lockstep.export.judging import Judgement, cannot_run, judge
 _LONGEST_REASON = 400
 
 
-@dataclass
+@dataclass(eq=False)
 class Trial:
     """Inputs that the framework accepts, and its outputs for them."""
 
@@ -34,7 +34,10 @@ class Trial:
     inputs: Inputs
     outputs: list[Any]
     in_range: bool = True
-    resized: bool = False
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    """The dimensions that differ from the given ones."""
+    dim: str | None = None
+    """The one for whose sake they do."""
 
 
 @dataclass
@@ -42,7 +45,7 @@ class Attempt:
     """An export, or why there is none."""
 
     model: onnx.ModelProto | None = None
-    message: bytes = b""
+    saved: graphs.Saved | None = None
     operators: Collection[str] = ()
     failure: str | None = None
     error_type: type[BaseException] | None = None
@@ -62,17 +65,27 @@ class Subject:
         seed_all(self.framework, self.seed + offset)
 
     def run(self, inputs: Inputs, *, seed_offset: int = 0) -> list[Any]:
-        self.reseed(seed_offset)
-        return self._flat(self.framework.run(self.model, inputs))
+        return [value for _, value in self.run_named(inputs, seed_offset=seed_offset) if is_output(value)]
 
-    def _flat(self, outputs: Any) -> list[Any]:
-        """Tensors and numbers. A graph has no place for the rest, such as None or a cache."""
-        flat = []
-        for _, leaf in leaves(outputs):
-            array = self.framework.to_numpy(leaf)
-            if array is not None or isinstance(leaf, (bool, int, float, complex)):
-                flat.append(leaf if array is None else array)
-        return flat
+    def run_named(self, inputs: Inputs, *, seed_offset: int = 0) -> list[tuple[Path, Any]]:
+        """All that the model returns, each with its path."""
+        self.reseed(seed_offset)
+        return self._named(self.framework.run(self.model, self.own(inputs)))
+
+    def _named(self, outputs: Any) -> list[tuple[Path, Any]]:
+        return [(path, leaf if (x := self.framework.to_numpy(leaf)) is None else x) for path, leaf in leaves(outputs)]
+
+    def own(self, inputs: Inputs) -> Inputs:
+        """With copies of the objects among the arguments, since a model may change what it is given."""
+        memo: dict[int, Any] = {}
+
+        def copied(leaf: Any) -> Any:
+            if not isinstance(leaf, np.ndarray) and not callable(leaf) and type(leaf) is not object:
+                with contextlib.suppress(Exception):  # Such as a lock or an open file.
+                    return self.framework.copied(leaf, memo)
+            return leaf
+
+        return Inputs(map_leaves(copied, inputs.args), map_leaves(copied, inputs.kwargs), inputs.parameters)
 
     def export(self, inputs: Inputs, opset: int | None, dynamic: DynamicAxes) -> Attempt:
         self.reseed()
@@ -80,17 +93,18 @@ class Subject:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             try:
-                exported = self.framework.export(self.model, inputs, opset, dynamic)
+                exported = self.framework.export(self.model, self.own(inputs), opset, dynamic)
                 if self.functions:
                     domains = {node.domain for node in graphs.all_nodes(exported.model)}
                     attach_functions(exported.model, self.functions, kernel_domains=domains)
-                attempt = Attempt(exported.model, exported.model.SerializeToString(), exported.operators)
+                attempt = Attempt(exported.model, operators=exported.operators)
             except Exception as error:
                 root = _chain(error)[-1]
                 attempt.failure, attempt.error_type = f"the export raised {describe(error)}", type(root)
                 frames = [frame for link in _chain(error) for frame in traceback.extract_tb(link.__traceback__)]
                 attempt.remarks = [(frame.filename, frame.lineno or 0, type(root).__name__) for frame in frames]
         attempt.remarks += [(w.filename, w.lineno, _first_sentence(str(w.message))) for w in caught]
+        attempt.saved = None if attempt.model is None else graphs.Saved(attempt.model)
         return attempt
 
     def data_set(self, model: onnx.ModelProto, trial: Trial) -> tuple[dict[str, Any], list[Any]]:
@@ -105,7 +119,7 @@ class Subject:
     def judge(self, attempt: Attempt, trial: Trial) -> Judgement:
         """The framework against the oracle."""
         model = attempt.model
-        assert model is not None
+        assert model is not None and attempt.saved is not None
         try:
             feeds, outputs = self.data_set(model, trial)
         except LimitError:
@@ -116,11 +130,12 @@ class Subject:
         def wide() -> list[Any] | None:
             self.reseed()
             with contextlib.suppress(Exception), quietly():
-                precise = self.framework.run_wide(self.model, trial.inputs)
-                return None if precise is None else self._conformed(model, self._flat(precise))
+                precise = self.framework.run_wide(self.model, self.own(trial.inputs))
+                flat = [value for _, value in self._named(precise) if is_output(value)]
+                return None if precise is None else self._conformed(model, flat)
             return None
 
-        judgement = judge(model, attempt.message, feeds, outputs, wide, self.tolerance)
+        judgement = judge(model, attempt.saved.source, feeds, outputs, wide, self.tolerance)
         for finding in judgement.report.findings:
             if finding.verdict == "wrong" and finding.evidence.worst and self._is_random(trial):
                 finding.reason = "the model draws random numbers here, and the graph does not"
@@ -132,6 +147,21 @@ class Subject:
             np.asarray(a).dtype.kind != "O" and np.asarray(a).tobytes() != np.asarray(b).tobytes()
             for a, b in zip(trial.outputs, again, strict=False)
         )
+
+
+def is_output(value: Any) -> bool:
+    """Tensors and numbers. A graph has no place for the rest."""
+    return isinstance(value, (np.ndarray, bool, int, float, complex))
+
+
+@contextlib.contextmanager
+def keeping_random_state(framework: Framework) -> Iterator[None]:
+    """Undoes `seed_all`, and all the draws after it."""
+    with contextlib.ExitStack() as stack:
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())
+        stack.enter_context(framework.keeping_random_state())
+        yield
 
 
 def seed_all(framework: Framework, seed: int) -> None:

@@ -1,11 +1,11 @@
-"""Other inputs than the given ones, which show what tracing froze.
+"""Other values than the given ones, which show what tracing froze.
 
 Nothing is known of a model's domain but the given inputs, so each variation keeps what it can of their structure.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,14 +14,11 @@ import numpy as np
 
 from lockstep._inputs.nesting import Inputs
 from lockstep._util.arrays import Array, is_float
-from lockstep.export.framework import Dim, DynamicAxes
 
 finfo: Callable[[Any], Any] = ml_dtypes.finfo
 
 # Far enough to cross a threshold on a sum, a mean or an extreme, and near enough for float16 to hold a square.
 _STRETCH = 16.0
-# A bound on a size is tried only if the tensors stay about as large as the user's.
-_MOST_GROWTH = 8
 
 
 @dataclass
@@ -29,8 +26,6 @@ class Variation:
     """One thing to try. The first of `candidates` that the framework accepts stands for it."""
 
     candidates: list[tuple[str, Inputs]]
-    dim: str | None = None
-    """The dimension whose size it changes."""
     in_range: bool = True
     """Whether the values stay within the range of the given ones."""
 
@@ -56,44 +51,14 @@ def of_values(inputs: Inputs, seed: int) -> Iterator[Variation]:
             yield Variation([(title, inputs.filled(new)) for new in distinct], in_range=place == 0)
 
 
-def of_sizes(inputs: Inputs, dynamic: DynamicAxes, seed: int, *, fresh: bool) -> Iterator[Variation]:
-    """For each dimension: the smallest size, which broadcasts, one of the other parity, and a multiple."""
+def redrawn(tensors: list[Array], seed: int) -> list[Array]:
+    """With other floats, in the range of these."""
     rng = np.random.default_rng(seed)
-    tensors = inputs.tensors
-    sizes = {dim: x.shape[axis] for x, axes in zip(tensors, dynamic, strict=True) for axis, dim in axes.items()}
-
-    def resized(dims: Collection[Dim], size: int) -> tuple[str, Inputs]:
-        names = dict.fromkeys(dim.name for dim in dims)
-        new = [_resized(x, axes, names, size) for x, axes in zip(tensors, dynamic, strict=True)]
-        # Repeated values would tie in a sort or an argmax.
-        new = [_changed(x, lambda y: _drawn(y, rng)) if fresh and is_float(x.dtype) else x for x in new]
-        return ", ".join(f"{name}={size}" for name in names), inputs.filled(new)
-
-    for dim, size in sizes.items():
-        # Dimensions that the user did not name may still have to agree.
-        alike = [other for other in sizes if sizes[other] == size]
-        wanted = [[dim.min, size // 2, size - 1], [size + 1], [max(2 * size, 3)]]
-        if dim.max is not None and dim.max <= _MOST_GROWTH * size:
-            wanted.append([dim.max])
-        tried = {size}
-        for options in wanted:
-            allowed = [n for n in dict.fromkeys(options) if n not in tried and dim.min <= n <= (dim.max or n)]
-            tried.update(allowed[:1])
-            groups = [[dim], alike] if alike[1:] else [[dim]]
-            if allowed:
-                yield Variation([resized(group, n) for n in allowed for group in groups], dim.name)
+    return [_changed(x, lambda y: _drawn(y, rng)) if is_float(x.dtype) else x for x in tensors]
 
 
 def _differ(first: list[Array], second: list[Array]) -> bool:
     return any(a.tobytes() != b.tobytes() for a, b in zip(first, second, strict=True))
-
-
-def _resized(x: Array, axes: Mapping[int, Dim], names: Collection[str], size: int) -> Array:
-    for axis, dim in axes.items():
-        if dim.name in names:
-            shape = (*x.shape[:axis], size, *x.shape[axis + 1 :])
-            x = x.take(np.arange(size), axis, mode="wrap") if x.shape[axis] else np.zeros(shape, x.dtype)
-    return x
 
 
 def _changed(x: Array, change: Callable[[Array], Array]) -> Array:

@@ -3,14 +3,16 @@
 import functools
 import json
 import pickle
+import random
+import types
 
 import numpy as np
 import pytest
 
 import lockstep
-from export.tape import Layer, Traced, apply, peek, runtime_with_wrong_tanh
+from export.tape import Layer, Tape, Traced, apply, peek, runtime_with_wrong_tanh
 from lockstep import cases, runtimes
-from lockstep.export import Dim, Inputs, TrainingModeWarning, arguments, variations
+from lockstep.export import Dim, Inputs, TrainingModeWarning, arguments, graphs, variations
 from lockstep.testing import CheckFailure, assert_export
 
 X = np.random.default_rng(0).random((3, 4), np.float32)
@@ -212,3 +214,79 @@ def test_a_failure_is_kept_as_a_case_that_fails_again(name, tmp_path):
     inputs, outputs = cases.load_data_sets(folder)[caught.value.report.findings[0].data_set]
     assert lockstep.check(folder, inputs, outputs=outputs).verdict == "wrong"
     assert "second.first" in next(tmp_path.glob("*/report.html")).read_text()
+
+
+def frozen_difference(a, b):
+    return apply("Add", apply("Add", apply("Mul", a, 0), 1), len(peek(a)) - len(peek(b)))
+
+
+def test_a_name_that_is_a_formula_follows_the_other_sizes():
+    shapes = [["past"], ["seq"], ["past + 2*seq"]]
+    report = check(
+        lambda a, b, c: (tanh(a), tanh(b), tanh(c)), (X[:1], X[:2], np.resize(X, (5, 4))), dynamic_shapes=shapes
+    )
+    assert report.verdict == "ok" and {"past=2, past + 2*seq=6", "seq=1, past + 2*seq=3"} <= set(report.trials)
+    assert not [title for title in report.trials if title.startswith("past + ")]
+
+
+def test_unnamed_sizes_may_be_one_but_named_ones_may_not():
+    report = check(frozen_difference, (X, X), dynamic_shapes=[[0], [0]])
+    assert report.verdict == "ok" and "only while these sizes change together: a_0, b_0" in str(report)
+    assert "a_0=1, b_0=1" in report.trials and "a_0=1" not in report.trials
+    assert check(frozen_difference, (X, X), dynamic_shapes=[["m"], ["n"]]).verdict == "wrong"
+    square = check(lambda x: apply("Add", x, len(peek(x)) - peek(x).shape[1]), X[:, :3], dynamic_shapes=[[0, 1]])
+    assert square.verdict == "wrong"
+
+
+def test_a_size_may_be_the_sum_of_two():
+    def step(past, new, mask):
+        return apply("Add", mask, len(peek(mask)) - len(peek(past)) - len(peek(new)))
+
+    for past, new in ((3, 2), (3, 3)):
+        inputs = (X[:past], X[:new], np.resize(X, (past + new, 4)))
+        for shapes in ([["past"], ["new"], ["total"]], {0: True}):
+            assert check(step, inputs, dynamic_shapes=shapes).verdict == "ok"
+
+
+@pytest.mark.parametrize("name", ["frozen size", "size of one"])
+def test_no_tie_hides_a_frozen_size(name):
+    """The first two must agree for the model to run, and their 3 happens to be the third's 2 and a fixed 1."""
+
+    def function(x, y, z, w):
+        return apply("Add", FAULTS[name](x), y), tanh(z), tanh(w)
+
+    assert check(function, (X, X, X[:2], X[:1]), dynamic_shapes=[[0], [0], [0]]).verdict == "wrong"
+
+
+def test_the_callers_objects_and_generators_stay_as_they_were():
+    def function(x, state):
+        state.calls += 1
+        return {"y": apply("Add", x, state.calls), "state": state if not isinstance(x, Traced) else None}
+
+    state, before = types.SimpleNamespace(calls=0), (random.getstate(), np.random.get_state()[1].tolist())
+    report = check(function, (X, state))
+    assert report.verdict == "ok" and state.calls == 0
+    assert before == (random.getstate(), np.random.get_state()[1].tolist())
+    assert "Left out of the graph, as neither tensors nor numbers: output['state'] (SimpleNamespace)." in report.notes
+    assert [(entry.kind, entry.tensor) for entry in report.unjudged] == [("left-out", "output['state']")]
+
+
+def test_no_error_of_the_layer_search_escapes(monkeypatch):
+    def conform(self, model, outputs, graph):
+        if isinstance(model, Step):
+            raise RuntimeError("only in the search")
+        return outputs
+
+    monkeypatch.setattr(Tape, "conform", conform)
+    report = check(inside(FAULTS["slightly wrong"]), X)
+    assert (report.verdict, report.layer.path) == ("wrong", "second")
+
+
+def test_a_graph_too_large_for_a_message_goes_by_file(monkeypatch, tmp_path):
+    monkeypatch.setattr(graphs, "_LARGEST_MESSAGE", 1024)
+    weight = np.linspace(0, 1, 1024, dtype=np.float32).reshape(256, 1, 4)
+    assert check(lambda x: apply("Mul", x, weight), X, vary=False).verdict == "ok"
+    report = check(lambda x: apply("Mul", x, weight + isinstance(x, Traced)), X, vary=False)
+    (folder,) = report.save(tmp_path)
+    assert report.verdict == lockstep.check(folder, outputs=folder).verdict == "wrong"
+    assert report.results[0].model.graph.node[0].attribute[0].t.raw_data == (weight + 1).tobytes()
