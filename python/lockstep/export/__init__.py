@@ -5,6 +5,7 @@ from lockstep.export.checking import TrainingModeWarning, check_export
 from lockstep.export.framework import Dim, DynamicAxes, Exported, Framework, Submodule
 from lockstep.export.registry import register_framework
 from lockstep.export.report import ExportFinding, ExportReport, Layer, OpsetResult
+from lockstep.export.tracing import Trace, TracedValue
 
 __all__ = [
     "Dim",
@@ -17,6 +18,8 @@ __all__ = [
     "Layer",
     "OpsetResult",
     "Submodule",
+    "Trace",
+    "TracedValue",
     "TrainingModeWarning",
     "check_export",
     "leaves",

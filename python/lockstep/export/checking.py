@@ -9,6 +9,7 @@ import functools
 import itertools
 import math
 import numbers
+import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -19,12 +20,12 @@ import onnx
 from lockstep import runtimes
 from lockstep._check.checking import check
 from lockstep._check.judging import Tolerance
-from lockstep._inputs.nesting import Inputs, spell
+from lockstep._inputs.nesting import Inputs, Path, spell
 from lockstep._model import protos
 from lockstep._report.report import Report, merge
 from lockstep._report.results import GRAVITY, Finding, OutputResult, Unjudged
 from lockstep.errors import LockstepError
-from lockstep.export import arguments, graphs, registry
+from lockstep.export import arguments, existing, graphs, registry
 from lockstep.export.framework import DynamicAxes, Framework
 from lockstep.export.judging import Judgement
 from lockstep.export.localising import localise, name_of
@@ -52,6 +53,7 @@ def check_export(
     inputs: Any = None,
     opsets: int | Iterable[int] | None = None,
     *,
+    exported: str | os.PathLike[str] | onnx.ModelProto | None = None,
     dynamic_shapes: Any = None,
     ops: str | Iterable[str] = (),
     runtime: str | runtimes.Runtime | Callable[..., Any] = "onnxruntime",
@@ -74,6 +76,8 @@ def check_export(
         inputs: One argument, a tuple or list of them, a dict of them by name, or None. They may nest. Tensors, arrays
             and numpy scalars become the graph's inputs, and other values are constants.
         opsets: Each is exported and judged. Without any, the exporter picks one.
+        exported: A graph that exists already, to be judged in place of a new export. The sizes that it leaves open
+            are dynamic, unless `dynamic_shapes` is given.
         dynamic_shapes: Such as `{"x": {0: "batch"}}`: by name or in order, and nested like the inputs.
         ops: Operators that must be in the framework's saved program or in the graph.
         runtime: As for `lockstep.check`.
@@ -92,6 +96,8 @@ def check_export(
         LockstepError: An argument is invalid, or the framework cannot run the model on these inputs.
     """
     wanted = _opsets(opsets)
+    if exported is not None and (opsets, exporter, options) != (None, None, None):
+        raise LockstepError("opsets, exporter and options are for making an export, but exported= gives one")
     if not isinstance(seed, numbers.Integral) or not 0 <= seed < 2**32:
         raise LockstepError(f"the seed must be a whole number from 0 to 2**32 - 1, not {seed!r}")
     tolerance = _tolerance(rtol, atol)
@@ -105,6 +111,7 @@ def check_export(
         if isinstance(runtime, str):
             stack.enter_context(judged)
         stack.enter_context(keeping_random_state(adapters[0]))
+        whole = None if exported is None else existing.load(exported, list(functions))
         model = _build(adapters[0], subject, {**(kwargs or {}), **params}, seed)
         first = Subject(adapters[0], model, seed, list(functions), tolerance)
         given = arguments.arrange(first.framework, model, inputs)
@@ -114,14 +121,21 @@ def check_export(
         if gpu and not on_gpu:
             report.notes.append(f"There is no GPU, so {kind.name} ran on the CPU.")
         _warn_of_training(first, report)
-        trial, left_out = _first_trial(first, given, report)
+        trial, paths, left_out = _first_trial(first, given, report)
         trials = Trials(first, trial)
         if vary and kind.traces:
             trials.vary_values()
+        paired = None if whole is None else existing.pair(first, whole, trials.all, paths, report)
+        if paired is not None and dynamic_shapes is None:
+            dynamic = paired.dynamic
         if vary:
             trials.vary_sizes(dynamic)
         checker = _ExportChecker(trials, dynamic, [ops] if isinstance(ops, str) else list(ops), judged)
-        for adapter in adapters:
+        if paired is not None:
+            name = os.fsdecode(exported) if isinstance(exported, (str, os.PathLike)) else "the given graph"
+            report.results.append(checker.check_existing(paired, name))
+            left_out += paired.unjudged
+        for adapter in adapters if paired is None else ():
             report.results += [checker.check(dataclasses.replace(first, framework=adapter), opset) for opset in wanted]
 
     findings = [finding for result in report.results for finding in result.findings]
@@ -200,8 +214,8 @@ def _warn_of_training(subject: Subject, report: ExportReport) -> None:
     warnings.warn(report.warnings[-1], TrainingModeWarning, stacklevel=3)
 
 
-def _first_trial(subject: Subject, given: Inputs, report: ExportReport) -> tuple[Trial, list[Unjudged]]:
-    """The given call, and what the model returns that a graph cannot."""
+def _first_trial(subject: Subject, given: Inputs, report: ExportReport) -> tuple[Trial, list[Path], list[Unjudged]]:
+    """The given call, the paths of its outputs, and what the model returns that a graph cannot."""
     try:
         named = subject.run_named(given)
     except Exception as error:
@@ -213,7 +227,8 @@ def _first_trial(subject: Subject, given: Inputs, report: ExportReport) -> tuple
         shown = listed([f"{name} ({kind})" for name, kind in others.items()])
         report.notes.append(f"Left out of the graph, as neither tensors nor numbers: {shown}.")
     reason = "it is neither a tensor nor a number, so the graph lacks it"
-    return Trial(None, given, outputs), [Unjudged("left-out", reason, tensor=name) for name in others]
+    paths = [path for path, value in named if is_output(value)]
+    return Trial(None, given, outputs), paths, [Unjudged("left-out", reason, tensor=name) for name in others]
 
 
 @dataclass
@@ -243,6 +258,17 @@ class _ExportChecker:
         if missing := self._missing_ops(subject, attempt):
             _add(result, Finding("failed", "exporter", missing))
         self._judge_runtime(result, attempt, self._judge_exporter(result, subject, attempt, opset))
+        return result
+
+    def check_existing(self, paired: existing.Paired, name: str) -> OpsetResult:
+        subject, attempt = paired.subject, paired.attempt
+        assert attempt.model is not None
+        result = OpsetResult(name, protos.opsets_of(attempt.model).get(""), model=attempt.model)
+        for finding in paired.findings:
+            result.findings.append(ExportFinding.of(finding, exporter=name, opset=result.opset))
+        if missing := self._missing_ops(subject, attempt):
+            _add(result, Finding("failed", "exporter", missing))
+        self._judge_runtime(result, paired.whole, self._judge_exporter(result, subject, attempt, None))
         return result
 
     def _calls(self, failing: Trial) -> list[Inputs]:
@@ -279,7 +305,11 @@ class _ExportChecker:
             result.notes += reports[-1].notes
             for finding in reports[-1].findings:
                 blamed = finding.verdict == "wrong" and finding.cause == "exporter"
-                layer = localise(subject, attempt, opset, self._calls(trial)) if blamed else None
+                layer = None
+                if blamed and subject.pairing is None:
+                    layer = localise(subject, attempt, opset, self._calls(trial))
+                elif blamed:
+                    layer = existing.explain(subject, attempt, trial, finding, result.notes)
                 _add(result, finding, trial=trial.title, data_set=index, layer=layer)
             if judgement.wrong:
                 break

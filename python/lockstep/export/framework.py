@@ -15,6 +15,7 @@ import numpy as np
 
 from lockstep._inputs.nesting import Inputs
 from lockstep.errors import LockstepError
+from lockstep.export.tracing import Trace
 
 if TYPE_CHECKING:
     import onnx
@@ -169,3 +170,11 @@ class Framework(abc.ABC):
     def submodules(self, model: Any, inputs: Inputs) -> Iterable[Submodule]:
         """Runs the model, and returns each call of the layers one level down, with the inputs that it got."""
         return ()
+
+    def in_mode(self, model: Any, *, training: bool) -> contextlib.AbstractContextManager[object]:
+        """Puts all layers into training mode or out of it, for a while."""
+        return contextlib.nullcontext()
+
+    def trace(self, model: Any, inputs: Inputs, replaced: Mapping[int, np.ndarray[Any, Any]]) -> Trace | None:
+        """Runs the model, and returns every value. Those at the places in `replaced` are replaced as it runs."""
+        return None

@@ -12,7 +12,9 @@ from typing import Any
 
 import numpy as np
 import onnx
+from onnx import external_data_helper
 
+from lockstep import _core
 from lockstep._inputs.nesting import Inputs
 from lockstep._model import protos
 from lockstep._util.files import writing
@@ -61,9 +63,21 @@ def sizes_agree(graph: onnx.GraphProto, feeds: dict[str, Any]) -> bool:
     return all(
         sizes.setdefault(dim.dim_param, size) == size
         for info in graph.input
-        for dim, size in zip(info.type.tensor_type.shape.dim, np.shape(feeds.get(info.name)), strict=False)
+        for dim, size in zip(info.type.tensor_type.shape.dim, getattr(feeds.get(info.name), "shape", ()), strict=False)
         if dim.dim_param
     )
+
+
+def load(path: str) -> onnx.ModelProto:
+    """A file that the engine has loaded, of any size. onnx's own loader refuses the links in Hugging Face's cache."""
+    model = onnx.load(path, format="protobuf", load_external_data=False)
+    for tensor in filter(external_data_helper.uses_external_data, _tensors(model)):
+        (entry,) = (entry for entry in tensor.external_data if entry.key == "location")
+        folder, entry.value = os.path.split(os.fsdecode(_core.data_path(os.fsencode(path), os.fsencode(entry.value))))
+        external_data_helper.load_external_data_for_tensor(tensor, folder)
+        tensor.data_location = onnx.TensorProto.DEFAULT
+        del tensor.external_data[:]
+    return model
 
 
 class Saved:
@@ -91,10 +105,13 @@ class Saved:
         return None
 
 
-def _weight_bytes(model: onnx.ModelProto) -> int:
-    """At least a byte for each element. Asking protobuf would serialise them."""
+def _tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:
     nodes = list(all_nodes(model))
     graphs = [model.graph, *(graph for node in nodes for graph in protos.subgraphs(node))]
-    tensors = [*(t for graph in graphs for t in graph.initializer), *(a.t for node in nodes for a in node.attribute)]
-    known = (tensor for tensor in tensors if tensor.data_type in onnx.helper.get_all_tensor_dtypes())
+    return [*(t for graph in graphs for t in graph.initializer), *(a.t for node in nodes for a in node.attribute)]
+
+
+def _weight_bytes(model: onnx.ModelProto) -> int:
+    """At least a byte for each element. Asking protobuf would serialise them."""
+    known = (tensor for tensor in _tensors(model) if tensor.data_type in onnx.helper.get_all_tensor_dtypes())
     return sum(math.prod(t.dims) * onnx.helper.tensor_dtype_to_np_dtype(t.data_type).itemsize for t in known)

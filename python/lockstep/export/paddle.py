@@ -41,12 +41,11 @@ class Paddle(Framework):
 
     @contextlib.contextmanager
     def keeping_random_state(self) -> Iterator[None]:
-        states = {device: paddle.get_rng_state(device) for device in ("cpu", paddle.get_device())}
+        state = paddle.get_rng_state()  # Of the current device: Paddle 3.1 cannot set that of a named one.
         try:
             yield
         finally:
-            for device, state in states.items():
-                paddle.set_rng_state(state, device)
+            paddle.set_rng_state(state)
 
     def build(self, subject: Any, params: Mapping[str, Any]) -> Any:
         model = super().build(subject, params)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 import io
 import os
@@ -21,7 +22,9 @@ from lockstep.errors import LockstepError
 from lockstep.export import pytorch_caches
 from lockstep.export.arguments import make_inputs
 from lockstep.export.framework import Dim, DynamicAxes, Exported, Framework, Submodule
+from lockstep.export.pytorch_tracing import Tracer
 from lockstep.export.registry import referred_to, register_framework
+from lockstep.export.tracing import Trace
 
 # The types that numpy lacks cross as integers of their size.
 _NARROW = {
@@ -155,6 +158,26 @@ class PyTorch(Framework):
                     hooks.enter_context(layer.register_forward_hook(leave))
             self.run(model, inputs)
         return calls
+
+    @contextlib.contextmanager
+    def in_mode(self, model: Any, *, training: bool) -> Iterator[None]:
+        with contextlib.ExitStack() as undo:
+            for _, layer in _layers(model):
+                undo.callback(setattr, layer, "training", layer.training)
+                layer.training = training
+            yield
+
+    def trace(self, model: Any, inputs: Inputs, replaced: Mapping[int, np.ndarray[Any, Any]]) -> Trace:
+        with self._placed(model, self.gpu) as device, _in_full_float32():
+            tensors = [_tensor(array).to(device) for array in inputs.tensors]
+            args, kwargs = _arguments(inputs, tensors)
+            tracer = Tracer(self.to_numpy, {place: _tensor(array) for place, array in replaced.items()})
+            with tracer.watching(_layers(model), tensors):
+                outputs = model(*args, **kwargs)
+        flat = [leaf for _, leaf in leaves(map_leaves(pytorch_caches.opened, outputs)) if _as_output(leaf) is not None]
+        places = [tracer.place_of(leaf) if isinstance(leaf, torch.Tensor) else None for leaf in flat]
+        weight: Any = functools.cache(lambda name: self.to_numpy(tracer.weights[name]))
+        return Trace(tracer.values, places, {**dict(_layers(model)), "": model}, weight)
 
     @contextlib.contextmanager
     def _placed(self, model: Any, gpu: bool) -> Iterator[Any]:

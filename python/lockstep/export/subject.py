@@ -21,6 +21,8 @@ from lockstep.errors import LimitError, LockstepError
 from lockstep.export import graphs
 from lockstep.export.framework import DynamicAxes, Framework
 from lockstep.export.judging import Judgement, cannot_run, judge
+from lockstep.export.pairing import Pairing, feeds_of
+from lockstep.export.tracing import Trace
 
 _LONGEST_REASON = 400
 
@@ -60,6 +62,8 @@ class Subject:
     seed: int = 0
     functions: Sequence[Any] = ()
     tolerance: Tolerance | None = None
+    pairing: Pairing | None = None
+    """For a graph that is not of our own making."""
 
     def reseed(self, offset: int = 0) -> None:
         seed_all(self.framework, self.seed + offset)
@@ -74,6 +78,10 @@ class Subject:
 
     def _named(self, outputs: Any) -> list[tuple[Path, Any]]:
         return [(path, leaf if (x := self.framework.to_numpy(leaf)) is None else x) for path, leaf in leaves(outputs)]
+
+    def trace(self, inputs: Inputs, replaced: Mapping[int, Any]) -> Trace | None:
+        self.reseed()
+        return self.framework.trace(self.model, self.own(inputs), replaced)
 
     def own(self, inputs: Inputs) -> Inputs:
         """With copies of the objects among the arguments, since a model may change what it is given."""
@@ -108,9 +116,13 @@ class Subject:
         return attempt
 
     def data_set(self, model: onnx.ModelProto, trial: Trial) -> tuple[dict[str, Any], list[Any]]:
+        if self.pairing is not None:
+            return feeds_of(model.graph, self.pairing.inputs, trial.inputs), self._conformed(model, trial.outputs)
         return graphs.feeds_for(model.graph, trial.inputs), self._conformed(model, trial.outputs)
 
     def _conformed(self, model: onnx.ModelProto, outputs: list[Any]) -> list[Any]:
+        if self.pairing is not None:
+            outputs = [outputs[place] for place in self.pairing.outputs.values() if place < len(outputs)]
         outputs = self.framework.conform(self.model, list(outputs), model.graph)
         if len(outputs) != len(model.graph.output):
             return outputs
