@@ -101,7 +101,9 @@ export LOCKSTEP_CAFFE2_PYTHON ?= $(ENVS)/caffe2/bin/python
 export LOCKSTEP_MXNET_PYTHON ?= $(ENVS)/mxnet/bin/python
 export LOCKSTEP_OPTIMUM_PYTHON ?= $(ENVS)/optimum/bin/python
 export LOCKSTEP_BUILDER_PYTHON ?= $(ENVS)/builder/bin/python
-FRAMEWORKS := $(LOCKSTEP_TORCH_PYTHON) $(LOCKSTEP_PADDLE_PYTHON) $(LOCKSTEP_CAFFE2_PYTHON) $(LOCKSTEP_MXNET_PYTHON) \
+export LOCKSTEP_ONNXRUNTIME_PREFIX ?= $(ENVS)/onnxruntime-cpp
+FRAMEWORKS := $(LOCKSTEP_ONNXRUNTIME_PREFIX) \
+              $(LOCKSTEP_TORCH_PYTHON) $(LOCKSTEP_PADDLE_PYTHON) $(LOCKSTEP_CAFFE2_PYTHON) $(LOCKSTEP_MXNET_PYTHON) \
               $(LOCKSTEP_OPTIMUM_PYTHON) $(LOCKSTEP_BUILDER_PYTHON)
 
 # conda-forge's build of PyTorch brings no CUDA. It has the Python version of .venv, so that the wheel fits.
@@ -124,6 +126,9 @@ $(ENVS)/builder/bin/python: | $(LOCKSTEP_TORCH_PYTHON)
 $(ENVS)/paddle/bin/python: | .venv/.tools
 	$(PYTHON) -m venv $(ENVS)/paddle
 	$(REQUIREMENTS) paddle | $@ -m pip install --quiet -r /dev/stdin
+
+$(ENVS)/onnxruntime-cpp:
+	$(CONDA) -p $@ 'onnxruntime-cpp=*=*cpu'
 
 $(ENVS)/caffe2/bin/python:
 	$(CONDA) -p $(ENVS)/caffe2 python=3.9 'pytorch=1.10.2=cpu*' 'numpy<1.24' 'protobuf<3.21' future six

@@ -105,6 +105,7 @@ def stock(folder):
     lockstep.convert(network, folder / "model", to="mxnet", check=False)
 
     shutil.copytree(ROOT / "examples" / "guide", folder, dirs_exist_ok=True)
+    shutil.copytree(ROOT / "examples" / "device", folder / "device")
     (folder / "old" / "bin").mkdir(parents=True)
     old_python = os.environ.get("LOCKSTEP_OLD_PYTHON", sys.executable)
     write_script(folder / "old" / "bin" / "python", f'exec "{old_python}" "$@"')

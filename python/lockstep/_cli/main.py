@@ -21,7 +21,7 @@ COMMANDS = {
     "suite": "check every model under some folders on several runtimes, and group the findings",
     "run": "run a model, natively or exactly",
     "bench": "time a model on several runtimes, and profile it",
-    "replay": "run the test cases under a folder against their stored outputs",
+    "replay": "run test cases against their stored outputs, or judge a device's recordings",
     "convert": "convert a model to ONNX or from it, and check the result",
     "diff": "tell whether two models compute the same, and where they first part",
     "precision": "find the nodes to keep in float32 when a model goes to float16 or bfloat16",

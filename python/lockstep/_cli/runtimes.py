@@ -11,7 +11,7 @@ from lockstep.runtimes import Runtime, catalog, resolve
 
 _FOOTER = (
     "Choose one with `lockstep check MODEL --runtime NAME`. NAME:VARIANT picks a provider or a device, as in\n"
-    "onnxruntime:cuda, and NAME@PYTHON runs it in another environment."
+    "onnxruntime:cuda, and NAME@PYTHON runs it in another environment. command:PATH is any program of yours."
 )
 
 
@@ -33,6 +33,7 @@ def run(args: argparse.Namespace) -> int:
         rows = [_loaded(runtime) for runtime in list(map(resolve, args.names))]
     else:
         names = [*catalog.BUILT_IN, *sorted(catalog.plug_ins())]
+        names = [name for name in names if name != "command"]  # There is nothing to load until a program is named.
         started = {name: resolve(name) for name in names if name not in catalog.BUILT_IN or catalog.is_installed(name)}
         rows = [_listed(name, started.get(name)) for name in names]
     table = [_Row(*map(printable, row)) for row in [_Row("NAME", "VERSION", ""), *rows]]

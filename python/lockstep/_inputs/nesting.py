@@ -33,11 +33,11 @@ def leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
         yield from leaves(item, (*path, key))
 
 
-def map_leaves(change: Callable[[Any], Any], value: Any) -> Any:
-    """A copy in which `change` has replaced each leaf, in the order of `leaves`."""
-    if (items := _items(value)) is None:
+def map_leaves(change: Callable[[Any], Any], value: Any, is_leaf: Callable[[Any], bool] | None = None) -> Any:
+    """A copy in which `change` has replaced each leaf, in the order of `leaves`. `is_leaf` keeps containers whole."""
+    if (is_leaf and is_leaf(value)) or (items := _items(value)) is None:
         return change(value)
-    changed = {key: map_leaves(change, item) for key, item in items}
+    changed = {key: map_leaves(change, item, is_leaf) for key, item in items}
     if isinstance(value, tuple):
         return type(value)(*changed.values()) if hasattr(value, "_fields") else tuple(changed.values())
     if isinstance(value, list):

@@ -25,6 +25,7 @@ from lockstep._report.templating import TEMPLATES, fill
 from lockstep._util import VERSION
 from lockstep._util.text import counted, file_name, printable
 from lockstep.runtimes import Runtime, RuntimeFailure
+from lockstep.runtimes.catalog import split_interpreter
 
 _LONGEST_LINE = 200
 _MOST_LINES = 80
@@ -88,9 +89,10 @@ def _kept_nodes(finding: Finding, model: onnx.ModelProto) -> list[NodeInfo]:
 
 
 def _public_name(runtime: Runtime) -> str:
-    """The runtime and its version, without the path of an interpreter, and safe in source code and in Markdown."""
+    """The runtime and its version, without any folder of the user's, and safe in source code and in Markdown."""
     version = "" if runtime.version() == "unknown" else f" {runtime.version()}"
-    return re.sub(r"[^\w:.+ -]", "", runtime.name.partition("@")[0] + version)
+    name = re.sub(r"(?s)^command:.*/", "command:", split_interpreter(runtime.name)[0])
+    return re.sub(r"[^\w:.+ -]", "", name + version)
 
 
 def _title(finding: Finding, model: onnx.ModelProto, runtime: Runtime) -> str:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from lockstep._report.results import Finding, NodeInfo
 from lockstep._util.text import printable
+from lockstep.runtimes.catalog import split_interpreter
 
 _MOST_OPERATORS_SHOWN = 6
 _FEWEST_WORDS, _MOST_WORDS = 6, 18
@@ -68,7 +69,7 @@ def signature(finding: Finding, runtime: str) -> Signature:
     """The group of a finding. The interpreter after a runtime's @ is a path, and so plays no part."""
     operators = operator_pattern(finding.details)
     return Signature(
-        runtime.partition("@")[0],
+        split_interpreter(runtime)[0],
         finding.verdict,
         finding.cause,
         operators,

@@ -30,6 +30,7 @@ from lockstep._util.outputs import Outputs, current_outputs
 from lockstep._util.text import file_name
 from lockstep.errors import LockstepError
 from lockstep.runtimes import DEFAULT_TIMEOUT
+from lockstep.runtimes.catalog import split_interpreter
 from lockstep.runtimes.resolving import option_texts
 
 _Path: TypeAlias = "str | os.PathLike[str]"
@@ -152,7 +153,7 @@ def _columns(choices: Sequence[RuntimeChoice], shared: Mapping[str, object]) -> 
         options = option_texts(dict(sorted({**shared, **own}.items())))
         if any((column.spelling, column.options) == (spelling, options) for column in columns):
             continue
-        name = spelling.partition("@")[0]
+        name = split_interpreter(spelling)[0]
         seen[name] += 1
         columns.append(Column(name if seen[name] == 1 else f"{name}#{seen[name]}", spelling, options))
     return columns

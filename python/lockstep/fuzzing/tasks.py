@@ -21,6 +21,7 @@ from lockstep.fuzzing import oracle
 from lockstep.fuzzing.generating import GeneratedModel, generate
 from lockstep.fuzzing.originals import Original
 from lockstep.runtimes.cached import cached_runtime
+from lockstep.runtimes.catalog import split_interpreter
 
 _Result = TypeVar("_Result")
 
@@ -130,7 +131,7 @@ def reduce(task: Task) -> Saved | None:
     """The reproducer of the finding whose signature is the task's detail, if that shows again and can be reduced."""
     case = _generated(task)
     for name in task.settings.runtimes:
-        if name.partition("@")[0] != task.detail.runtime:
+        if split_interpreter(name)[0] != task.detail.runtime:
             continue
         with scratch_folder() as folder:
             report = check(case.model, case.feeds, _runtime(task.settings, name), reproducer=folder, threads=1)

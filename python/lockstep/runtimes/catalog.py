@@ -58,6 +58,11 @@ def plug_ins() -> dict[str, EntryPoint]:
     return found
 
 
+def split_interpreter(runtime: str) -> tuple[str, str, str]:
+    """`NAME[:VARIANT]`, the @ and the interpreter. After `command:` an @ belongs to the program's path."""
+    return (runtime, "", "") if runtime.startswith("command:") else runtime.partition("@")
+
+
 def named_interpreter(name: str) -> str:
     """The interpreter that the environment names for a runtime that seldom fits beside Lockstep, or nothing."""
     return os.environ.get(variable(name), "") if name == "mxnet" else ""

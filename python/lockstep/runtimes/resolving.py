@@ -34,7 +34,7 @@ def resolve(
     texts = option_texts(options or {})
     if not isinstance(runtime, str):
         return _in_this_process(runtime, texts)
-    spelling, at, python = runtime.partition("@")
+    spelling, at, python = catalog.split_interpreter(runtime)
     name = spelling.partition(":")[0]
     python = python if at else catalog.named_interpreter(name)
     interpreter = find_interpreter(python) if at or python else None
