@@ -39,6 +39,23 @@ class RuntimeFailure(Exception):
         return self.message
 
 
+class AdapterError(RuntimeFailure):
+    """The adapter could not put a model or a value to the runtime. That leaves it unchecked, and blames no kernel."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("refused", f"the adapter failed, not the runtime: {message}")
+
+    @classmethod
+    def worded(cls, message: str) -> AdapterError:
+        """From the whole message of another."""
+        error = cls("")
+        RuntimeFailure.__init__(error, "refused", message)
+        return error
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.worded, (self.message,)
+
+
 class _Closing:
     def close(self) -> None:
         """Frees what this holds. Closing twice is harmless."""
@@ -64,6 +81,10 @@ class Session(_Closing, ABC):
     def load_seconds(self) -> float | None:
         """How long the runtime took to load the model, if that is known."""
         return None
+
+    def providers(self) -> dict[str, str]:
+        """The provider or device of each node, by the node's name or an output's. Asked only without optimisation."""
+        return {}
 
 
 class Runtime(_Closing, ABC):

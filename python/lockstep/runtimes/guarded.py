@@ -6,12 +6,16 @@ import contextlib
 import os
 import re
 import time
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from lockstep._process.values import plain_value
 from lockstep.errors import LimitError
-from lockstep.runtimes.base import Runtime, RuntimeFailure, Session, one_paragraph
+from lockstep.runtimes.base import AdapterError, Runtime, RuntimeFailure, Session, one_paragraph
+
+# Python raises these at a slip in the code. An adapter that passes a refusal on raises others.
+_SLIPS = (AssertionError, AttributeError, ImportError, KeyError, NameError, StopIteration, ZeroDivisionError)
 
 
 def describe(error: BaseException) -> str:
@@ -35,6 +39,12 @@ def _without_folder(message: str, path: str | None) -> str:
     return message
 
 
+def _is_our_slip(error: Exception) -> bool:
+    *_, (innermost, _) = traceback.walk_tb(error.__traceback__)
+    module = str(innermost.f_globals.get("__name__"))
+    return isinstance(error, _SLIPS) and module.startswith("lockstep.runtimes.adapters.")
+
+
 @contextlib.contextmanager
 def _as_refusal(path: str | None) -> Iterator[None]:
     try:
@@ -45,7 +55,8 @@ def _as_refusal(path: str | None) -> Iterator[None]:
         failure.message = one_paragraph(_without_folder(failure.args[1], path))
         raise
     except Exception as error:
-        raise RuntimeFailure("refused", _without_folder(describe(error), path)) from error
+        message = _without_folder(describe(error), path)
+        raise (AdapterError(message) if _is_our_slip(error) else RuntimeFailure("refused", message)) from error
 
 
 class _GuardedSession(Session):
@@ -71,6 +82,12 @@ class _GuardedSession(Session):
 
     def load_seconds(self) -> float:
         return self._load_seconds
+
+    def providers(self) -> dict[str, str]:
+        with _as_refusal(self._path):
+            # A plug-in's session need not derive from ours.
+            told = self._session.providers() if isinstance(self._session, Session) else {}
+            return {str(node): str(provider) for node, provider in told.items()}
 
     def close(self) -> None:
         session, self._session = self._session, None

@@ -86,6 +86,9 @@ class _RemoteSession(Session):
     def load_seconds(self) -> float:
         return float(self._runtime.with_worker(lambda lease: lease.ask("load_seconds", self._load(lease))))
 
+    def providers(self) -> dict[str, str]:
+        return dict(self._runtime.with_worker(lambda lease: lease.ask("providers", self._load(lease))))
+
     def close(self) -> None:
         self._recipe = self._lease = self._timed_feeds = None
         self._finalizer()

@@ -12,7 +12,7 @@ from typing import Any
 from lockstep._process.child import Child
 from lockstep._process.wire import Channel
 from lockstep.errors import LimitError, LockstepError
-from lockstep.runtimes.base import RuntimeFailure, one_paragraph
+from lockstep.runtimes.base import AdapterError, RuntimeFailure, one_paragraph
 
 _MOST_IDLE = 4
 _LAST_WORDS_BYTES = 300
@@ -78,6 +78,8 @@ class Worker:
             _refuse_if_starved(answer)
         if status == "usage":
             raise LockstepError(answer)
+        if status == "adapter":
+            raise AdapterError.worded(answer)
         if status != "ok":
             raise RuntimeFailure(status, answer)
         return answer

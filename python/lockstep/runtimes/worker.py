@@ -13,7 +13,7 @@ from lockstep._process import heap
 from lockstep._process.wire import answer_all
 from lockstep.errors import LimitError, LockstepError
 from lockstep.runtimes import catalog
-from lockstep.runtimes.base import Runtime, RuntimeFailure, Session, one_paragraph
+from lockstep.runtimes.base import AdapterError, Runtime, RuntimeFailure, Session, one_paragraph
 from lockstep.runtimes.guarded import describe
 
 
@@ -70,6 +70,9 @@ class _Host:
     def load_seconds(self, number: int) -> float | None:
         return self._sessions[number].load_seconds()
 
+    def providers(self, number: int) -> dict[str, str]:
+        return self._sessions[number].providers()
+
     def drop(self, number: int) -> None:
         self._timed_feeds.pop(number, None)
         self._sessions.pop(number).close()
@@ -91,6 +94,8 @@ class _Host:
 def _answer(host: _Host, method: str, *arguments: Any) -> tuple[str, Any]:
     try:
         return "ok", getattr(host, method)(*arguments)
+    except AdapterError as error:
+        return "adapter", error.message
     except RuntimeFailure as failure:
         return failure.kind, failure.message
     except LimitError as error:

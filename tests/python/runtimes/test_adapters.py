@@ -10,8 +10,9 @@ import onnx.parser
 import onnxruntime
 import pytest
 
+import lockstep
 from lockstep import LockstepError, _core
-from lockstep.runtimes import RuntimeFailure, resolve
+from lockstep.runtimes import AdapterError, RuntimeFailure, resolve
 
 
 def parse(graph, opset=21):
@@ -61,13 +62,62 @@ def test_a_runtime_runs_bytes_and_files_and_its_own_repro_source(name, tmp_path)
 
 
 @pytest.mark.parametrize("name", [optional("openvino"), optional("tract")])
-def test_an_overridden_default_is_refused_rather_than_ignored(name):
-    model = parse("g (float[1] x, float[1] w = {5}) => (float[1] y) { y = Add(x, w) }")
-    x = np.ones(1, np.float32)
+def test_a_value_for_an_input_with_a_default_is_folded_in(name, tmp_path):
+    model = parse("""g (float[2] w = {5, 5}, float[2] x, int64[2] to = {1, 2}) => (float[?,?] y)
+                     { d = Dropout(x)  s = Add(d, w)  y = Reshape(s, to) }""")
+    x = np.float32([1, 2])
+    turns = [({}, [[6, 7]]), ({"w": x}, [[2, 4]]), ({"w": -x}, [[0, 0]]), ({"to": np.int64([2, 1])}, [[6], [7]])]
+    scope = {}
     with resolve(name) as runtime, runtime.prepare(model) as session:
-        assert session.run({"x": x})[0] == 6
-        with pytest.raises(RuntimeFailure, match="'w'"):
-            session.run({"x": x, "w": x})
+        for fed, right in [*turns, turns[0]]:
+            assert session.run({**fed, "x": x})[0].tolist() == right
+        with pytest.raises(AdapterError, match="no input 'other'"):
+            session.run({"x": x, "other": x})
+        assert lockstep.check(model, {"x": x, "w": 3 * x}, runtime).verdict in ("ok", "imprecise")
+        exec(runtime.repro_source(optimize=True), scope)
+    (tmp_path / "model.onnx").write_bytes(model)
+    assert scope["run"](str(tmp_path / "model.onnx"), {"x": x, "w": x})[0].tolist() == [[2, 4]]
+
+
+@pytest.mark.parametrize("name", [optional("openvino")])
+def test_inputs_that_openvino_renames_keep_their_values(name):
+    model = parse("""g (float[1] b, float[1] unused, float[1] a) => (float[1] y, float[1] d)
+                     { c = Dropout(a)  d = Dropout(b)  y = Sub(c, d) }""")
+    feeds = {"a": np.float32([5]), "unused": np.float32([9]), "b": np.float32([2])}
+    with resolve(name) as runtime:
+        assert runtime.prepare(model).run(feeds) == [3, 2]
+
+
+@pytest.mark.parametrize("name", [optional("tract")])
+def test_what_an_adapter_cannot_hand_over_blames_no_kernel(name, tmp_path):
+    model = parse("g (string[2] x) => (string[2] y) { [copy] y = Identity(x) }")
+    report = lockstep.check(model, {"x": np.array(["a", "b"], object)}, name, reproducer=tmp_path / "repro")
+    (finding,) = report.findings
+    assert (report.verdict, finding.kind, finding.cause, finding.failure) == ("incomplete", "adapter", None, None)
+    assert [node.verdict for node in report.nodes] == ["unchecked"] and finding.reproducer is None
+    assert "the adapter failed, not the runtime: the input 'x'" in str(report)
+
+
+@pytest.mark.parametrize("name", [optional("tract")])
+def test_a_slip_is_the_adapters_only_in_its_own_code(name):
+    with resolve(name) as runtime, pytest.raises(AdapterError, match="KeyError"):
+        runtime.prepare(AWKWARD).run({})
+    with pytest.raises(RuntimeFailure, match="KeyError") as caught:
+        resolve(lambda *_: {}["kernel"]).prepare(AWKWARD).run({})
+    assert not isinstance(caught.value, AdapterError)
+
+
+def test_a_function_can_say_that_it_always_optimises():
+    def run(model, feeds, optimize):
+        return lockstep.Evaluator(model).run(None, feeds)
+
+    model, feeds = parse("g (float[2] x) => (float[2] y) { y = Neg(x) }"), {"x": np.float32([1, 2])}
+    usual = lockstep.check(model, feeds, run)
+    assert resolve(run).can_disable_optimization
+    run.can_disable_optimization = False
+    assert not resolve(run).can_disable_optimization
+    # A lone node need not be run again with optimisation on.
+    assert lockstep.check(model, feeds, run).loads < usual.loads
 
 
 @pytest.mark.parametrize("name", ["onnxruntime", optional("openvino")])

@@ -34,11 +34,15 @@ def load_proto(model: bytes | str) -> onnx.ModelProto:
 
 
 class FunctionRuntime(Runtime):
-    """Calls `function(model: onnx.ModelProto, feeds: dict, optimize: bool) -> list`."""
+    """Calls `function(model: onnx.ModelProto, feeds: dict, optimize: bool) -> list`.
+
+    One that always optimises says so with the attribute `can_disable_optimization = False`.
+    """
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
         self.name = getattr(function, "__name__", type(function).__name__)
+        self.can_disable_optimization = bool(getattr(function, "can_disable_optimization", True))
 
     def version(self) -> str:
         package = str(getattr(self._function, "__module__", "")).partition(".")[0]

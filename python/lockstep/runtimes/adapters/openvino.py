@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import inspect
+import io
 import sys
+import textwrap
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -12,7 +16,8 @@ import numpy as np
 
 from lockstep._process.values import NARROW_BITS, dtype_named, name_of, pack, unpack
 from lockstep.errors import LockstepError
-from lockstep.runtimes.base import Runtime, Session, count_option, did_you_mean, one_paragraph
+from lockstep.runtimes.adapters import defaults
+from lockstep.runtimes.base import AdapterError, Runtime, Session, count_option, did_you_mean, one_paragraph
 
 
 @contextlib.contextmanager
@@ -30,6 +35,7 @@ def _without_telemetry() -> Iterator[None]:
 
 with _without_telemetry():
     import openvino
+    import openvino.frontend
 
 _PROPERTY_ALIASES = {"precision": "INFERENCE_PRECISION_HINT", "threads": "INFERENCE_NUM_THREADS"}
 _LISTING = "SUPPORTED_PROPERTIES"
@@ -47,10 +53,27 @@ _NARROW_TYPES = {
     "u2": "uint2",
 }
 
+_IMPORTS_SOURCE = """\
+import io
+import sys
+from typing import Any
 
-def _to_tensor(value: Any, element_type: Any) -> Any:
+sys.modules.setdefault("openvino_telemetry", None)  # Importing OpenVINO then sends nothing.
+import openvino.frontend
+"""
+_RUN_SOURCE = """\
+core, names = openvino.Core(), input_names(model_path)
+fed = {{name: value for name, value in feeds.items() if name not in names}}
+model = core.read_model(with_defaults(model_path, fed) if fed else model_path)
+compiled = core.compile_model(model, {device!r}, {properties!r})
+results = compiled([feeds[name] for name in names])
+return [results[index] for index in range(len(compiled.outputs))]
+"""
+
+
+def _to_tensor(name: str, value: Any, element_type: Any) -> Any:
     if not isinstance(value, np.ndarray):
-        raise TypeError("OpenVINO takes only tensors")
+        raise AdapterError(f"the input '{name}' is no tensor, and OpenVINO's Python API takes only those")
     if value.dtype.kind == "O":
         return openvino.Tensor(value.astype(str))
     if name_of(value.dtype) not in NARROW_BITS:
@@ -70,25 +93,47 @@ def _from_tensor(tensor: Any) -> np.ndarray[Any, Any]:
     return unpack(data.reshape(-1).view(np.uint8), dtype_named(_NARROW_TYPES[type_name]), tuple(tensor.shape))
 
 
+# This is also copied into reproducers.
+def input_names(model: Any) -> Any:
+    """Those of the model's inputs that have no default, in order. A port may have only the name of a later tensor."""
+    reader = openvino.frontend.FrontEndManager().load_by_framework("onnx")
+    places = reader.load(model if isinstance(model, str) else io.BytesIO(model)).get_inputs()
+    return [place.get_names()[0] for place in places]
+
+
 class _OpenVinoSession(Session):
-    def __init__(self, compiled: Any, constants: set[str]) -> None:
-        self._constants = constants
-        self._request = compiled.create_infer_request()
-        self._inputs = compiled.inputs
-        self._output_count = len(compiled.outputs)
+    def __init__(self, runtime: OpenVino, model: bytes | str) -> None:
+        self._runtime = runtime
+        self._model = model
+        self._folding = defaults.Folding(model, lambda source: runtime.compile(source).create_infer_request())
+
+    @functools.cached_property
+    def _required(self) -> list[str]:
+        """This reads the model again, which only a renamed port or a fed default calls for."""
+        return list(input_names(self._model))
 
     def run(self, feeds: dict[str, Any]) -> list[Any]:
-        for name in self._constants & feeds.keys():
-            raise ValueError(f"OpenVINO keeps the default value of the input '{name}', and takes no other")
-        # A port has the names of all the tensors that were merged into it, and an unused input may have no port.
-        inputs = {}
-        for index, port in enumerate(self._inputs):
-            names = port.get_names() & feeds.keys()
-            if not names:
-                raise ValueError(f"there is no value for the input '{port.get_any_name()}'")
-            inputs[index] = _to_tensor(feeds[min(names)], port.get_element_type())
-        self._request.infer(inputs, share_inputs=False, share_outputs=True)
-        return [_from_tensor(self._request.get_output_tensor(index)) for index in range(self._output_count)]
+        is_plain = len(feeds) == len(self._folding.loaded.model_inputs) and all(
+            self._named(self._folding.loaded, feeds)
+        )
+        required = feeds if is_plain else self._required
+        request = self._folding.loaded_with({name: feeds[name] for name in feeds if name not in required})
+        ports, names = request.model_inputs, self._named(request, feeds)
+        if not all(names):
+            names = self._required
+        if len(ports) != len(names):
+            raise AdapterError(f"it cannot tell which of the {len(names)} inputs OpenVINO's {len(ports)} ports are")
+        inputs = [_to_tensor(name, feeds[name], ports[index].get_element_type()) for index, name in enumerate(names)]
+        request.infer(dict(enumerate(inputs)), share_inputs=False, share_outputs=True)
+        return [_from_tensor(request.get_output_tensor(index)) for index in range(len(request.model_outputs))]
+
+    @staticmethod
+    def _named(request: Any, feeds: dict[str, Any]) -> list[str]:
+        """The feed for each port, which has the names of all the tensors that were merged into it, or else nothing."""
+        return [min(port.get_names() & feeds.keys(), default="") for port in request.model_inputs]
+
+    def providers(self) -> dict[str, str]:
+        return self._runtime.devices_by_tensor(self._model, self._folding.loaded.get_compiled_model())
 
 
 class OpenVino(Runtime):
@@ -179,17 +224,28 @@ class OpenVino(Runtime):
     def prepare(
         self, model: bytes | str, *, optimize: bool = True, level: str | None = None, disabled: Sequence[str] = ()
     ) -> Session:
+        return _OpenVinoSession(self, model)
+
+    def compile(self, model: bytes | str) -> Any:
+        return self._core.compile_model(self._core.read_model(model), self._device, self._properties)
+
+    def devices_by_tensor(self, model: bytes | str, compiled: Any) -> dict[str, str]:
         graph = self._core.read_model(model)
-        constants = {name for op in graph.get_ops() if op.get_type_name() == "Constant" for name in op.output(0).names}
-        return _OpenVinoSession(self._core.compile_model(graph, self._device, self._properties), constants)
+        if self._device.startswith("HETERO"):
+            assigned = self._core.query_model(graph, self._device, self._properties)
+        else:
+            # AUTO puts brackets around a CPU that stands in while another device compiles.
+            whole = ", ".join(device.strip("()") for device in compiled.get_property("EXECUTION_DEVICES"))
+            assigned = {op.get_friendly_name(): whole for op in graph.get_ops()}
+        return {
+            name: assigned[op.get_friendly_name()]
+            for op in graph.get_ops()
+            if op.get_type_name() not in _NO_WORK and op.get_friendly_name() in assigned
+            for output in op.outputs()
+            for name in output.names
+        }
 
     def repro_source(self, *, optimize: bool) -> str:
-        return (
-            "def run(model_path, feeds):\n"
-            "    import sys\n\n"
-            '    sys.modules.setdefault("openvino_telemetry", None)  # Importing OpenVINO then sends nothing.\n'
-            "    import openvino\n\n"
-            f"    {self.workaround(None, ())}\n"
-            "    results = compiled([feeds[min(port.get_names() & feeds.keys())] for port in compiled.inputs])\n"
-            "    return [results[index] for index in range(len(compiled.outputs))]\n"
-        )
+        run = _RUN_SOURCE.format(device=self._device, properties=self._properties)
+        body = "\n".join([_IMPORTS_SOURCE, inspect.getsource(input_names), defaults.source(), run])
+        return "def run(model_path, feeds):\n" + textwrap.indent(body, "    ")

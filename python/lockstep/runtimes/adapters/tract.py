@@ -13,10 +13,21 @@ import numpy as np
 import tract
 
 from lockstep._process.values import NARROW_BITS, name_of
-from lockstep.runtimes.base import Runtime, Session
+from lockstep.runtimes.adapters import defaults
+from lockstep.runtimes.base import AdapterError, Runtime, Session
 
 
-# The next three functions are also copied into reproducers.
+# The next four functions are also copied into reproducers.
+def load(model: Any) -> Any:
+    if isinstance(model, str):
+        return tract.onnx().load(model)
+    # tract reads only files. This one has no name, so nothing is left behind if the process is killed.
+    with tempfile.TemporaryFile() as file:
+        file.write(model)
+        file.seek(0)
+        return tract.onnx().load(f"/dev/fd/{file.fileno()}")
+
+
 def plan(model: Any, inputs: list[Any]) -> Any:
     """Compiles the model for the shapes of these inputs, or for those that it declares if there are none."""
     for index, x in enumerate(inputs):
@@ -40,17 +51,17 @@ def execute(runnable: Any, inputs: list[Any]) -> list[Any]:
 
 def _checked(name: str, value: Any) -> Any:
     if not isinstance(value, np.ndarray) or value.dtype.kind not in "biuf" or name_of(value.dtype) in NARROW_BITS:
-        raise TypeError(f"the input '{name}' is of a type that tract's Python API does not take")
+        raise AdapterError(f"the input '{name}' is of a type that tract's Python API does not take")
     return value
 
 
-class _TractSession(Session):
+class _Loaded:
     """Where tract cannot work with the declared shapes, it is given the real ones, as its own messages advise."""
 
     def __init__(self, model: bytes | str) -> None:
         self._model = model
-        loaded = self._load()
-        self._names = [loaded.input_name(index) for index in range(loaded.input_count())]
+        loaded = load(model)
+        self.names = [loaded.input_name(index) for index in range(loaded.input_count())]
         self._shapes: list[tuple[int, ...]] | None = None
         try:
             self._runnable = plan(loaded, [])
@@ -58,34 +69,35 @@ class _TractSession(Session):
             self._runnable = None
 
     def run(self, feeds: dict[str, Any]) -> list[Any]:
-        for name in feeds.keys() - set(self._names):
-            raise ValueError(f"tract takes no value for '{name}', which is no input or has a default")
-        inputs = [_checked(name, feeds[name]) for name in self._names]
+        inputs = [_checked(name, feeds[name]) for name in self.names]
         shapes = [x.shape for x in inputs]
         if self._runnable is not None and self._shapes is None:
             with contextlib.suppress(tract.TractError):
                 return execute(self._runnable, inputs)
         if self._shapes != shapes:
-            self._runnable, self._shapes = plan(self._load(), inputs), shapes
+            self._runnable, self._shapes = plan(load(self._model), inputs), shapes
         return execute(self._runnable, inputs)
 
-    def _load(self) -> Any:
-        if isinstance(self._model, str):
-            return tract.onnx().load(self._model)
-        # tract reads only files. This one has no name, so nothing is left behind if the process is killed.
-        with tempfile.TemporaryFile() as file:
-            file.write(self._model)
-            file.seek(0)
-            return tract.onnx().load(f"/dev/fd/{file.fileno()}")
+
+class _TractSession(Session):
+    def __init__(self, model: bytes | str) -> None:
+        self._folding = defaults.Folding(model, _Loaded)
+
+    def run(self, feeds: dict[str, Any]) -> list[Any]:
+        names = self._folding.loaded.names
+        return self._folding.loaded_with({name: feeds[name] for name in feeds if name not in names}).run(feeds)
 
 
 _RUN_SOURCE = """\
-model = tract.onnx().load(model_path)
-inputs = [feeds[model.input_name(index)] for index in range(model.input_count())]
+model = load(model_path)
+names = [model.input_name(index) for index in range(model.input_count())]
+fed = {name: value for name, value in feeds.items() if name not in names}
+source = with_defaults(model_path, fed) if fed else model_path
+inputs = [feeds[name] for name in names]
 try:
-    return execute(plan(model, []), inputs)
+    return execute(plan(load(source), []), inputs)
 except tract.TractError:
-    return execute(plan(tract.onnx().load(model_path), inputs), inputs)
+    return execute(plan(load(source), inputs), inputs)
 """
 
 
@@ -107,6 +119,8 @@ class Tract(Runtime):
         return _TractSession(model)
 
     def repro_source(self, *, optimize: bool) -> str:
-        helpers = [inspect.getsource(function) for function in (plan, to_array, execute)]
-        body = "\n".join(["from typing import Any\n", "import tract\n", *helpers, _RUN_SOURCE])
+        helpers = [inspect.getsource(function) for function in (load, plan, to_array, execute)]
+        body = "\n".join(
+            ["import tempfile\nfrom typing import Any\n", "import tract\n", *helpers, defaults.source(), _RUN_SOURCE]
+        )
         return "def run(model_path, feeds):\n" + textwrap.indent(body, "    ")
