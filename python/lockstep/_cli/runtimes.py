@@ -11,7 +11,8 @@ from lockstep.runtimes import Runtime, catalog, resolve
 
 _FOOTER = (
     "Choose one with `lockstep check MODEL --runtime NAME`. NAME:VARIANT picks a provider or a device, as in\n"
-    "onnxruntime:cuda, and NAME@PYTHON runs it in another environment. command:PATH is any program of yours."
+    "onnxruntime:webgpu or the chain onnxruntime:tensorrt,cuda, and NAME@PYTHON runs it in another environment.\n"
+    "command:PATH is any program of yours."
 )
 
 

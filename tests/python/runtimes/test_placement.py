@@ -33,6 +33,7 @@ def test_a_provider_that_ran_no_node_is_not_cleared(place):
     assert "idle-provider" in [entry.kind for entry in report.unjudged]
     assert str(report).splitlines()[0].endswith("AzureExecutionProvider was asked for, but ran no node")
     assert "CPUExecutionProvider ran 2 nodes" in str(report)
+    assert {node.provider for node in report.nodes} == {"CPUExecutionProvider"}
 
 
 @needs_azure
@@ -61,6 +62,7 @@ def test_a_lone_provider_is_not_asked(name):
 def test_openvino_tells_its_devices(device):
     report = lockstep.check(MODEL, FEEDS, f"openvino:{device}", options={"EXECUTION_MODE_HINT": "ACCURACY"})
     assert shares(report) == {"CPU": 2} and report.verdict in ("ok", "imprecise")
+    assert [node.provider for node in report.nodes] == ["CPU", "CPU"]
 
 
 @pytest.mark.parametrize(

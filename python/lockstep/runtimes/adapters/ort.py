@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import json
 import os
+import re
 import tempfile
 import textwrap
 from collections import Counter
@@ -18,8 +19,9 @@ import onnxruntime
 from lockstep._process.values import dtype_named
 from lockstep.errors import LockstepError
 from lockstep.runtimes import timing
+from lockstep.runtimes.adapters.ort_providers import Provider, provider_names
 from lockstep.runtimes.adapters.ort_rewrites import REWRITES
-from lockstep.runtimes.adapters.ort_settings import CPU, LEVELS, Settings, available_providers
+from lockstep.runtimes.adapters.ort_settings import LEVELS, Settings
 from lockstep.runtimes.adapters.ort_values import from_output, narrow_type, to_feed
 from lockstep.runtimes.base import Runtime, Session, one_paragraph
 
@@ -63,8 +65,9 @@ class _OrtSession(Session):
             enable_fallback=False,
         )
         # A provider that fails to start is dropped with no more than a warning.
-        if settings.provider not in session.get_providers():
-            raise RuntimeError(f"{settings.provider} did not start: are its driver and libraries installed?")
+        for provider in settings.chain:
+            if provider.name not in session.get_providers():
+                raise RuntimeError(f"{provider.name} did not start: are its driver and libraries installed?")
         session.disable_fallback()
         # This copy of the model serves only to fall back.
         session._model_bytes = None
@@ -90,6 +93,16 @@ class _OrtSession(Session):
         ready = {name: to_feed(value) for name, value in feeds.items()}
         return timing.seconds(functools.partial(self.inner.run, None, ready, self._run_options), repeats)
 
+    def assignments(self) -> list[tuple[str, str]]:
+        """The name and the provider of each node, for settings that have come through `_with_account`."""
+        parts = self.inner.get_provider_graph_assignment_info()
+        return [(node.name, part.ep_name) for part in parts for node in part.get_nodes()]
+
+    def providers(self) -> dict[str, str]:
+        assigned = self.assignments() if _has_account() else []
+        # A node that is given the provider's own layout is replaced by one with a number after its name.
+        return {**{re.sub(r"_token_\d+$", "", name): provider for name, provider in assigned}, **dict(assigned)}
+
     def _run_wrapped(self, feeds: dict[str, Any]) -> list[Any]:
         """Only an `OrtValue` can carry every narrow type out, and only a plain run can carry sequences and maps."""
         values = self.inner.run_with_ort_values(None, feeds, self._run_options)
@@ -114,6 +127,15 @@ class _OrtSession(Session):
         return outputs
 
 
+def _has_account() -> bool:
+    return hasattr(onnxruntime.InferenceSession, "get_provider_graph_assignment_info")
+
+
+def _with_account(settings: Settings) -> Settings:
+    """The same, for a session that notes which provider gets each node."""
+    return dataclasses.replace(settings, config={**settings.config, "session.record_ep_graph_assignment_info": "1"})
+
+
 def _wrapped(feed: Any) -> Any:
     """The feed as an `OrtValue`, or None for strings, sequences and maps, of which Python cannot make one."""
     if isinstance(feed, np.ndarray) and feed.dtype.kind in "biuf":
@@ -122,7 +144,7 @@ def _wrapped(feed: Any) -> Any:
 
 
 class OnnxRuntime(Runtime):
-    """The variant is a provider, by its short or its full name."""
+    """The variant is a provider by its short or its full name, or several with commas between them."""
 
     maps_weights = True
     _settings = Settings()
@@ -138,37 +160,38 @@ class OnnxRuntime(Runtime):
         except Exception as error:
             raise LockstepError(f"onnxruntime cannot start as asked: {one_paragraph(str(error))}") from error
 
-    def _listed_provider_options(self) -> list[str]:
+    def _listed_provider_options(self, provider: Provider) -> list[str]:
         try:
-            session = _OrtSession(_TRIAL_MODEL, Settings(self._settings.provider)).inner
+            session = _OrtSession(_TRIAL_MODEL, Settings([dataclasses.replace(provider, options={})])).inner
         except Exception:  # Some providers do not start without their options.
             return []
-        return list(session.get_provider_options().get(self._settings.provider, {}))
+        return list(session.get_provider_options().get(provider.name, {}))
 
     def version(self) -> str:
         return str(onnxruntime.__version__)
 
     def environment(self) -> dict[str, str]:
-        return {**super().environment(), "providers": ", ".join(available_providers())}
+        facts = {**super().environment(), "providers": ", ".join(provider_names())}
+        if plug_ins := [provider for provider in self._settings.chain if provider.module]:
+            facts["devices"] = ", ".join(provider.describe_device() for provider in plug_ins)
+        return {**facts, **dict(provider.package() for provider in plug_ins)}
 
     def prepare(
         self, model: bytes | str, *, optimize: bool = True, level: str | None = None, disabled: Sequence[str] = ()
     ) -> Session:
-        return _OrtSession(model, self._settings.narrowed(level if optimize else "off", disabled))
+        settings = self._settings.narrowed(level if optimize else "off", disabled)
+        return _OrtSession(model, _with_account(settings) if not optimize and self.has_placement() else settings)
 
     def has_placement(self) -> bool:
-        return self._settings.provider != CPU
+        return not self._settings.is_only_cpu
 
     def placement(self, model: bytes | str, feeds: dict[str, Any]) -> dict[str, int]:
         # The session's own account is the better one: a profile counts all that a provider compiled as one node.
-        has_account = hasattr(onnxruntime.InferenceSession, "get_provider_graph_assignment_info")
-        providers = self._assigned_providers(model) if has_account else self._profiled_providers(model, feeds)
-        return {self._settings.provider: 0, **Counter(providers)}
+        providers = self._assigned_providers(model) if _has_account() else self._profiled_providers(model, feeds)
+        return {self._settings.chain[0].name: 0, **Counter(providers)}
 
     def _assigned_providers(self, model: bytes | str) -> list[str]:
-        config = {**self._settings.config, "session.record_ep_graph_assignment_info": "1"}
-        session = _OrtSession(model, dataclasses.replace(self._settings, config=config)).inner
-        return [part.ep_name for part in session.get_provider_graph_assignment_info() for _ in part.get_nodes()]
+        return [provider for _, provider in _OrtSession(model, _with_account(self._settings)).assignments()]
 
     def _profiled_providers(self, model: bytes | str, feeds: dict[str, Any]) -> list[str]:
         with tempfile.TemporaryDirectory() as folder:

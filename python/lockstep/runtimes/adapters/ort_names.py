@@ -53,9 +53,9 @@ def check_config_key(key: str, *, has_other_readers: bool) -> None:
     _refuse_misspelt("config key", key, {*known, *_OTHER_BUILDS}, [] if elsewhere else _libraries())
 
 
-def check_provider_option(provider: str, key: str, listed: Callable[[], Collection[str]]) -> None:
+def check_provider_option(provider: str, key: str, listed: Callable[[], Collection[str]], plug_in: list[Path]) -> None:
     """`provider` is the short name, and `listed` gives the options that it tells of, which may be none."""
-    libraries = _libraries("*onnxruntime_providers_*")
+    libraries = plug_in or _libraries("*onnxruntime_providers_*")
     if not _is_in(libraries, key) and key not in (known := listed()):
         _refuse_misspelt(f"{provider} provider option", key, known, [] if provider in _PASS_OPTIONS_ON else libraries)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import json
 import os
 import re
@@ -13,18 +14,8 @@ import onnxruntime
 
 from lockstep.errors import LockstepError
 from lockstep.runtimes.adapters import ort_names
+from lockstep.runtimes.adapters.ort_providers import CPU, Provider, chain_named, short_name
 from lockstep.runtimes.base import count_option, did_you_mean
-
-CPU = "CPUExecutionProvider"
-_SUFFIX = "executionprovider"
-_PROVIDER_ALIASES = {"directml": "dml", "onednn": "dnnl", "trt": "tensorrt"}
-_PROVIDER_PACKAGES = {
-    "cuda": "onnxruntime-gpu",
-    "tensorrt": "onnxruntime-gpu",
-    "openvino": "onnxruntime-openvino",
-    "dml": "onnxruntime-directml",
-    "qnn": "onnxruntime-qnn",
-}
 
 _ALL_LEVELS = {
     "off": "ORT_DISABLE_ALL",
@@ -45,25 +36,6 @@ _SWITCHES = ("enable_cpu_mem_arena", "enable_mem_pattern", "enable_mem_reuse", "
 _CONFIG_PREFIXES = ("session.", "optimization.", "mlas.", "ep.")
 _PROVIDER_PREFIX = "provider."
 _DISABLING_KEY = "optimization.disable_specified_optimizers"
-
-
-def available_providers() -> dict[str, str]:
-    """The full names of this build's providers, by their short ones."""
-    return {name.lower().replace(_SUFFIX, ""): name for name in onnxruntime.get_available_providers()}
-
-
-def _provider_named(variant: str) -> str:
-    short = variant.lower().replace(_SUFFIX, "")
-    short = _PROVIDER_ALIASES.get(short, short)
-    available = available_providers()
-    if short in available:
-        return available[short]
-    problem = f"onnxruntime {onnxruntime.__version__} has no provider '{variant}' here, only {', '.join(available)}"
-    if short in _PROVIDER_PACKAGES:
-        problem += f". Install {_PROVIDER_PACKAGES[short]} in another environment, and use onnxruntime:{short}@PYTHON"
-    else:
-        problem += f".{did_you_mean(short, [*available, *_PROVIDER_PACKAGES])}"
-    raise LockstepError(problem)
 
 
 def _level_named(text: str) -> str:
@@ -88,8 +60,8 @@ def _literal(value: object) -> str:
 class Settings:
     """All that decides how a session is made."""
 
-    provider: str = CPU
-    provider_options: dict[str, str] = dataclasses.field(default_factory=dict)
+    chain: list[Provider] = dataclasses.field(default_factory=lambda: [Provider(CPU)])
+    """The first is asked for, and each of the rest gets the nodes that those before it leave."""
     level: str | None = None
     disabled: tuple[str, ...] = ()
     attributes: dict[str, int | bool] = dataclasses.field(default_factory=dict)
@@ -98,12 +70,34 @@ class Settings:
 
     @classmethod
     def parse(cls, variant: str, options: Mapping[str, str]) -> Settings:
-        settings = cls(provider=_provider_named(variant) if variant else CPU)
+        settings = cls(chain_named(variant)) if variant else cls()
+        devices = {}
         for key, text in options.items():
-            settings._set(key, text)
-        if settings.provider_options and settings.provider == CPU:
-            raise LockstepError("'provider.' options need a provider that takes them, as in --runtime onnxruntime:cuda")
+            if key.partition(".")[0] != "device":
+                settings._set(key, text)
+                continue
+            provider, rest = settings._addressed(key.partition(".")[2] + ".")
+            if provider.module is None or rest.strip("."):
+                raise LockstepError(
+                    f"the option '{key}' needs a plug-in provider, as in --runtime onnxruntime:openvino"
+                )
+            devices[provider.name] = text
+        settings.chain = [each.on_device(devices.get(each.name)) if each.module else each for each in settings.chain]
         return settings
+
+    @property
+    def is_only_cpu(self) -> bool:
+        return all(provider.name == CPU for provider in self.chain)
+
+    @property
+    def _has_plug_in(self) -> bool:
+        return any(provider.module for provider in self.chain)
+
+    def _addressed(self, key: str) -> tuple[Provider, str]:
+        """The provider whose name and a dot the key begins with, and the rest. Any other key is for the first."""
+        name, dot, rest = key.partition(".")
+        named = [provider for provider in self.chain if dot and provider.short == short_name(name)]
+        return (named[0], rest) if named else (self.chain[0], key)
 
     def _set(self, spelling: str, text: str) -> None:
         key = _KEY_ALIASES.get(spelling, spelling)
@@ -120,10 +114,13 @@ class Settings:
         elif key.startswith(_CONFIG_PREFIXES):
             self.config[key] = text
         elif key.startswith(_PROVIDER_PREFIX):
-            self.provider_options[key[len(_PROVIDER_PREFIX) :]] = text
+            provider, name = self._addressed(key[len(_PROVIDER_PREFIX) :])
+            if provider.name == CPU:
+                raise LockstepError("'provider.' options need a provider that takes them, as in onnxruntime:cuda")
+            provider.options[name] = text
         else:
             prefixed = [f"{prefix}KEY" for prefix in (*_CONFIG_PREFIXES, _PROVIDER_PREFIX)]
-            known = ["level", "disable", "threads", "custom_ops", *_COUNTS, *_SWITCHES]
+            known = ["level", "disable", "threads", "device", "custom_ops", *_COUNTS, *_SWITCHES]
             area, dot, rest = key.partition(".")
             meant = [
                 prefix + rest
@@ -134,14 +131,16 @@ class Settings:
             takes = ", ".join(known + prefixed)
             raise LockstepError(f"the runtime 'onnxruntime' has no option '{key}': it takes {takes}.{guess}")
 
-    def check_names(self, listed_provider_options: Callable[[], Collection[str]]) -> None:
+    def check_names(self, listed_provider_options: Callable[[Provider], Collection[str]]) -> None:
         """Raises for a name that ONNX Runtime would pass over."""
         for name in [*self.disabled, *re.findall(r"[^,;\s]+", self.config.get(_DISABLING_KEY, ""))]:
             ort_names.check_rewrite(name)
         for key in self.config:
-            ort_names.check_config_key(key, has_other_readers=self.provider != CPU or self.custom_ops is not None)
-        for key in self.provider_options:
-            ort_names.check_provider_option(self.provider.lower().replace(_SUFFIX, ""), key, listed_provider_options)
+            ort_names.check_config_key(key, has_other_readers=not self.is_only_cpu or self.custom_ops is not None)
+        for provider in self.chain:
+            listed = functools.partial(listed_provider_options, provider)
+            for key in provider.options:
+                ort_names.check_provider_option(provider.short, key, listed, provider.libraries())
 
     def narrowed(self, level: str | None, disabled: Sequence[str]) -> Settings:
         """The same at another level, and with more rewrites switched off."""
@@ -150,8 +149,11 @@ class Settings:
         merged = tuple(dict.fromkeys([*self.disabled, *disabled]))
         return dataclasses.replace(self, level=level or self.level, disabled=merged)
 
-    def providers(self) -> list[Any]:
-        return [(self.provider, self.provider_options) if self.provider_options else self.provider]
+    def providers(self) -> list[Any] | None:
+        """The session's argument of that name. A chain with a plug-in is in its options instead."""
+        if self._has_plug_in:
+            return None
+        return [(provider.name, provider.options) if provider.options else provider.name for provider in self.chain]
 
     def session_options(self) -> Any:
         options = onnxruntime.SessionOptions()
@@ -166,6 +168,8 @@ class Settings:
             options.add_session_config_entry(key, text)
         if self.custom_ops is not None:
             options.register_custom_ops_library(self.custom_ops)
+        for provider in self.chain if self._has_plug_in else ():
+            provider.add_to(options)
         return options
 
     def source(self) -> list[str]:
@@ -177,9 +181,14 @@ class Settings:
         lines += [f"options.add_session_config_entry({_literal(k)}, {_literal(v)})" for k, v in self.config.items()]
         if self.custom_ops is not None:
             lines.append(f"options.register_custom_ops_library({_literal(self.custom_ops)})")
-        arguments = ["model_path", "options", f"providers={_literal([self.provider])}"]
-        if self.provider_options:
-            arguments.append(f"provider_options={_literal([self.provider_options])}")
+        arguments = ["model_path", "options"]
+        if self._has_plug_in:
+            lines += [line for provider in self.chain for line in provider.source()]
+            arguments.append("enable_fallback=False")
+        else:
+            arguments.append(f"providers={_literal([provider.name for provider in self.chain])}")
+            if any(provider.options for provider in self.chain):
+                arguments.append(f"provider_options={_literal([provider.options for provider in self.chain])}")
         if self.disabled:
             arguments.append(f"disabled_optimizers={_literal(self.disabled)}")
         if len(lines) == 1:
