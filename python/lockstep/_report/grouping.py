@@ -5,10 +5,11 @@ from __future__ import annotations
 import hashlib
 import json
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from lockstep._report.results import Finding, NodeInfo
+from lockstep._report.results import Finding, NodeInfo, Results, without_iterations
 from lockstep._util.text import printable
 from lockstep.runtimes.catalog import split_interpreter
 
@@ -90,6 +91,53 @@ def operator_pattern(nodes: Sequence[NodeInfo]) -> tuple[str, ...]:
         standard = node.domain in ("", "ai.onnx", "ai.onnx.ml")
         placed.append((depth, node.op_type if standard else f"{node.domain}.{node.op_type}"))
     return tuple(dict.fromkeys(operator for _, operator in sorted(placed)))
+
+
+def join_refusals(report: Results) -> None:
+    """Makes one finding of the nodes that the runtime refuses in the same words, whatever their operators are."""
+    refusals = [finding for finding in report.findings if _is_refusal(finding)]
+    # A tensor may be called `input`, so names are taken out only of a message that no other node shares as it is.
+    shared = Counter(_wording(finding, with_names=True) for finding in refusals)
+    groups: dict[object, list[Finding]] = {}
+    for finding in report.findings:
+        key: object = id(finding)
+        if _is_refusal(finding):
+            key = _wording(finding, with_names=shared[_wording(finding, with_names=True)] > 1)
+        groups.setdefault(key, []).append(finding)
+    refused = {without_iterations(finding.details[0].path) for finding in refusals}
+    taken = {node.op_type for node in report.nodes if without_iterations(node.path) not in refused}
+    report.findings = [_joined(group, taken) if group[1:] else group[0] for group in groups.values()]
+
+
+def apart(findings: Iterable[Finding]) -> list[Finding]:
+    """With each refusal at its own node again. Across models, it is the operator that makes two of them the same."""
+    return [part for finding in findings for part in finding.parts or [finding]]
+
+
+def _is_refusal(finding: Finding) -> bool:
+    by_kernel = finding.failure == "refused" and finding.cause == "kernel"
+    return len(finding.details) == 1 and (by_kernel or finding.kind in ("refused", "adapter"))
+
+
+def _wording(refusal: Finding, *, with_names: bool) -> object:
+    (node,) = refusal.details
+    names = [] if with_names else [node.name, *(name for name, _ in node.inputs + node.outputs)]
+    message = re.sub(rf"\b{re.escape(node.op_type)}", "_", refusal.reason or "")
+    return refusal.verdict, refusal.kind, gist(message, names)
+
+
+def _joined(parts: list[Finding], taken: set[str]) -> Finding:
+    nodes = [part.details[0] for part in parts]
+    first, *others = sorted({number for part in parts for number in (part.data_set, *part.other_data_sets)})
+    # A node that is refused only on its own, or by the adapter, says nothing of what the runtime has.
+    lacking = {node.op_type for node in nodes} - taken if parts[0].verdict == "failed" else set()
+    return replace(
+        next(part for part in parts if part.data_set == first),
+        details=nodes,
+        other_data_sets=others,
+        lacking=sorted(lacking),
+        parts=parts,
+    )
 
 
 def steady(message: str) -> str:

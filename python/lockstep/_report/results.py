@@ -89,6 +89,8 @@ class NodeInfo:
     inputs: list[tuple[str, str]]
     """Names, each with its type and shape where known."""
     outputs: list[tuple[str, str]]
+    provider: str | None = None
+    """As in its result, in a finding about a kernel."""
 
 
 @dataclass
@@ -140,6 +142,10 @@ class Finding:
     """The sets that a session must have run before for it to show."""
     repeat: str | None = None
     """The command or the argument that checks just its set, where there are several."""
+    lacking: list[str] = field(default_factory=list)
+    """Of a refusal that recurs: the operators of which the runtime took no node."""
+    parts: list[Finding] = field(default_factory=list, repr=False)
+    """Of a refusal that recurs: the finding at each node."""
 
     @property
     def nodes(self) -> list[str]:
@@ -157,6 +163,8 @@ class NodeResult:
     verdict: NodeVerdict
     ratio: float
     """The largest error as a share of its bound."""
+    provider: str | None = None
+    """The provider or device that ran it when it was judged, where the runtime has several and can say."""
 
 
 @dataclass
@@ -298,6 +306,8 @@ class Results:
     coverage: Coverage = field(default_factory=Coverage)
     tokens: Tokens | None = None
     """None unless the model is a decoder."""
+    loads: int = 0
+    """How many times the runtime was asked to load the model or a part of it."""
 
     @property
     def verdict(self) -> Verdict:
