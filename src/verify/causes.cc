@@ -15,8 +15,10 @@ struct Cause {
 constexpr Cause kCauses[] = {
     {Reason::FlushedSubnormals, in_node::flushed_subnormals, in_stretch::flushed_subnormals},
     {Reason::OnePassVariance, in_node::one_pass_variance, in_stretch::one_pass_variance},
-    {Reason::Approximation, in_node::approximation, in_stretch::approximation},
+    // Any small loss before a quantiser ends as a step, so a step says nothing for an approximation.
     {Reason::Requantising, nullptr, in_stretch::changed_grids},
+    {Reason::Approximation, in_node::approximation, in_stretch::approximation},
+    {Reason::Requantising, nullptr, in_stretch::skipped_grids},
     {Reason::Requantising, nullptr, in_stretch::integer_arithmetic},
     {Reason::NarrowFormat, in_node::narrow_format, in_stretch::narrow_format},
     {Reason::NarrowSums, in_node::narrow_sums, in_stretch::narrow_sums},

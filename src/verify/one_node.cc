@@ -4,6 +4,7 @@
 #include "verify/bodies.h"
 #include "verify/cause_tests.h"
 #include "verify/minimize.h"
+#include "verify/quantised_groups.h"
 #include "verify/screen.h"
 #include "verify/trial.h"
 
@@ -62,6 +63,7 @@ class Inquiry {
     for (size_t i = 0; i < got_.size(); ++i) {
       if (computed_.node.has_output(i)) keep_graver(judgement, judge_output(call, i, got_[i], &result_.departures[i]));
     }
+    if (is_explained_by(explain_by_skipped_grids)) return std::move(result_);
     const bool narrow = std::any_of(call.inputs().begin(), call.inputs().end(), is_narrow_float);
     if (judgement.verdict == Verdict::Wrong || (judgement.verdict == Verdict::Imprecise && narrow)) {
       result_.finding.isolated = cut_case(slicer_, {index_}, Expose::All, window_.values);
@@ -75,6 +77,24 @@ class Inquiry {
   }
 
  private:
+  bool is_explained_by(std::optional<Judgement> (*explain)(const Window&, size_t, const Judgement&)) {
+    const Judgement& seen = result_.finding.judgement;
+    // What only a device does is not tried where the values may come from a framework or another model.
+    if (seen.verdict != Verdict::Wrong || context_.runtime == nullptr) return false;
+    std::optional<Judgement> explained = explain(window_, index_, seen);
+    if (!explained) return false;
+    accept(std::move(*explained));
+    // How often a quantiser is a step off is that node's own rounding, and sizes the noise of what follows.
+    if (computed_.kernel->role(0) == Role::Quantizes) result_.right = computed_.call->outputs();
+    return true;
+  }
+
+  // For a result that is not the rounding of this node, and so is no measure of it.
+  void accept(Judgement judgement) {
+    result_.finding = {.judgement = std::move(judgement), .blame = Blame::Kernel};
+    result_.right = got_;
+  }
+
   std::vector<Value> run_alone() const {
     return by_position(computed_.node, result_.finding.isolated->run(*context_.runtime, {.optimize = false}));
   }
@@ -99,7 +119,7 @@ class Inquiry {
       return;
     }
     const Judgement seen = judgement;
-    if (window_.nodes.size() > 1 && is_right_after_neighbours()) {
+    if (window_.nodes.size() > 1 && (is_explained_by(explain_by_integer_group) || is_right_after_neighbours())) {
       if (judgement.verdict < again.verdict) judgement = std::move(again);
       return;
     }
@@ -158,11 +178,8 @@ class Inquiry {
       if (judgement && (depth == 0 || judgement->verdict != Verdict::Unchecked)) best = std::move(judgement);
       if (best && best->verdict != Verdict::Unchecked) break;
     }
-    if (!best) return false;
-    result_.finding = {.judgement = std::move(*best), .blame = Blame::Kernel};
-    // What it gave is not the rounding of this node, and so is no measure of it.
-    result_.right = got_;
-    return true;
+    if (best) accept(std::move(*best));
+    return best.has_value();
   }
 
   // Nothing if the node is wrong then too.

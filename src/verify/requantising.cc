@@ -1,5 +1,6 @@
 // Rewrites of quantised nodes that lose accuracy by design.
 #include "verify/cause_tests.h"
+#include "verify/quantised_groups.h"
 #include "verify/trace.h"
 
 namespace lockstep {
@@ -12,12 +13,15 @@ constexpr double kSigmas = 6;
 // further edge, which few do. A truncation sends half of them across, and a wrong zero point all.
 constexpr double kNearTheBound = 0.75;
 constexpr int64_t kRareOneIn = 4;
+// A device holds a scale in as few bits as float16 has. On a grid of bytes that is an eighth of a step at most.
+constexpr double kScaleRoundoff = 0x1p-11;
 
 // How far requantising may move each tensor. For a quantised one that is in the units of the numbers that it stands
 // for.
 class Slack {
  public:
-  explicit Slack(const Case& given) : given_(given), slicer_(given.model), values_(given.feeds) {
+  Slack(const Case& given, bool regrids_weights)
+      : given_(given), slicer_(given.model), values_(given.feeds), regrids_weights_(regrids_weights) {
     const auto keep = [&](Visit& visit) {
       for (size_t i = 0; visit.parent() == nullptr && i < visit.outputs().size(); ++i) {
         if (visit.outputs()[i] == nullptr) continue;
@@ -66,7 +70,8 @@ class Slack {
       const bool reached = reach.empty() || std::any_of(reach.begin(), reach.end(), [&](const Comparison& run) {
                              return std::fabs(run.got(i) - run.right(i)) > rounding;
                            });
-      if (!(error <= (reached ? bound : 0) + rounding)) return false;
+      const double of_scale = std::min(kScaleRoundoff * std::fabs(values.right(i)), bound / 8);
+      if (!(error <= (reached ? bound + (is_float(values.type()) ? of_scale : 0) : 0) + rounding)) return false;
       far += error > kNearTheBound * bound ? 1 : 0;
       if (error > bound / 4) moves.emplace(values.right(i), values.got(i));
     }
@@ -75,6 +80,21 @@ class Slack {
     const auto count = static_cast<double>(moves.size());
     const bool one_way = std::fabs(2 * static_cast<double>(up) - count) > count / 2 + 2 * std::sqrt(count);
     return far <= 1 + values.size() / kRareOneIn && !(one_way && std::ssize(moves) > values.size() / kRareOneIn / 4);
+  }
+
+  // Whether the mean error of an output that it covers is a small part of its own slack, or may be by chance.
+  bool is_unbiased(size_t output, const Value& got, const Value& right) const {
+    const Amount slack = of(given_.model.graph.outputs[output].name);
+    const Comparison values(got.tensor(), right.tensor());
+    double sum = 0;
+    double squares = 0;
+    for (int64_t i = 0; i < values.size(); ++i) {
+      const double error = values.error(i) == 0 ? 0 : values.got(i) - values.right(i);
+      sum += error;
+      squares += error * error;
+    }
+    const double bound = slack.size / (is_integer(values.type()) ? slack.step : 1);
+    return bound > 0 && std::fabs(sum) <= bound / 4 * static_cast<double>(values.size()) + 3 * std::sqrt(squares);
   }
 
   bool has_quantised_an_operand() const { return operand_; }
@@ -133,13 +153,19 @@ class Slack {
       const bool in_bytes = source != nullptr && size_of(tensor(source->inputs[0]).declared()) == 1;
       const double byte_step = largest(node.inputs[i]) / kLevels;
       bias_step *= source != nullptr ? largest(source->inputs[1]) : byte_step;
-      if (in_bytes) continue;
+      if (in_bytes && !(regrids_weights_ && is_lopsided_weight(*source))) continue;
       operand_ = true;
       slack += kSigmas * byte_step / std::sqrt(12.0) * largest_gain(node, i);
     }
     // A float bias is put on the grid of the integer sums.
     const double beta = std::fabs(node.attr<float>("beta", 1));
     return {slack + (node.has_input(2) && !decoder(node, 2) ? beta * bias_step : 0)};
+  }
+
+  // Multipliers take signed bytes. Weights that reach further than those from their zero point need a coarser grid.
+  bool is_lopsided_weight(const Node& dequantiser) const {
+    return slicer_.is_constant(dequantiser.outputs[0]) &&
+           largest(dequantiser.outputs[0]) > (kLevels + 1.5) * largest(dequantiser.inputs[1]);
   }
 
   // The DequantizeLinear that gives an input of the node, if there is one.
@@ -169,6 +195,7 @@ class Slack {
   const Case& given_;
   Slicer slicer_;
   Feeds values_;
+  bool regrids_weights_;
   std::map<std::string, Role> roles_;
   std::vector<std::vector<Value>> shifted_;
   std::map<std::string, Amount> slack_;
@@ -181,12 +208,34 @@ class Slack {
 Explanations in_stretch::changed_grids(const SuspectStretch& s) {
   const Oracle& oracle = s.referee.oracle();
   if (!oracle.has_grids()) return {};
-  const Slack slack(oracle.given());
+  const Slack slack(oracle.given(), false);
+  std::optional<Slack> wider;
   Explanations found;
   for (size_t k = 0; k < s.got.size(); ++k) {
-    if (!s.is_wrong(k) || !slack.covers(k, s.got[k], oracle.outputs()[k])) continue;
+    if (!s.is_wrong(k)) continue;
+    if (!slack.covers(k, s.got[k], oracle.outputs()[k])) {
+      if (!wider) wider.emplace(oracle.given(), true);
+      // The wider bound would have room for a truncation or a wrong zero point, which move the mean.
+      if (wider->covers(k, s.got[k], oracle.outputs()[k]) && slack.is_unbiased(k, s.got[k], oracle.outputs()[k]))
+        found.push_back({k, "weights that were quantised anew, to signed bytes"});
+      continue;
+    }
     found.push_back({k, slack.has_quantised_an_operand() ? "a rewrite that quantises a product's other operand to bytes"
                                                          : "a rewrite of quantised nodes, within one step"});
+  }
+  return found;
+}
+
+Explanations in_stretch::skipped_grids(const SuspectStretch& s) {
+  const Oracle& oracle = s.referee.oracle();
+  const std::optional<Case> witness = oracle.has_quantizers() ? without_rounding(oracle.given()) : std::nullopt;
+  if (!witness) return {};
+  Referee referee(*witness);
+  if (!referee.oracle().refusals().empty()) return {};
+  const Outcome outcome = referee.judge(s.got);
+  Explanations found;
+  for (size_t k = 0; k < s.got.size(); ++k) {
+    if (s.is_wrong(k) && outcome.judgements[k].verdict == Verdict::Ok) found.push_back({k, kSkippedGrid});
   }
   return found;
 }
