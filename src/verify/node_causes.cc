@@ -117,7 +117,11 @@ constexpr Narrowing kNarrowings[] = {
 bool fits(const Tensor& got, const Narrowing& format) {
   if (got.dtype() != DType::Float32) return false;
   const auto values = got.span<float>();
-  return std::all_of(values.begin(), values.end(), [&](float x) { return format.apply(x) == x || std::isnan(x); });
+  // Qualcomm's NPU widens float16 through a format in which the last bit is always set.
+  const uint32_t kept = format.type == DType::Float16 ? ~1U : ~0U;
+  return std::all_of(values.begin(), values.end(), [&](float x) {
+    return format.apply(x) == std::bit_cast<float>(std::bit_cast<uint32_t>(x) & kept) || std::isnan(x);
+  });
 }
 
 // A kernel that writes nothing gives zeros, and those fit every format. A lone constant may well be flushed.
