@@ -15,13 +15,16 @@ constexpr double kNearTheBound = 0.75;
 constexpr int64_t kRareOneIn = 4;
 // A device holds a scale in as few bits as float16 has. On a grid of bytes that is an eighth of a step at most.
 constexpr double kScaleRoundoff = 0x1p-11;
+// A fixed-point multiplier has 15 bits, which is two steps of a 16-bit grid for each of two operands.
+constexpr double kFixedPointSteps = 4;
 
 // How far requantising may move each tensor. For a quantised one that is in the units of the numbers that it stands
 // for.
 class Slack {
  public:
-  Slack(const Case& given, bool regrids_weights)
-      : given_(given), slicer_(given.model), values_(given.feeds), regrids_weights_(regrids_weights) {
+  // `for_npu` adds the losses of a device's narrow multipliers.
+  Slack(const Case& given, bool for_npu)
+      : given_(given), slicer_(given.model), values_(given.feeds), for_npu_(for_npu) {
     const auto keep = [&](Visit& visit) {
       for (size_t i = 0; visit.parent() == nullptr && i < visit.outputs().size(); ++i) {
         if (visit.outputs()[i] == nullptr) continue;
@@ -97,6 +100,7 @@ class Slack {
     return bound > 0 && std::fabs(sum) <= bound / 4 * static_cast<double>(values.size()) + 3 * std::sqrt(squares);
   }
 
+  bool has_a_fine_grid() const { return fine_grid_; }
   bool has_quantised_an_operand() const { return operand_; }
 
  private:
@@ -140,7 +144,12 @@ class Slack {
       before = {before.size + input.size, std::max(before.grid, input.grid), std::max(before.step, input.step)};
       has_bound |= slicer_.is_constant(name) && tensor(name).size() == 1;
     }
-    if (sets_grid(node)) return {.size = before.size + largest(node.inputs[1]), .step = largest(node.inputs[1])};
+    if (sets_grid(node)) {
+      const bool is_fine = for_npu_ && size_of(tensor(node.outputs[0]).declared()) == 2;
+      fine_grid_ |= is_fine;
+      const double step = largest(node.inputs[1]);
+      return {.size = before.size + (is_fine ? 1 + kFixedPointSteps : 1) * step, .step = step};
+    }
     if (role(node) == Role::Dequantizes && node.has_input(1)) before.grid = largest(node.inputs[1]);
     if (role(node) == Role::Moves || role(node) == Role::Dequantizes) return before;
     // A Clip that is moved before the dequantiser has its bounds put on that grid.
@@ -153,7 +162,7 @@ class Slack {
       const bool in_bytes = source != nullptr && size_of(tensor(source->inputs[0]).declared()) == 1;
       const double byte_step = largest(node.inputs[i]) / kLevels;
       bias_step *= source != nullptr ? largest(source->inputs[1]) : byte_step;
-      if (in_bytes && !(regrids_weights_ && is_lopsided_weight(*source))) continue;
+      if (in_bytes && !(for_npu_ && is_lopsided_weight(*source))) continue;
       operand_ = true;
       slack += kSigmas * byte_step / std::sqrt(12.0) * largest_gain(node, i);
     }
@@ -195,12 +204,13 @@ class Slack {
   const Case& given_;
   Slicer slicer_;
   Feeds values_;
-  bool regrids_weights_;
+  bool for_npu_;
   std::map<std::string, Role> roles_;
   std::vector<std::vector<Value>> shifted_;
   std::map<std::string, Amount> slack_;
   std::map<std::string, double> step_ahead_;  // Of a quantiser that reads the tensor, and may be moved before it.
   bool operand_ = false;
+  bool fine_grid_ = false;
 };
 
 }  // namespace
@@ -217,7 +227,8 @@ Explanations in_stretch::changed_grids(const SuspectStretch& s) {
       if (!wider) wider.emplace(oracle.given(), true);
       // The wider bound would have room for a truncation or a wrong zero point, which move the mean.
       if (wider->covers(k, s.got[k], oracle.outputs()[k]) && slack.is_unbiased(k, s.got[k], oracle.outputs()[k]))
-        found.push_back({k, "weights that were quantised anew, to signed bytes"});
+        found.push_back({k, wider->has_a_fine_grid() ? "fixed-point arithmetic on a 16-bit grid"
+                                                     : "weights that were quantised anew, to signed bytes"});
       continue;
     }
     found.push_back({k, slack.has_quantised_an_operand() ? "a rewrite that quantises a product's other operand to bytes"

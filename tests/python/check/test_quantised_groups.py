@@ -170,3 +170,24 @@ def test_only_weights_that_signed_bytes_cannot_hold_may_get_another_grid(zero, o
 
     feeds = {"x": np.random.default_rng(0).integers(0, 256, (16, 256), np.uint8)}
     assert lockstep.check(model, feeds, run).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("bits", "offset", "verdict"), [(16, 0, "imprecise"), (16, 1, "wrong"), (16, 9, "wrong"), (8, 0, "wrong")]
+)
+def test_only_a_16_bit_grid_is_finer_than_a_fixed_point_multiplier(bits, offset, verdict):
+    codes = np.dtype(f"uint{bits}").type
+    model = parse(
+        f"(float[512] x) => (uint{bits}[512] y) {{ r = Neg (x)  y = QuantizeLinear (r, s, z) }}",
+        opset=21,
+        s=np.float32(10 / 2**bits),
+        z=codes(2 ** (bits - 1)),
+    )
+
+    def run(cut, feeds, optimize):
+        outputs = lockstep.Evaluator(cut).run(None, feeds)
+        if not (optimize and len(cut.graph.node) == 2):
+            return outputs
+        return [(outputs[0] + np.round(0.7 * normal(512, seed=4)) + offset).astype(codes)]
+
+    assert lockstep.check(model, {"x": normal(512)}, run).verdict == verdict
