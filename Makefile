@@ -101,10 +101,11 @@ export LOCKSTEP_CAFFE2_PYTHON ?= $(ENVS)/caffe2/bin/python
 export LOCKSTEP_MXNET_PYTHON ?= $(ENVS)/mxnet/bin/python
 export LOCKSTEP_OPTIMUM_PYTHON ?= $(ENVS)/optimum/bin/python
 export LOCKSTEP_BUILDER_PYTHON ?= $(ENVS)/builder/bin/python
+export LOCKSTEP_PROVIDERS_PYTHON ?= $(ENVS)/providers/bin/python
 export LOCKSTEP_ONNXRUNTIME_PREFIX ?= $(ENVS)/onnxruntime-cpp
-FRAMEWORKS := $(LOCKSTEP_ONNXRUNTIME_PREFIX) \
-              $(LOCKSTEP_TORCH_PYTHON) $(LOCKSTEP_PADDLE_PYTHON) $(LOCKSTEP_CAFFE2_PYTHON) $(LOCKSTEP_MXNET_PYTHON) \
-              $(LOCKSTEP_OPTIMUM_PYTHON) $(LOCKSTEP_BUILDER_PYTHON)
+FRAMEWORKS := $(LOCKSTEP_TORCH_PYTHON) $(LOCKSTEP_PADDLE_PYTHON) $(LOCKSTEP_CAFFE2_PYTHON) $(LOCKSTEP_MXNET_PYTHON) \
+              $(LOCKSTEP_OPTIMUM_PYTHON) $(LOCKSTEP_BUILDER_PYTHON) $(LOCKSTEP_PROVIDERS_PYTHON) \
+              $(LOCKSTEP_ONNXRUNTIME_PREFIX)
 
 # conda-forge's build of PyTorch brings no CUDA. It has the Python version of .venv, so that the wheel fits.
 $(ENVS)/torch/bin/python: | .venv/.tools
@@ -122,6 +123,12 @@ $(ENVS)/optimum/bin/python: | $(LOCKSTEP_TORCH_PYTHON)
 $(ENVS)/builder/bin/python: | $(LOCKSTEP_TORCH_PYTHON)
 	$(LOCKSTEP_TORCH_PYTHON) -m venv --system-site-packages $(ENVS)/builder
 	$@ -m pip install --quiet --no-deps onnxruntime-genai==0.18.0 onnxruntime
+
+# ONNX Runtime's plug-in providers, with a Vulkan driver that runs on the CPU.
+$(ENVS)/providers/bin/python:
+	$(CONDA) -p $(ENVS)/providers python=3.11 pip mesa-lavapipe libvulkan-loader
+	$@ -m pip install --quiet onnxruntime==1.32.0 onnxruntime-ep-webgpu==0.5.0 onnxruntime-qnn==2.7.0 \
+	                          onnxruntime-ep-openvino==1.8.1 onnx
 
 $(ENVS)/paddle/bin/python: | .venv/.tools
 	$(PYTHON) -m venv $(ENVS)/paddle

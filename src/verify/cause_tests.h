@@ -24,6 +24,8 @@ Explanations integer_arithmetic(const SuspectStretch& s);
 // Optimisers merge, move or drop the grids of a quantised model, and quantise the wider operand and the bias of a
 // product that has a quantised one.
 Explanations changed_grids(const SuspectStretch& s);
+// A device that computes in floats beside a quantiser and its dequantiser may keep only their clamp.
+Explanations skipped_grids(const SuspectStretch& s);
 }  // namespace in_stretch
 
 // A result must keep this many bits, against its tensor's largest value, for a bound to explain it. With fewer it is

@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 #include "model/schema.h"
 #include "verify/bodies.h"
 #include "verify/causes.h"
 #include "verify/minimize.h"
 #include "verify/one_node.h"
+#include "verify/quantised_groups.h"
 #include "verify/trace.h"
 
 namespace lockstep {
@@ -240,6 +242,17 @@ bool Search::report(Failure failure, const Feeds& values) {
   finding.judgement = outcome.gravest;
   if (outcome.gravest.verdict == Verdict::Unchecked) {
     add(std::move(finding), nodes, values);
+    return false;
+  }
+  const auto is_absent = [&](size_t k) {
+    return outcome.judgements[k].verdict != Verdict::Wrong ||
+           is_absent_from_whole_group(*this, nodes, values, outcome.outputs[k].name, trial.got()[k], *context_.runtime);
+  };
+  if (outcome.gravest.verdict == Verdict::Wrong && !twice_ &&
+      std::ranges::all_of(std::views::iota(size_t{0}, trial.got().size()), is_absent)) {
+    context_.report.note(fmt::format(
+        "Cut off from its quantiser, '{}' is computed wrongly. With it, as in the model, that fault is gone.",
+        outcome.gravest.tensor));
     return false;
   }
   const bool explained = outcome.gravest.verdict == Verdict::Imprecise;

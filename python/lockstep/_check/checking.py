@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, cast
 from lockstep import _core
 from lockstep._check import pipelines
 from lockstep._check.sets import combine
+from lockstep._check.watching import check_sets
 from lockstep._inputs.feeds import Feeds
 from lockstep._inputs.gathering import InputSource, gather_recordings
 from lockstep._inputs.given import Prompt, given, preprocessing_of
@@ -25,6 +26,7 @@ from lockstep._model.folders import pipeline_in
 from lockstep._model.loading import ModelSource, plain_file, to_model
 from lockstep._model.sources import model_files, value_files
 from lockstep._report import tokens
+from lockstep._report.grouping import join_refusals
 from lockstep._report.report import Report, from_engine
 from lockstep._report.results import GRAVITY, Finding, ProviderShare, Unjudged, Workaround
 from lockstep._util.formats import format_of
@@ -161,6 +163,7 @@ def check(
             pipelines.quote_prompts(report, stages, given(inputs, model))
         for finding in report.findings if adapter is not None and data.sets[1:] else ():
             finding.repeat = None if finding.kind == "history" else f"lockstep.check(..., data_set={finding.data_set})"
+        join_refusals(report)
         if adapter is not None and reproducer is not None:
             from lockstep._report.reproducers import write_reproducers
 
@@ -198,8 +201,8 @@ def _check_recordings(
 
 
 def _check_runtime(model: _core.Model, data: Sample, runtime: Runtime, **options: Any) -> Report:
-    raws = _core.check(model, data.feeds, runtime, twin=data.twin, generated=data.is_made_up, **options)
-    report = combine([from_engine(raw) for raw in raws], data.sets)
+    reports = check_sets(model, data.feeds, runtime, twin=data.twin, generated=data.is_made_up, **options)
+    report = combine(reports, data.sets)
     report.runtime = runtime.name
     with contextlib.suppress(RuntimeFailure):
         report.runtime_version = runtime.version()
@@ -221,6 +224,7 @@ def _try_one_thread(report: Report, runtime: Runtime, judge: Callable[[Runtime],
             report.notes.append("Threads that race make runs differ, but this runtime has no option threads=1 to try.")
             return
         again = judge(single)
+        report.loads += again.loads
         if any(finding.kind == "runs-differ" for finding in again.findings):
             report.notes.append("The option threads=1 was tried, and the runs still differ.")
         elif again.verdict in ("wrong", "failed") and again.workaround is None:
@@ -243,6 +247,7 @@ def _add_placement(report: Report, runtime: Runtime, model: str | bytes | _core.
             path = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "model.onnx")
             model.save(path)
             model = path
+        report.loads += 1
         try:
             report.placement = [ProviderShare(*share) for share in runtime.placement(model, feeds).items()]
             idle = [share.provider for share in report.placement if not share.nodes]

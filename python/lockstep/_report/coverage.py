@@ -28,6 +28,7 @@ def facts(report: Results) -> str:
     """Whether all was judged, how many nodes were screened, and who ran them."""
     is_whole = report.outputs and not (report.unjudged or report.unreached) and report.verdict in ("ok", "imprecise")
     sentences = ["Nothing went unjudged." if is_whole else "", _screening(report), _placement(report)]
+    sentences.append(f"The runtime loaded {counted(report.loads, 'model')}." if report.loads else "")
     return " ".join(filter(None, sentences))
 
 

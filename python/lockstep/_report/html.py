@@ -12,7 +12,7 @@ from markupsafe import Markup
 
 from lockstep._report import coverage, figures, layers, text, tokens
 from lockstep._report.report import Report
-from lockstep._report.results import GRAVITY, Unjudged
+from lockstep._report.results import GRAVITY, NodeResult, Unjudged
 from lockstep._report.templating import TEMPLATES, fill
 from lockstep._util import VERSION
 from lockstep._util.text import printable
@@ -28,7 +28,12 @@ def render(report: Report) -> str:
     plot = figures.plot(report.nodes, sections) if report.nodes else None
     counts = Counter(node.verdict for node in report.nodes)
     rows = [
-        [printable(node.path), printable(node.op_type), node.verdict, node.ratio if figures.is_measured(node) else None]
+        [
+            printable(node.path),
+            printable(_operator(node)),
+            node.verdict,
+            node.ratio if figures.is_measured(node) else None,
+        ]
         for node in report.nodes
     ]
     return fill(
@@ -55,6 +60,10 @@ def render(report: Report) -> str:
     )
 
 
+def _operator(node: NodeResult) -> str:
+    return f"{node.op_type} on {node.provider}" if node.provider else node.op_type
+
+
 def embedded(script_file: Path, *style_files: Path) -> dict[str, str]:
     """A page's `script` and `style`, and the `policy` that allows nothing else."""
     script, style = script_file.read_text("utf-8"), "".join(file.read_text("utf-8") for file in style_files)
@@ -76,7 +85,9 @@ def _card(group: layers.Repeated, place: int, report: Report) -> dict[str, Any]:
         "lines": [line.strip() for line in lines],
         "places": [text.name_of(each) for each in group.findings] if group.findings[3:] else [],
         "open": place == 0 or (finding.verdict in ("wrong", "failed") and place < _MOST_OPEN),
-        "drawing": figures.drawing(finding.details[:_MOST_DRAWN_NODES]) if finding.details else None,
+        "drawing": figures.drawing(finding.details[:_MOST_DRAWN_NODES])
+        if finding.details and not finding.parts
+        else None,
         "undrawn": len(finding.details[_MOST_DRAWN_NODES:]),
         "map": figures.error_map(finding.evidence),
         "evidence": finding.evidence,

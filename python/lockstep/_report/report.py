@@ -60,12 +60,21 @@ class Report(Results, JsonReport):
         return text.render(self)
 
 
-_NOT_IN_JSON = {Reproducer: {"model", "inputs", "outputs", "earlier"}, Evidence: {"error_map"}, Coverage: {"acted"}}
+_NOT_IN_JSON: dict[type, set[str]] = {
+    Reproducer: {"model", "inputs", "outputs", "earlier"},
+    Evidence: {"error_map"},
+    Finding: {"parts"},
+    Coverage: {"acted"},
+}
+
+
+def not_in_json(kind: type) -> set[str]:
+    return {name for base in kind.__mro__ for name in _NOT_IN_JSON.get(base, ())}
 
 
 def to_plain(value: Any) -> Any:
     if dataclasses.is_dataclass(value):
-        left_out = _NOT_IN_JSON.get(type(value), set())
+        left_out = not_in_json(type(value))
         plain = {f.name: to_plain(getattr(value, f.name)) for f in dataclasses.fields(value) if f.name not in left_out}
         if isinstance(value, Finding):
             return {"verdict": value.verdict, "cause": value.cause, "nodes": value.nodes, **plain}
@@ -126,6 +135,7 @@ def merge(reports: list[Report]) -> Report:
         unjudged=_merge_unjudged(reports),
         edges=list(dict.fromkeys(edge for report in reports for edge in report.edges)),
         screened=max(report.screened for report in reports),
+        loads=sum(report.loads for report in reports),
         coverage=_merge_coverage([report.coverage for report in reports]),
         tokens=tokens.joined([report.tokens for report in reports]),
     )
@@ -180,6 +190,8 @@ def _merge_nodes(reports: list[Report]) -> list[NodeResult]:
         for node in report.nodes:
             seen[node.path] += 1  # Names need not be unique.
             known = nodes.setdefault((node.path, seen[node.path]), dataclasses.replace(node))
+            if known.provider is None or GRAVITY[node.verdict] > GRAVITY[known.verdict]:
+                known.provider = node.provider or known.provider
             known.verdict = max(known.verdict, node.verdict, key=GRAVITY.__getitem__)
             known.ratio = max(known.ratio, node.ratio)
     return list(nodes.values())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+from collections.abc import Iterator
 
 from lockstep import _core
 from lockstep._model.case_folders import write_case
@@ -21,12 +22,21 @@ def write_reproducers(report: Report, runtime: Runtime, folder: str | os.PathLik
     """One folder for each finding that has a reproducer. One that cannot be written costs nothing else."""
     with current_outputs() as outputs:
         outputs.protect(model_files(report.model))
-        for number, finding in enumerate(report.findings, 1):
+        for number, finding in enumerate(_reproducible(report.findings), 1):
             if (small := finding.reproducer) is not None:
                 name = f"test_{number}_{finding.verdict}_{subject(finding, small)}"
                 fill = functools.partial(_fill, finding, small, runtime)
                 with outputs.attempt():
                     small.folder = write_case(outputs, os.path.join(to_path(folder), name), fill, or_beside=True)
+
+
+def _reproducible(findings: list[Finding]) -> Iterator[Finding]:
+    """A refusal that recurs gets one reproducer for each operator."""
+    for finding in findings:
+        firsts: dict[str, Finding] = {}
+        for part in finding.parts:
+            firsts.setdefault(part.details[0].op_type, part)
+        yield from firsts.values() or [finding]
 
 
 def subject(finding: Finding, small: Reproducer) -> str:

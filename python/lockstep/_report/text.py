@@ -129,7 +129,9 @@ def finding_lines(finding: Finding, sets: Sequence[SetInfo] = ()) -> Iterator[st
     """One finding: what and where, then its evidence, indented."""
     nodes, evidence = finding.details, finding.evidence
     if len(nodes) == 1:
-        subject = _title(nodes[0])
+        subject = _title(nodes[0]) + (f" on {nodes[0].provider}" if nodes[0].provider else "")
+    elif finding.parts:
+        subject = f"{counted(len(nodes), 'node')}, each alone"
     elif _is_stretch(finding):
         subject = f"One or more of {counted(len(nodes), 'node')}"
     elif nodes:
@@ -144,7 +146,9 @@ def finding_lines(finding: Finding, sets: Sequence[SetInfo] = ()) -> Iterator[st
     where = f", in data set {finding.data_set}{purpose}{later}" if sets[1:] or finding.data_set else ""
     yield f"{subject}: {finding.verdict}{cause}{extent}{where}"
     listed = [f"  {node_line(node) if len(nodes) > 1 else _signature(node)}" for node in nodes]
-    if len(listed) > _MOST_NODES:
+    if finding.parts:
+        listed = [f"  {line}" for line in _operator_lines(finding)]
+    elif len(listed) > _MOST_NODES:
         listed[_MOST_LISTED:-_MOST_LISTED] = [f"  ... {len(listed) - 2 * _MOST_LISTED:,} more; --json lists them all"]
     yield from listed
     if finding.reason:
@@ -164,6 +168,16 @@ def finding_lines(finding: Finding, sets: Sequence[SetInfo] = ()) -> Iterator[st
         values = f"keeps the original values of {some(small.original_values)}" if small.original_values else ""
         state = "confirmed" if small.confirmed else "NOT confirmed"
         yield f"  reproducer: {small.folder} ({state}; {values or 'no original value remains'})"
+
+
+def _operator_lines(finding: Finding) -> Iterator[str]:
+    """Of a refusal that recurs: what the runtime lacks, and one node for each operator."""
+    if finding.lacking:
+        yield f"the runtime lacks {', '.join(finding.lacking)}, at least in the form that this model has"
+    counts = Counter(node.op_type for node in finding.details)
+    firsts = {node.op_type: node for node in reversed(finding.details)}
+    for operator, count in counts.most_common():
+        yield f"{count:,} x {operator}, such as '{firsts[operator].path}' {_signature(firsts[operator])}"
 
 
 def evidence_lines(evidence: Evidence) -> Iterator[str]:

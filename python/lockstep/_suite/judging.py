@@ -95,7 +95,7 @@ def judge(job: Job) -> Cell:
             reason = _portable(str(error), job, folder)
             kind = re.sub(r"^(?:_ )+", "", grouping.gist(reason, [job.model]))
             return unjudged("error", reason, kind[:_HEAD])
-        findings = [_suite_finding(finding, job, folder) for finding in report.findings]
+        findings = [_suite_finding(finding, job, folder) for finding in grouping.apart(report.findings)]
     return Cell(report.verdict, len(report.nodes), findings)
 
 
@@ -109,7 +109,8 @@ def reproduce(job: Job) -> dict[str, tuple[str, dict[str, bytes]]]:
             report = _check(job, folder, output)
         except LockstepError:
             return {}
-        for finding in sorted(report.findings, key=lambda f: not (f.reproducer and f.reproducer.confirmed)):
+        findings = grouping.apart(report.findings)
+        for finding in sorted(findings, key=lambda f: not (f.reproducer and f.reproducer.confirmed)):
             key = _suite_finding(finding, job, folder).signature.key
             if key in job.wanted and key not in made and finding.reproducer and finding.reproducer.folder:
                 made[key] = subject(finding, finding.reproducer), read_folder(finding.reproducer.folder)

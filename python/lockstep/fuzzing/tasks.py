@@ -12,9 +12,10 @@ import numpy as np
 
 from lockstep import _core, runtimes
 from lockstep._check.checking import check
+from lockstep._check.watching import check_sets
 from lockstep._process.inside import read_folder, scratch_folder
-from lockstep._report.grouping import Signature, signature
-from lockstep._report.report import Report, from_engine
+from lockstep._report.grouping import Signature, apart, signature
+from lockstep._report.report import Report
 from lockstep._report.results import Finding
 from lockstep._report.text import finding_lines
 from lockstep.fuzzing import oracle
@@ -108,10 +109,9 @@ def judge(task: Task) -> Outcome:
     size = len(case.model) + sum(value.nbytes for value in case.feeds.values() if isinstance(value, np.ndarray))
     outcome = Outcome(case.recipe, size, discards=case.discards)
     for name in task.settings.runtimes if case.model else ():
-        (raw,) = _core.check(
+        (report,) = check_sets(
             _core.parse_model(case.model), [case.feeds], _runtime(task.settings, name), source=case.model, threads=1
         )
-        report = from_engine(raw)
         hits = {signature(finding, name): finding for finding in reversed(report.findings)}
         outcome.hits += [Hit(found, list(finding_lines(finding)), finding.reason) for found, finding in hits.items()]
         outcome.verdicts.append(_verdict(report))
@@ -135,7 +135,7 @@ def reduce(task: Task) -> Saved | None:
             continue
         with scratch_folder() as folder:
             report = check(case.model, case.feeds, _runtime(task.settings, name), reproducer=folder, threads=1)
-            for finding in report.findings:
+            for finding in apart(report.findings):
                 small = finding.reproducer
                 if signature(finding, name) == task.detail and small and small.confirmed and small.folder:
                     return Saved(read_folder(small.folder), reduced=True)

@@ -38,6 +38,7 @@ BUILT_IN = {
 }
 _MEANT = {
     "ort": "onnxruntime",
+    "onnxrt": "onnxruntime",
     "cpu": "onnxruntime",
     "cuda": "onnxruntime:cuda",
     "tensorrt": "onnxruntime:tensorrt",

@@ -139,3 +139,14 @@ def test_a_rounded_scalar_explains_only_its_own_factor(factor, verdict):
     model = parse("(float[64] x) => (float[64] y) { n = Neg (x)  y = Mul (n, scale) }", scale=scale)
     x = normal(64)
     assert lockstep.check(model, {"x": x}, outputs={"y": -x * np.float32(factor)}).verdict == verdict
+
+
+@pytest.mark.parametrize(("gain", "verdict"), [(1, "imprecise"), (1.02, "wrong")])
+def test_a_device_may_set_the_last_bit_as_it_widens_float16(gain, verdict):
+    def run(model, feeds, _optimize):
+        halves = {name: value.astype("e").astype("f") for name, value in feeds.items()}
+        (y,) = lockstep.Evaluator(model).run(None, halves)
+        return [((y * gain).astype("e").astype("f").view("u4") | 1).view("f")]
+
+    model = parse("(float[8,64] x) => (float[8,64] y) { y = LayerNormalization (x, gain) }", gain=np.ones(64, "f"))
+    assert lockstep.check(model, FEEDS, run).verdict == verdict

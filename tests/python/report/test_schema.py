@@ -17,7 +17,7 @@ from export.tape import Layer, apply, peek
 from faults import Planted, honest, scaled
 from graphs import normal, parse
 from lockstep._report import results as classes
-from lockstep._report.report import _NOT_IN_JSON
+from lockstep._report.report import not_in_json
 from lockstep.export import report as export_classes
 
 ROOT = Path(__file__).parents[3]
@@ -149,7 +149,7 @@ def test_every_field_of_every_class_is_in_the_schema():
     for name, kind in (vars(classes) | vars(export_classes)).items():
         if dataclasses.is_dataclass(kind) and name != "OpsetResult":  # The report has only a summary of that.
             part = SCHEMA["$defs"][DESCRIBED_BY[name]] if DESCRIBED_BY[name] else SCHEMA
-            fields = {field.name for field in dataclasses.fields(kind)} - _NOT_IN_JSON.get(kind, set())
+            fields = {field.name for field in dataclasses.fields(kind)} - not_in_json(kind)
             assert fields <= set(part["properties"]), name
 
 
