@@ -7,13 +7,14 @@ import contextlib
 import functools
 import inspect
 import sys
+from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from types import ModuleType
 from typing import Any, ClassVar
 
 from lockstep.errors import LockstepError
 from lockstep.runtimes import timing
-from lockstep.runtimes.adapters.mobile.boundary import CannotPass, Network, Runner
+from lockstep.runtimes.adapters.mobile.boundary import ACROSS_OUTPUTS, CannotPass, Network, Runner, with_copied_outputs
 from lockstep.runtimes.base import (
     AdapterError,
     Runtime,
@@ -92,6 +93,17 @@ class MobileRuntime(Runtime):
         with _own_errors():
             settings = self.settings(level if optimize else "off", disabled)
             return _MobileSession(Runner(self.network_type, model, **settings))
+
+    @abstractmethod
+    def loading_lines(self, settings: dict[str, Any]) -> str:
+        """How a user converts and loads a model with these settings."""
+
+    def workaround(self, level: str | None, disabled: Sequence[str]) -> str:
+        settings = self.settings(level, disabled)
+        if ACROSS_OUTPUTS not in settings["disabled"]:
+            return self.loading_lines(settings)
+        saving = 'onnx.save(with_copied_outputs(onnx.load(model_path)), "model.onnx")'
+        return "\n".join([inspect.getsource(with_copied_outputs), saving, self.loading_lines(settings)])
 
     def repro_source(self, *, optimize: bool) -> str:
         return self._script("run(model_path, feeds)", "runner.run(feeds)", None if optimize else "off")

@@ -13,6 +13,9 @@ from typing import Any, ClassVar
 import numpy as np
 import onnx
 
+ACROSS_OUTPUTS = "rewrites_across_outputs"
+"""The switch that `with_copied_outputs` turns off."""
+
 
 class CannotPass(Exception):
     """A model or a value cannot be handed to the runtime, or be read back. That says nothing of its kernels."""
@@ -94,6 +97,30 @@ def with_shapes(model: onnx.ModelProto, shapes: dict[str, Any]) -> onnx.ModelPro
     return fixed
 
 
+def with_defaults(model: onnx.ModelProto, values: dict[str, Any]) -> onnx.ModelProto:
+    """These runtimes take each default for a constant. So a value that is fed for one takes its place."""
+    folded = onnx.ModelProto()
+    folded.CopyFrom(model)
+    weights = {weight.name: weight for weight in folded.graph.initializer}
+    for name, array in values.items():
+        weights[name].CopyFrom(onnx.numpy_helper.from_array(array, name))
+    return folded
+
+
+def with_copied_outputs(model: onnx.ModelProto) -> onnx.ModelProto:
+    """A converter may rewrite across an output that a node reads. So each such output becomes a copy of its tensor."""
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    read = {name for node in model.graph.node for name in node.input}
+    for info in copy.graph.output:
+        element = onnx.TensorProto.DataType.Name(info.type.tensor_type.elem_type)
+        if info.name in read and element in ("FLOAT", "FLOAT16", "DOUBLE", "INT32", "INT64"):
+            # An Identity would be dropped.
+            copy.graph.node.append(onnx.helper.make_node("Max", [info.name, info.name], [f"{info.name}/copy"]))
+            info.name += "/copy"
+    return copy
+
+
 def is_same_in(array: Any, dtype: Any) -> bool:
     with np.errstate(invalid="ignore"):
         return bool((array.astype(dtype) == array).all())
@@ -170,15 +197,8 @@ class Runner:
             outputs = [onnx.helper.make_value_info(info.name, info.type) for info in inferred.graph.output]
             for info in [*outputs, *(info for info in model.graph.input if info.name in self._names)]:
                 type_of(info)
-        self.network = self._network_type(inferred if shapes else model, **self._settings)
+            is_typed = all(info.type.tensor_type.elem_type for info in model.graph.output)
+            model = model if is_typed and not self._network_type.needs_fixed_shapes else inferred
+            model = with_copied_outputs(model) if ACROSS_OUTPUTS in self._settings["disabled"] else model
+        self.network = self._network_type(model, **self._settings)
         self._outputs, self._made_for = outputs, wanted
-
-
-def with_defaults(model: onnx.ModelProto, values: dict[str, Any]) -> onnx.ModelProto:
-    """These runtimes take each default for a constant. So a value that is fed for one takes its place."""
-    folded = onnx.ModelProto()
-    folded.CopyFrom(model)
-    weights = {weight.name: weight for weight in folded.graph.initializer}
-    for name, array in values.items():
-        weights[name].CopyFrom(onnx.numpy_helper.from_array(array, name))
-    return folded

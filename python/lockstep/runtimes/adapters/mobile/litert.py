@@ -33,6 +33,10 @@ def without_other_runtimes() -> Iterator[None]:
         modules.update(loaded)
 
 
+def converted_name(name: str) -> str:
+    return name.replace(":", "__")
+
+
 def to_tflite(model: onnx.ModelProto) -> bytes:
     log = io.StringIO()
     with contextlib.ExitStack() as stack:
@@ -49,7 +53,7 @@ def to_tflite(model: onnx.ModelProto) -> bytes:
                 output_folder_path=str(folder),
                 tflite_backend="flatbuffer_direct",
                 not_use_onnxsim=True,  # It runs nodes on ONNX Runtime.
-                keep_shape_absolutely_input_names=required_inputs(model),
+                keep_shape_absolutely_input_names=list(map(converted_name, required_inputs(model))),
                 verbosity="error",
             )
             return (folder / "model_float32.tflite").read_bytes()
@@ -103,10 +107,18 @@ class LiteRtNetwork(Network):
             model_content=to_tflite(model), num_threads=threads or None, experimental_op_resolver_type=resolver
         )
         self._interpreter.allocate_tensors()
-        self._inputs = self._interpreter.get_input_details()
-        self._outputs = self._interpreter.get_output_details()
-        if (len(self._inputs), len(self._outputs)) != (len(required_inputs(model)), len(model.graph.output)):
+        self._inputs = self._ports(self._interpreter.get_input_details(), required_inputs(model))
+        self._outputs = self._ports(self._interpreter.get_output_details(), [info.name for info in model.graph.output])
+
+    @staticmethod
+    def _ports(ports: list[Any], names: list[str]) -> list[Any]:
+        """By name if the converter has kept the names, and otherwise in its order."""
+        by_name = {port["name"]: port for port in ports}
+        if all(converted_name(name) in by_name for name in names):
+            return [by_name[converted_name(name)] for name in names]
+        if len(ports) != len(names):
             raise RuntimeError("onnx2tf has changed the number of inputs or outputs")
+        return ports
 
     def input_type(self, index: int, dtype: Any) -> Any:
         return self._inputs[index]["dtype"]
@@ -114,7 +126,8 @@ class LiteRtNetwork(Network):
     def run(self, inputs: list[Any]) -> list[Any]:
         for index, array in enumerate(inputs):
             port = self._inputs[index]
-            self._interpreter.set_tensor(port["index"], array if array.ndim else array.reshape(port["shape"]))
+            with passing():
+                self._interpreter.set_tensor(port["index"], array if array.ndim else array.reshape(port["shape"]))
         self._interpreter.invoke()
         outputs = [np.asarray(self._interpreter.get_tensor(port["index"])) for port in self._outputs]
         flat = {name: outputs[len(self._shapes) + k] for k, name in enumerate(self._doubtful)}
@@ -138,8 +151,7 @@ class LiteRt(MobileRuntime):
     def environment(self) -> dict[str, str]:
         return {**super().environment(), "converter": f"onnx2tf {onnx2tf.__version__}"}
 
-    def workaround(self, level: str | None, disabled: Sequence[str]) -> str:
-        settings = self.settings(level, disabled)
+    def loading_lines(self, settings: dict[str, Any]) -> str:
         resolver = "BUILTIN_WITHOUT_DEFAULT_DELEGATES" if settings["disabled"] else "AUTO"
         return (
             "from ai_edge_litert.interpreter import Interpreter, OpResolverType\n"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import os
 import re
 import shlex
@@ -16,7 +15,14 @@ import numpy as np
 import onnx
 
 from lockstep.runtimes.adapters.mobile.adapter import MobileRuntime
-from lockstep.runtimes.adapters.mobile.boundary import CannotPass, Network, passing, required_inputs, type_of
+from lockstep.runtimes.adapters.mobile.boundary import (
+    ACROSS_OUTPUTS,
+    CannotPass,
+    Network,
+    passing,
+    required_inputs,
+    type_of,
+)
 from lockstep.runtimes.adapters.mobile.converting import convert, quoting
 
 # Importing MNN.tools runs pip and reports usage. The extension that it wraps does neither.
@@ -34,17 +40,6 @@ def converter_arguments(disabled: Sequence[str]) -> list[str]:
     return ["-f", "ONNX", "--modelFile", "model.onnx", "--MNNModel", "model.mnn", *flags]
 
 
-def with_second_readers(model: onnx.ModelProto) -> onnx.ModelProto:
-    """The converter rewrites across a tensor that only one node reads, even if that tensor is an output."""
-    copy = onnx.ModelProto()
-    copy.CopyFrom(model)
-    read = {name for node in model.graph.node for name in node.input}
-    for name in [info.name for info in model.graph.output if info.name in read]:
-        copy.graph.node.append(onnx.helper.make_node("Shape", [name], [f"{name}/second reader"]))
-        copy.graph.output.add(name=f"{name}/second reader")
-    return copy
-
-
 def reject_quantised_ends(model: onnx.ModelProto) -> None:
     """MNN holds a quantised tensor in a form of its own, which on x86 is off by 128, and does not say which are so."""
     operators = " ".join(node.op_type for node in model.graph.node)
@@ -57,13 +52,12 @@ class MnnNetwork(Network):
     padded_ranks: ClassVar = {3: 4}  # What comes out of its packed layout.
 
     def __init__(self, model: onnx.ModelProto, threads: int, disabled: Sequence[str], precision: str) -> None:
-        outputs = [info.name for info in model.graph.output]
         with passing():
             reject_quantised_ends(model)
-            model = with_second_readers(model) if "rewrites_across_outputs" in disabled else model
         packages = os.path.dirname(os.path.dirname(MNN.__file__))
         command = [sys.executable, "-I", "-S", "-c", CONVERTER, packages, *converter_arguments(disabled)]
         (converted,) = convert("MNNConvert", command, model, ["model.mnn"])
+        outputs = [info.name for info in model.graph.output]
         mode = getattr(MNN.expr.PrecisionMode, precision.title())
         # MNN reads only files. This one has no name, so nothing is left behind if the process is killed.
         with tempfile.TemporaryFile() as file, quoting(1):
@@ -105,7 +99,7 @@ class MnnNetwork(Network):
 
 class Mnn(MobileRuntime):
     network_type = MnnNetwork
-    switches = (*FLAGS, "rewrites_across_outputs")
+    switches = (*FLAGS, ACROSS_OUTPUTS)
     choices: ClassVar = {"precision": ("normal", "high", "low")}
 
     def version(self) -> str:
@@ -114,13 +108,9 @@ class Mnn(MobileRuntime):
     def environment(self) -> dict[str, str]:
         return {**super().environment(), "converter": f"MNNConvert {self.version()}"}
 
-    def workaround(self, level: str | None, disabled: Sequence[str]) -> str:
-        settings = self.settings(level, disabled)
-        edit = ""
-        if "rewrites_across_outputs" in settings["disabled"]:
-            edit = f"{inspect.getsource(with_second_readers)}onnx.save(with_second_readers(onnx.load(model_path)), 'model.onnx')\n"
+    def loading_lines(self, settings: dict[str, Any]) -> str:
         return (
-            f"{edit}# Convert with: MNNConvert {shlex.join(converter_arguments(settings['disabled']))}\n"
+            f"# Convert with: MNNConvert {shlex.join(converter_arguments(settings['disabled']))}\n"
             'module = MNN.nn.load_module_from_file("model.mnn", input_names, output_names, '
             f"precision_mode=MNN.expr.PrecisionMode.{settings['precision'].title()}, "
             f"thread_num={settings['threads'] or 1})"

@@ -17,7 +17,14 @@ import onnx
 
 from lockstep.errors import LockstepError
 from lockstep.runtimes.adapters.mobile.adapter import MobileRuntime
-from lockstep.runtimes.adapters.mobile.boundary import CannotPass, Network, passing, required_inputs, type_of
+from lockstep.runtimes.adapters.mobile.boundary import (
+    ACROSS_OUTPUTS,
+    CannotPass,
+    Network,
+    passing,
+    required_inputs,
+    type_of,
+)
 from lockstep.runtimes.adapters.mobile.converting import convert, quoting
 
 SWITCHES = {"winograd": "use_winograd_convolution", "sgemm": "use_sgemm_convolution", "packing": "use_packing_layout"}
@@ -30,7 +37,7 @@ def pnnx_program() -> str:
 
 
 def net_options(threads: int, disabled: Sequence[str], fp16: str) -> dict[str, Any]:
-    off = [SWITCHES[name] for name in disabled]
+    off = [SWITCHES[name] for name in disabled if name in SWITCHES]
     off += ["use_fp16_packed", "use_fp16_storage", "use_fp16_arithmetic"] if fp16 == "0" else []
     return {**dict.fromkeys(off, False), **({"num_threads": threads} if threads else {})}
 
@@ -91,7 +98,7 @@ class NcnnNetwork(Network):
 
 class Ncnn(MobileRuntime):
     network_type = NcnnNetwork
-    switches = tuple(SWITCHES)
+    switches = (*SWITCHES, ACROSS_OUTPUTS)
     choices: ClassVar = {"fp16": ("1", "0")}
 
     _OLDEST = 20261020  # The first release with batches.
@@ -112,8 +119,7 @@ class Ncnn(MobileRuntime):
     def environment(self) -> dict[str, str]:
         return {**super().environment(), "converter": f"pnnx {importlib.metadata.version('pnnx')}"}
 
-    def workaround(self, level: str | None, disabled: Sequence[str]) -> str:
-        settings = self.settings(level, disabled)
+    def loading_lines(self, settings: dict[str, Any]) -> str:
         lines = [f"# Convert with: pnnx model.onnx fp16={settings['fp16']}", "net = ncnn.Net()"]
         lines += [f"net.opt.{name} = {value}" for name, value in net_options(**settings).items()]
         return "\n".join([*lines, 'net.load_param("model.ncnn.param")', 'net.load_model("model.ncnn.bin")'])

@@ -46,6 +46,5 @@ class OpenCv(MobileRuntime):
     def version(self) -> str:
         return str(cv2.__version__)
 
-    def workaround(self, level: str | None, disabled: Sequence[str]) -> str:
-        threads = self.settings(level, disabled)["threads"]
-        return f"cv2.setNumThreads({threads})" if threads else ""
+    def loading_lines(self, settings: dict[str, Any]) -> str:
+        return f"cv2.setNumThreads({settings['threads'] or -1})\nnet = cv2.dnn.readNetFromONNX(model_path)"
