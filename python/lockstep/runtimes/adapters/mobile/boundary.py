@@ -37,7 +37,7 @@ class Network:
 
     needs_fixed_shapes = False
     padded_ranks: ClassVar[dict[int, int]] = {}
-    """For each rank that it cannot always give, the one that it gives then, with last axes of size 1."""
+    """For each rank that it cannot always give, the highest that it gives then, with last axes of size 1."""
 
     def __init__(self, model: onnx.ModelProto, **settings: Any) -> None:
         raise NotImplementedError
@@ -137,7 +137,7 @@ def narrowed(name: str, array: Any, dtype: Any) -> Any:
 def restored(array: Any, info: onnx.ValueInfoProto, padded_ranks: dict[int, int]) -> Any:
     """In the model's type and rank if it is the same tensor then, and otherwise as the runtime gave it."""
     dtype, shape = type_of(info), shape_of(info)
-    if shape is not None and array.ndim == padded_ranks.get(len(shape)) and set(array.shape[len(shape) :]) == {1}:
+    if shape is not None and array.ndim <= padded_ranks.get(len(shape), 0) and set(array.shape[len(shape) :]) == {1}:
         array = array.reshape(array.shape[: len(shape)])
     if dtype is None or array.dtype == dtype:
         return array
