@@ -45,7 +45,9 @@ finally:
 def awkward_case(batch, shift=None):
     x = np.round(normal(batch, 2, 3, 3, seed=batch) * 8)
     pooled = np.lib.stride_tricks.sliding_window_view(x, (2, 2), (2, 3)).max((4, 5))
-    feeds = {"unused": normal(2), "x:0": x, "v": np.float32([batch, 4])} | ({} if shift is None else {"shift": np.float32([shift])})
+    feeds = {"unused": normal(2), "x:0": x, "v": np.float32([batch, 4])} | (
+        {} if shift is None else {"shift": np.float32([shift])}
+    )
     return feeds, [np.array(batch + 4, np.float32), pooled - np.float32(1 if shift is None else shift)]
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import importlib.metadata
 import io
 import sys
@@ -47,6 +48,9 @@ def to_tflite(model: onnx.ModelProto) -> bytes:
             contextlib.redirect_stderr(io.StringIO()),
         ):
             stack.enter_context(context)
+        # It collects garbage twice, and going through its own modules is most of a small model's time.
+        gc.freeze()
+        stack.callback(gc.unfreeze)
         try:
             onnx2tf.convert(
                 str(folder / "model.onnx"),
@@ -101,13 +105,16 @@ class LiteRtNetwork(Network):
         with passing():
             self._shapes = [(info.name, shape_of(info)) for info in model.graph.output]
             self._doubtful = [name for name, shape in self._shapes if not shows_layout(shape)]
+            names = required_inputs(model)
             model = with_flat_copies(model, self._doubtful)
+            if not names:  # LiteRT would refuse the model's signature.
+                model.graph.input.append(onnx.helper.make_tensor_value_info("no input", onnx.TensorProto.FLOAT, [1]))
         resolver = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES if "xnnpack" in disabled else OpResolverType.AUTO
         self._interpreter = Interpreter(
             model_content=to_tflite(model), num_threads=threads or None, experimental_op_resolver_type=resolver
         )
         self._interpreter.allocate_tensors()
-        self._inputs = self._ports(self._interpreter.get_input_details(), required_inputs(model))
+        self._inputs = self._ports(self._interpreter.get_input_details(), names)
         self._outputs = self._ports(self._interpreter.get_output_details(), [info.name for info in model.graph.output])
 
     @staticmethod
