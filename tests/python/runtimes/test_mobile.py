@@ -43,6 +43,13 @@ def test_an_honest_model_is_cleared(name):
 
 
 @needs("opencv")
+def test_opencv_takes_no_tensor_for_an_image_with_channels():
+    model, x = parse("(float[2,4,3] x) => (float[3,4,2] y) { y = Transpose (x) }"), normal(2, 4, 3)
+    with resolve("opencv") as runtime:
+        assert_equal(runtime.prepare(model.SerializeToString()).run({"x": x}), [x.T])
+
+
+@needs("opencv")
 def test_the_script_for_a_history_runs_one_session(tmp_path):
     onnx.save(AWKWARD, tmp_path / "model.onnx")
     scope, cases = {}, [awkward_case(2), awkward_case(1, shift=3)]

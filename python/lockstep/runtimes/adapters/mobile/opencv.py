@@ -24,8 +24,7 @@ class OpenCvNetwork(Network):
 
     def run(self, inputs: list[Any]) -> list[Any]:
         for index, array in enumerate(inputs):
-            # An array with three axes would pass for an image with channels.
-            self._net.setInput(cv2.Mat(array, wrap_channels=False), self._inputs[index])
+            self._net.setInput(array, self._inputs[index])
         outputs = self._net.forward(self._outputs)
         if any(output is None for output in outputs):
             raise RuntimeError("it gave no value for an output")
