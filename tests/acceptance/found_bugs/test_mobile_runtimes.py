@@ -211,7 +211,7 @@ bug(
 bug(
     "mnn",
     "constant_after_a_squeezed_conv",
-    "c = Conv <kernel_shape = [1, 1], strides = [1, 1]> (x, w)  q = Squeeze (c, last)  a = Add (q, b)  y = Add (one, a)",
+    "c = Conv <kernel_shape = [1,1], strides = [1,1]> (x, w)  q = Squeeze (c, last)  a = Add (q, b)  y = Add (one, a)",
     ramp(1, 1, 4, 1),
     ramp(1, 6, 1) * ramp(4) + ramp(1, 6, 1) + 1,
     w=ramp(6, 1, 1, 1),
