@@ -35,6 +35,7 @@ setup: .venv/.package .venv/.peers
 
 .venv/.peers: .venv/.tools
 	$(REQUIREMENTS) build test lint | $(PIP) -r /dev/stdin
+	$(PIP) --no-deps 'pnnx>=20261020'  # It asks for torch, which its program does not use.
 	$(BIN)/python tools/fetch_pytorch_cases.py
 	touch $@
 
@@ -102,10 +103,11 @@ export LOCKSTEP_MXNET_PYTHON ?= $(ENVS)/mxnet/bin/python
 export LOCKSTEP_OPTIMUM_PYTHON ?= $(ENVS)/optimum/bin/python
 export LOCKSTEP_BUILDER_PYTHON ?= $(ENVS)/builder/bin/python
 export LOCKSTEP_PROVIDERS_PYTHON ?= $(ENVS)/providers/bin/python
+export LOCKSTEP_LITERT_PYTHON ?= $(ENVS)/litert/bin/python
 export LOCKSTEP_ONNXRUNTIME_PREFIX ?= $(ENVS)/onnxruntime-cpp
 FRAMEWORKS := $(LOCKSTEP_TORCH_PYTHON) $(LOCKSTEP_PADDLE_PYTHON) $(LOCKSTEP_CAFFE2_PYTHON) $(LOCKSTEP_MXNET_PYTHON) \
               $(LOCKSTEP_OPTIMUM_PYTHON) $(LOCKSTEP_BUILDER_PYTHON) $(LOCKSTEP_PROVIDERS_PYTHON) \
-              $(LOCKSTEP_ONNXRUNTIME_PREFIX)
+              $(LOCKSTEP_LITERT_PYTHON) $(LOCKSTEP_ONNXRUNTIME_PREFIX)
 
 # conda-forge's build of PyTorch brings no CUDA. It has the Python version of .venv, so that the wheel fits.
 $(ENVS)/torch/bin/python: | .venv/.tools
@@ -139,6 +141,10 @@ $(ENVS)/onnxruntime-cpp:
 
 $(ENVS)/caffe2/bin/python:
 	$(CONDA) -p $(ENVS)/caffe2 python=3.9 'pytorch=1.10.2=cpu*' 'numpy<1.24' 'protobuf<3.21' future six
+
+$(ENVS)/litert/bin/python:
+	$(CONDA) -p $(ENVS)/litert python=3.12 pip
+	$@ -m pip install --quiet onnx2tf==2.6.9
 
 $(ENVS)/mxnet/bin/python:
 	$(CONDA) -p $(ENVS)/mxnet python=3.11 pip

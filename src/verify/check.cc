@@ -143,18 +143,22 @@ class Checker {
     if (failure_->kind() != "refused") return false;
     const Value x = Tensor::scalar(1.0F);
     const Model& model = original_.model;
-    const Case trivial{Model{.graph = Graph{.nodes = {{"Identity", {"x"}, {"y"}}},
-                                            .inputs = {{"x", Type::of(x)}},
-                                            .outputs = {{"y", Type::of(x)}}},
-                             .opsets = model.opsets,
-                             .ir_version = model.ir_version},
-                       {{"x", x}}};
-    try {
-      if (model.opsets.contains("")) trivial.run(runtime_, {});
-      return false;
-    } catch (const RuntimeFailure&) {
-      return true;
-    }
+    const auto refuses = [&](const char* op_type) {
+      const Case trivial{Model{.graph = Graph{.nodes = {{op_type, {"x"}, {"y"}}},
+                                              .inputs = {{"x", Type::of(x)}},
+                                              .outputs = {{"y", Type::of(x)}}},
+                               .opsets = model.opsets,
+                               .ir_version = model.ir_version},
+                         {{"x", x}}};
+      try {
+        trivial.run(runtime_, {});
+        return false;
+      } catch (const RuntimeFailure&) {
+        return true;
+      }
+    };
+    // A converter may drop the Identity, and then find nothing to convert.
+    return model.opsets.contains("") && refuses("Identity") && refuses("Relu");
   }
 
   // A noisy run is a quarter of a large model's check. The run that is cleared node by node shows what rounding does

@@ -2,6 +2,7 @@
 #include <bit>
 #include <functional>
 
+#include "ops/nn/fast_convolution.h"
 #include "verify/bounds.h"
 #include "verify/cause_tests.h"
 
@@ -101,6 +102,12 @@ float to_float16(float value) {
       decode_float(DType::Float16, encode_float(DType::Float16, value, kClamps && std::isfinite(value))));
 }
 
+// A converter with code of its own may add half a unit and cut the bits out.
+float roughly_to_float16(float value) {
+  const bool tiny = std::fabs(value) < smallest_normal(DType::Float16);
+  return to_float16<false, true>(tiny ? value : narrow<10, Rounding::AwayFromZero>(value));
+}
+
 // What fits bfloat16 mostly fits float16 too, so it goes first.
 constexpr Narrowing kNarrowings[] = {
     {"TF32", DType::Undefined, 10, narrow<10, Rounding::AwayFromZero>},
@@ -111,6 +118,7 @@ constexpr Narrowing kNarrowings[] = {
     {"float16", DType::Float16, 10, to_float16<false, false>},
     {"float16", DType::Float16, 10, to_float16<true, false>},
     {"float16", DType::Float16, 10, to_float16<true, true>},
+    {"float16", DType::Float16, 10, roughly_to_float16},
 };
 
 // The outputs count as narrowed only if every one of them fits the format.
@@ -300,6 +308,14 @@ Cause approximation(const SuspectNode& s) {
         (way.unbiased_over == 0 || are_unbiased(s, way.unbiased_over)))
       return way.reason;
   }
+  const auto excess = [&](int64_t i) {
+    if (!std::binary_search(s.out.begin(), s.out.end(), i)) return 0.0;
+    return std::copysign(s.values.error(i) - s.bound(i), s.values.got(i) - s.values.right(i));
+  };
+  const std::vector<Value>& inputs = s.oracle.inputs();
+  if (inputs.size() > 1 && inputs[1].is_tensor() &&
+      is_coarse_winograd(s.rule, inputs[1].tensor().shape(), s.got.shape(), excess))
+    return "a Winograd convolution with large tiles and whole numbers as its points";
   return std::nullopt;
 }
 

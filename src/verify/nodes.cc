@@ -30,12 +30,14 @@ std::vector<int64_t> out_of_range(const Value& got, const Value& right, bool nar
   return elements;
 }
 
-// Whether a list of int64 is right but for values that are clamped to the range of int32.
+// Whether a list of int64 is right but for values that are clamped to the range of int32, or to half of it, which
+// leaves room to add to them.
 bool is_clamped_to_int32(const Value& got, const Value& right) {
   if (!got.is_tensor() || got.tensor().dtype() != DType::Int64 || mismatch_in_form(got, right)) return false;
   const auto values = got.tensor().span<int64_t>();
   return std::equal(values.begin(), values.end(), right.tensor().data<int64_t>(), [](int64_t a, int64_t b) {
-    return a == std::clamp<int64_t>(b, std::numeric_limits<int32_t>::min(), std::numeric_limits<int32_t>::max());
+    constexpr int64_t kHalf = int64_t{1} << 30;
+    return a == std::clamp(b, -2 * kHalf, 2 * kHalf - 1) || a == std::clamp(b, -kHalf, kHalf);
   });
 }
 
@@ -163,7 +165,22 @@ class NodeChecker {
     }
     for (size_t k = 0; oracle.refusals().empty() && k < oracle.outputs().size(); ++k)
       window.values[alone.model.graph.outputs[k].name] = oracle.outputs()[k].narrowed();
+    if (finding.judgement.kind == Reason::Refused && oracle.refusals().empty() && is_built_in(index, oracle)) {
+      context_.report.add({Reason::Refused,
+                           "the runtime does not show these constants, so they are judged by what is made of them",
+                           {place_.scope + slicer_.node(index).label()}});
+      judged = {.right = by_position(slicer_.node(index), oracle.outputs())};
+    }
     conclude(window, index, std::move(judged));
+  }
+
+  // Whether the node is an inner constant, or gives sizes and indices that no input's values reach. A converter builds
+  // those into its layers, as it does weights.
+  bool is_built_in(size_t index, const Oracle& oracle) const {
+    const auto is_inner = [&](const auto& name) { return slicer_.is_constant(name) && !slicer_.is_output(name); };
+    const auto is_whole = [](const Value& value) { return value.is_tensor() && !is_float(value.tensor().declared()); };
+    return std::ranges::all_of(slicer_.node(index).outputs, is_inner) &&
+           (slicer_.reads(index).empty() || std::ranges::all_of(oracle.outputs(), is_whole));
   }
 
   bool loads(const Case& alone) const try {

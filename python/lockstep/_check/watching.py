@@ -21,6 +21,7 @@ def check_sets(model: _core.Model, sets: Sequence[Feeds], runtime: Runtime, **op
     for report in reports:
         _name_providers(report, watched.providers)
         _spare_the_runtime(report, watched.adapter_errors)
+        _name_converter(report, runtime)
     reports[0].loads = watched.loads
     return reports
 
@@ -94,6 +95,13 @@ def _with_names(model: bytes | str) -> tuple[bytes | str, list[tuple[str, str, l
             node.name = label
     nodes = [(node.name, node.op_type, list(node.output)) for node in proto.graph.node]
     return proto.SerializeToString() if "" in taken and not is_file else model, nodes
+
+
+def _name_converter(report: Report, runtime: Runtime) -> None:
+    """A runtime that reads no ONNX is judged together with its converter."""
+    for finding in report.findings:
+        if finding.verdict in ("wrong", "failed", "imprecise"):
+            finding.converter = runtime.environment().get("converter")
 
 
 def _name_providers(report: Report, providers: dict[tuple[str, str], list[str]]) -> None:

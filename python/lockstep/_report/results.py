@@ -146,6 +146,8 @@ class Finding:
     """Of a refusal that recurs: the operators of which the runtime took no node."""
     parts: list[Finding] = field(default_factory=list, repr=False)
     """Of a refusal that recurs: the finding at each node."""
+    converter: str | None = None
+    """The converter that is judged together with the runtime, with its version. Either may be at fault."""
 
     @property
     def nodes(self) -> list[str]:

@@ -162,6 +162,8 @@ def finding_lines(finding: Finding, sets: Sequence[SetInfo] = ()) -> Iterator[st
         level = [f"from optimisation level '{finding.level}' on"] if finding.level else []
         rewrites = [f"gone without {' and '.join(finding.rewrites)}"] if finding.rewrites else []
         yield "  " + "; ".join(level + rewrites)
+    if finding.converter:
+        yield f"  the converter, {finding.converter}, is judged with the runtime: this may lie in either"
     if finding.repeat and grave:
         yield f"  just this set: {finding.repeat}"
     if (small := finding.reproducer) and small.folder:

@@ -66,7 +66,7 @@ def split_interpreter(runtime: str) -> tuple[str, str, str]:
 
 def named_interpreter(name: str) -> str:
     """The interpreter that the environment names for a runtime that seldom fits beside Lockstep, or nothing."""
-    return os.environ.get(variable(name), "") if name == "mxnet" else ""
+    return os.environ.get(variable(name), "") if name in ("litert", "mxnet") else ""
 
 
 def is_installed(name: str) -> bool:
@@ -83,7 +83,13 @@ def install_command(name: str) -> str:
 
     if name == "mxnet":  # It needs an old numpy, and so an environment of its own.
         return "python3.11 -m venv mxnet-env && mxnet-env/bin/pip install mxnet==1.9.1 numpy==1.23.5 # mxnet@mxnet-env"
-    return f"{shlex.quote(sys.executable)} -m pip install {BUILT_IN[name].package}"
+    if name == "litert":  # Its converter pins numpy, onnx and onnxruntime.
+        return "python3.12 -m venv litert-env && litert-env/bin/pip install onnx2tf # litert@litert-env"
+    pip = f"{shlex.quote(sys.executable)} -m pip install"
+    converter = (
+        f" && {pip} --no-deps pnnx" if name == "ncnn" else ""
+    )  # It asks for torch, which its program does not use.
+    return f"{pip} {BUILT_IN[name].package}{converter}"
 
 
 def require(name: str) -> None:

@@ -1,5 +1,6 @@
 // Mathematical functions of one tensor.
 #include <cmath>
+#include <numbers>
 
 #include "ops/math/elementwise.h"
 #include "ops/math/library.h"
@@ -76,6 +77,15 @@ Rule::Approximation by_exp2(const Call& call) {
           }};
 }
 
+// A converter that finds GELU spelled out may put the formula with tanh in its place. That is this, in place of erf.
+Rule::Approximation by_tanh(const Call& call) {
+  return {"GELU's tanh approximation", [&call, library = library_error(call)](int64_t i) {
+            const double x = element_at(call.input(0), i);
+            const double stand_in = std::tanh(std::numbers::inv_sqrtpi * 2 * x * (1 + 2 * 0.044715 * x * x));
+            return std::isfinite(x) ? std::fabs(stand_in - std::erf(x)) + library(i) : 0;
+          }};
+}
+
 Rule rule_for(const Call& call, Accuracy accuracy, Domain domain = Domain::All) {
   Rule rule = rounding_rule(call, accuracy);
   if (domain == Domain::Part) rule = std::move(rule).with_domain();
@@ -95,7 +105,10 @@ class Vectorised {
   void run(Call& call) const {
     apply_to_input<T>(call, {function_});
   }
-  Rule error_rule(const Call& call, size_t /*output*/) const { return rule_for(call, accuracy_, domain_); }
+  Rule error_rule(const Call& call, size_t /*output*/) const {
+    Rule rule = rule_for(call, accuracy_, domain_);
+    return function_ == Function::Erf ? std::move(rule).or_approximated(by_tanh(call)) : rule;
+  }
 
  private:
   Function function_;
@@ -110,7 +123,7 @@ struct FirstErf {
     apply_to_input<std::conditional_t<std::is_same_v<T, float>, float, double>>(call, {Function::Erf});
   }
   static Rule error_rule(const Call& call, size_t /*output*/) {
-    if (is_float(call.type())) return rule_for(call, Accuracy::Absolute);
+    if (is_float(call.type())) return rule_for(call, Accuracy::Absolute).or_approximated(by_tanh(call));
     return Rule::equal().unless([&call](int64_t i, double got) {
       const double x = element_at(call.input(0), i);
       return x != 0 && (got == 0 || got == std::copysign(1, x))

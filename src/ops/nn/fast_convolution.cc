@@ -1,7 +1,9 @@
 #include "ops/nn/fast_convolution.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <numeric>
 
 #include "ops/lazy.h"
 #include "ops/nn/products.h"
@@ -12,6 +14,10 @@ namespace {
 
 // The inputs along one axis of the largest Winograd tiles in use: F(6,3), F(4,5) and F(2,7).
 constexpr int64_t kTile = 8;
+constexpr const char* kWinograd = "a Winograd convolution";
+// Each transformed axis of the largest tile enlarges the rounding errors about tenfold.
+constexpr double kGainOfOneAxis = 128;
+constexpr double kGainOfTwoAxes = 1024;
 
 // An input's squares, with 0 for what is not finite: no rounding error comes of that.
 Tensor squares_of(const Call& call, size_t input) {
@@ -94,7 +100,61 @@ std::vector<double> plane_errors(const Call& call, int64_t groups) {
   return errors;
 }
 
+// For each output of a tile along one axis, how much the points 0, ±1, ±2, ±3 and infinity enlarge rounding errors:
+// the root of the sum, over the points, of the squares of the three transforms. From 2 to 72 for three taps.
+std::vector<double> coarse_gains(int64_t taps) {
+  constexpr std::array<double, kTile - 1> kPoints{0, 1, -1, 2, -2, 3, -3};
+  // The sum of the squared coefficients of the polynomial that is 0 at every point but one, and 1 there.
+  const auto basis_squares = [&](double point) {
+    std::vector<double> terms{1};
+    for (const double root : kPoints) {
+      if (root == point) continue;
+      const double scale = std::isinf(point) ? 1 : point - root;
+      terms.push_back(0);
+      for (size_t k = terms.size(); k-- > 0;) terms[k] = ((k > 0 ? terms[k - 1] : 0) - root * terms[k]) / scale;
+    }
+    return std::inner_product(terms.begin(), terms.end(), terms.begin(), 0.0);
+  };
+  std::vector<double> gains(kTile + 1 - taps);
+  gains.back() = basis_squares(HUGE_VAL);
+  for (const double point : kPoints) {
+    double kernel = 0;
+    for (int64_t tap = 0; tap < taps; ++tap) kernel += std::pow(point, 2 * tap);
+    for (size_t j = 0; j < gains.size(); ++j) gains[j] += std::pow(point, 2 * j) * kernel * basis_squares(point);
+  }
+  for (double& gain : gains) gain = std::sqrt(gain / static_cast<double>(taps));
+  return gains;
+}
+
 }  // namespace
+
+bool is_coarse_winograd(const Rule& rule, const Shape& weights, const Shape& output,
+                        FunctionRef<double(int64_t)> excess) {
+  const auto usual = std::find_if(rule.approximations.begin(), rule.approximations.end(),
+                                  [](const Rule::Approximation& way) { return way.reason == kWinograd; });
+  if (usual == rule.approximations.end() || weights.rank() != 4 || output.rank() != 4 || weights[2] != weights[3] ||
+      weights[2] >= kTile)
+    return false;
+  const std::vector<double> gains = coarse_gains(weights[2]);
+  const auto side = std::ssize(gains);
+  // Six deviations, of the roundings in the transforms and of those in the sum over the channels.
+  const double margin = 8 + 2 * std::sqrt(static_cast<double>(weights[1]));
+  int64_t corners = 0, above = 0, below = 0;
+  for (int64_t i = 0, size = output.product(); i < size; ++i) {
+    const int64_t row = i / output[3] % output[2] % side;
+    const int64_t column = i % output[3] % side;
+    const double past = excess(i);
+    const double gain = std::max(kGainOfTwoAxes, margin * gains[row] * gains[column]);
+    if (past != 0 && !(std::fabs(past) <= gain * usual->amount(i) / kGainOfTwoAxes)) return false;
+    if (row < side - 1 || column < side - 1) continue;
+    ++corners;
+    above += past > 0 ? 1 : 0;
+    below += past < 0 ? 1 : 0;
+  }
+  // Nearly every corner is out of bounds, to either side, but for those that a Relu or blank inputs have made 0.
+  constexpr int64_t kFewestCorners = 4;
+  return std::min(above, below) >= std::max(kFewestCorners, corners / 16);
+}
 
 Rule or_fast_convolution(Rule rule, const Call& call, const Window& window, int64_t groups) {
   const Dims ones(window.rank(), 1);
@@ -109,12 +169,11 @@ Rule or_fast_convolution(Rule rule, const Call& call, const Window& window, int6
 
   const Dims& kernel = window.kernel;
   if (type == DType::Float32 && window.dilations == ones && *std::max_element(kernel.begin(), kernel.end()) < kTile) {
-    // Each transformed axis of the largest tile enlarges the rounding errors about tenfold.
     const auto axes = std::count_if(kernel.begin(), kernel.end(), [](int64_t taps) { return taps > 1; });
-    const double gain = axes == 1 ? 128 : 1024;
+    const double gain = axes == 1 ? kGainOfOneAxis : kGainOfTwoAxes;
     const Lazy<Tensor> squares([&call, window, groups] { return tile_squares(call, window, groups); });
     const auto amount = [=](int64_t i) { return gain * unit(i) * std::sqrt(squares.get().data<double>()[i]); };
-    rule = std::move(rule).or_approximated({"a Winograd convolution", amount, plane});
+    rule = std::move(rule).or_approximated({kWinograd, amount, plane});
   }
   const Lazy<std::vector<double>> errors([&call, groups] { return plane_errors(call, groups); });
   const auto amount = [=](int64_t i) { return unit(i) * errors.get()[i / plane]; };
