@@ -1,13 +1,16 @@
 #include "model/files.h"
 
 #include <fcntl.h>
+#include <spawn.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
+#include <csignal>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
@@ -129,11 +132,30 @@ TemporaryFolder::TemporaryFolder() {
   path_ = fs::temp_directory_path(error) / "lockstep-XXXXXX";
   if (error || mkdtemp(path_.data()) == nullptr)
     fail("cannot make a temporary folder: {}; set TMPDIR", error ? error.message() : last_error());
+
+  int ends[2];
+  if (pipe2(ends, O_CLOEXEC) != 0) return;
+  posix_spawn_file_actions_t files;
+  posix_spawn_file_actions_init(&files);
+  posix_spawn_file_actions_adddup2(&files, ends[0], STDIN_FILENO);
+  posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
+  posix_spawn_file_actions_adddup2(&files, STDOUT_FILENO, STDERR_FILENO);
+  posix_spawnattr_t apart;  // From the signals that this process's group gets.
+  posix_spawnattr_init(&apart);
+  posix_spawnattr_setflags(&apart, POSIX_SPAWN_SETSID);
+  const char* command[] = {"sh", "-c", R"(read _; rm -rf -- "$0")", path_.c_str(), nullptr};
+  if (posix_spawn(&remover_, "/bin/sh", &files, &apart, const_cast<char**>(command), environ) != 0) remover_ = 0;
+  posix_spawnattr_destroy(&apart);
+  posix_spawn_file_actions_destroy(&files);
+  close(ends[0]);
+  lifeline_ = ends[1];
 }
 
 TemporaryFolder::~TemporaryFolder() {
   std::error_code ignored;
   fs::remove_all(path_, ignored);
+  if (remover_ != 0 && kill(remover_, SIGKILL) == 0) waitpid(remover_, nullptr, 0);
+  if (lifeline_ >= 0) close(lifeline_);
 }
 
 FileWriter::FileWriter(std::string path) : path_(std::move(path)) {

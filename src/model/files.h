@@ -31,7 +31,7 @@ class MappedFile {
 // Has every mapped file drop its pages.
 void drop_mapped_pages();
 
-// A folder under the system's temporary one, which goes with all that it holds.
+// A folder under the system's temporary one, which goes with all that it holds, even if the process is killed.
 class TemporaryFolder {
  public:
   TemporaryFolder();
@@ -43,6 +43,8 @@ class TemporaryFolder {
 
  private:
   std::string path_;
+  int remover_ = 0;    // A process that waits for the end of this one,
+  int lifeline_ = -1;  // which it tells by this pipe.
 };
 
 // Writes to a temporary file beside `path`, which commit() renames. Without that call nothing is left behind.

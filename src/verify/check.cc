@@ -165,13 +165,14 @@ class Checker {
   // too, unless a step may have jumped in it.
   bool spares_noise() { return !subject_.is_small() && !subject_.referee.oracle().has_steps(); }
 
-  // Whether a rewrite is wrong for a set's sizes and values shows in one layer as in thirty. That it is right in each
-  // layer, with that layer's weights, the first set has shown.
+  // Whether a rewrite is wrong for a set's sizes and values shows in one layer as in thirty. That it is right with each
+  // layer's own weights the first set shows, unless loading them all twelve times would take minutes.
   bool screens_once() const {
     constexpr size_t kHeavy = size_t{256} << 20;     // A screen of so much takes some five seconds.
     constexpr size_t kLikeANode = size_t{64} << 10;  // So many bytes of weights take as long to load as a node.
-    return !is_first_ && !options_.thorough &&
-           weight_bytes(subject_.given.model.graph) + kLikeANode * subject_.slicer.size() > kHeavy;
+    constexpr size_t kHuge = size_t{1} << 30;
+    const size_t weights = weight_bytes(subject_.given.model.graph);
+    return !options_.thorough && (is_first_ ? weights > kHuge : weights + kLikeANode * subject_.slicer.size() > kHeavy);
   }
 
   void run_node_by_node() {
@@ -285,7 +286,7 @@ class Checker {
     }
     if (fails || in_part) return search_.examine(nodes, values, twice_);
     search_.examine_between(nodes, loose_nodes(subject_.referee.oracle(), subject_.slicer.all()), values,
-                            Screen::kLongestFusion + 1);
+                            Screen::kLongestFusion + 1, screens_once());
   }
 
   // A cut ends elsewhere than the model does, and so may get a rewrite that the model does not. That is a bug, but none

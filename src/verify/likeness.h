@@ -7,6 +7,8 @@
 
 namespace lockstep {
 
+inline constexpr const char* kLikeAnotherLayer = "their fusions on some inputs, where a layer like theirs was screened";
+
 // Two sets of nodes are alike if a rewrite can tell them apart only by the values of large weights and of inputs. They
 // have the same operators, attributes, wiring, shapes and small constants, and the same tensors are read elsewhere.
 class Likeness {

@@ -158,8 +158,7 @@ void Screen::drop_repeats(Ends& ends) {
     repeats.push_back(std::move(group));
     return true;
   });
-  if (!repeats.empty())
-    give_up(repeats, Reason::Sampled, "their fusions on later data sets, where a layer like theirs was screened");
+  if (!repeats.empty()) give_up(repeats, Reason::Sampled, kLikeAnotherLayer);
 }
 
 // Each phase holds about all of the pending nodes.

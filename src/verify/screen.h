@@ -15,8 +15,7 @@ class Screen {
  public:
   static constexpr size_t kLongestFusion = 12;  // A LayerNormalization that is spelt out has 9 nodes, and a GELU 8.
 
-  // For a model that has been screened in full on other inputs, `once` leaves out each group that is like an earlier
-  // one.
+  // With `once` it leaves out each group that is like an earlier one.
   Screen(Context& context, Search& search, Feeds feeds, bool once = false);
 
   // Takes each node in turn, with the runtime's values for its outputs or, where those were wrong, the right ones. It

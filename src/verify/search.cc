@@ -7,6 +7,7 @@
 #include "model/schema.h"
 #include "verify/bodies.h"
 #include "verify/causes.h"
+#include "verify/likeness.h"
 #include "verify/minimize.h"
 #include "verify/one_node.h"
 #include "verify/quantised_groups.h"
@@ -104,13 +105,20 @@ void Search::examine(const NodeSet& given, const Feeds& values, bool twice) {
 }
 
 // Past a step at its edge only gross faults show.
-void Search::examine_between(const NodeSet& nodes, const NodeSet& loose, const Feeds& values, size_t shortest) {
+void Search::examine_between(const NodeSet& nodes, const NodeSet& loose, const Feeds& values, size_t shortest,
+                             bool once) {
   const Budget::Use use(context_.budget);
   NodeSet steps;
   std::copy_if(nodes.begin(), nodes.end(), std::back_inserter(steps),
                [&](size_t node) { return contains(loose, node) || role(node) == Role::Quantizes; });
   if (steps.empty()) return;
+  Likeness likeness(slicer_);
+  Unjudged repeats{Reason::Sampled, kLikeAnotherLayer};
   for (const NodeSet& stretch : stretches(nodes, steps)) {
+    if (once && stretch.size() >= shortest && likeness.repeats(stretch, values)) {
+      for (const size_t node : stretch) repeats.nodes.push_back(path_ + slicer_.node(node).label());
+      continue;
+    }
     const size_t last = stretch.back();
     const bool ends_in_step = contains(steps, last);
     // The step hides small errors in what it decides on, so that is judged too.
@@ -119,6 +127,7 @@ void Search::examine_between(const NodeSet& nodes, const NodeSet& loose, const F
     if (ends_in_step && !blamed_.contains(last) && has_bodies(slicer_.model(), slicer_.node(last)))
       search_bodies(last, values);
   }
+  if (!repeats.nodes.empty()) context_.report.add(std::move(repeats));
 }
 
 // Each step, and then the rest, with the nodes that lead up to it from the steps before.

@@ -19,8 +19,10 @@ class Search {
 
   // Tries the nodes together, and narrows down what fails. With `twice` it judges a session's second run.
   void examine(const NodeSet& nodes, const Feeds& values, bool twice = false);
-  // For nodes that pass only because of the `steps` among them: judges the stretches between those apart.
-  void examine_between(const NodeSet& nodes, const NodeSet& steps, const Feeds& values, size_t shortest);
+  // For nodes that pass only because of the `steps` among them: judges the stretches between those apart. With `once`
+  // it leaves out each that is like an earlier one.
+  void examine_between(const NodeSet& nodes, const NodeSet& steps, const Feeds& values, size_t shortest,
+                       bool once = false);
   // For nodes that were seen to fail so.
   void narrow(NodeSet nodes, const Feeds& values, Finding seen);
   // For nodes that were seen to fail so, but do not on every run.

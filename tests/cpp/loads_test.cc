@@ -1,7 +1,10 @@
 // What spares a runtime loads, and that no fault hides behind it.
 
 #include <gtest/gtest.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
+#include <csignal>
 #include <filesystem>
 
 #include "model/io.h"
@@ -155,6 +158,22 @@ TEST(ModelFolder, WritesAWeightOnceAndLeavesNothing) {
     EXPECT_EQ(files(), 2);
   }
   EXPECT_FALSE(fs::exists(place));
+}
+
+TEST(TemporaryFolder, GoesWhenItsProcessIsKilled) {
+  const TemporaryFolder outer;
+  const pid_t child = fork();
+  if (child == 0) {
+    setenv("TMPDIR", outer.path().c_str(), 1);  // NOLINT(concurrency-mt-unsafe): a forked child has one thread.
+    const TemporaryFolder folder;
+    write_file(folder.path() + "/weights", "secret");
+    static_cast<void>(raise(SIGKILL));
+  }
+  int status = 0;
+  ASSERT_EQ(waitpid(child, &status, 0), child);
+  ASSERT_TRUE(WIFSIGNALED(status));
+  for (int tries = 0; tries < 3000 && !std::filesystem::is_empty(outer.path()); ++tries) usleep(10000);
+  EXPECT_TRUE(std::filesystem::is_empty(outer.path()));
 }
 
 }  // namespace

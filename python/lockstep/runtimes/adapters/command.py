@@ -112,6 +112,8 @@ class _CommandSession(Session):
 class Command(Runtime):
     """`command:PATH`."""
 
+    loads_slowly = True
+
     def configure(self, variant: str, options: Mapping[str, str]) -> None:
         self._program = Program(variant)
         self._described = self._program.describe()

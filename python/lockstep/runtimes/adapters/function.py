@@ -36,13 +36,15 @@ def load_proto(model: bytes | str) -> onnx.ModelProto:
 class FunctionRuntime(Runtime):
     """Calls `function(model: onnx.ModelProto, feeds: dict, optimize: bool) -> list`.
 
-    One that always optimises says so with the attribute `can_disable_optimization = False`.
+    One that always optimises says so with the attribute `can_disable_optimization = False`. It may have
+    `loads_slowly` too.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
         self.name = getattr(function, "__name__", type(function).__name__)
         self.can_disable_optimization = bool(getattr(function, "can_disable_optimization", True))
+        self.loads_slowly = bool(getattr(function, "loads_slowly", False))
 
     def version(self) -> str:
         package = str(getattr(self._function, "__module__", "")).partition(".")[0]

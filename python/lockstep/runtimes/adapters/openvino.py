@@ -140,6 +140,7 @@ class OpenVino(Runtime):
     """The variant is a device. Precision stays the device's default, which is what its users get."""
 
     can_disable_optimization = False
+    loads_slowly = True
 
     def __init__(self) -> None:
         self._core = openvino.Core()

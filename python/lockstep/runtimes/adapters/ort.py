@@ -146,11 +146,11 @@ def _wrapped(feed: Any) -> Any:
 class OnnxRuntime(Runtime):
     """The variant is a provider by its short or its full name, or several with commas between them."""
 
-    maps_weights = True
     _settings = Settings()
 
     def configure(self, variant: str, options: Mapping[str, str]) -> None:
         self._settings = Settings.parse(variant, options)
+        self.maps_weights, self.loads_slowly = self._settings.is_only_cpu, not self._settings.is_only_cpu
         if self._settings == Settings():
             return
         self._settings.check_names(self._listed_provider_options)

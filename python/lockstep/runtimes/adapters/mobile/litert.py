@@ -150,6 +150,7 @@ class LiteRtNetwork(Network):
 
 class LiteRt(MobileRuntime):
     network_type = LiteRtNetwork
+    loads_slowly = True
     switches = ("xnnpack",)
 
     def version(self) -> str:

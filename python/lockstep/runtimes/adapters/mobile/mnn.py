@@ -99,6 +99,7 @@ class MnnNetwork(Network):
 
 class Mnn(MobileRuntime):
     network_type = MnnNetwork
+    loads_slowly = True
     switches = (*FLAGS, ACROSS_OUTPUTS)
     choices: ClassVar = {"precision": ("normal", "high", "low")}
 

@@ -98,6 +98,7 @@ class NcnnNetwork(Network):
 
 class Ncnn(MobileRuntime):
     network_type = NcnnNetwork
+    loads_slowly = True
     switches = (*SWITCHES, ACROSS_OUTPUTS)
     choices: ClassVar = {"fp16": ("1", "0")}
 
