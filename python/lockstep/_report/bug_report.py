@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import math
 import re
+import textwrap
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -51,6 +52,33 @@ def run_in_turn(model_path, sets):
     # The runtime was a function or an object that a script cannot import. Run one session of it on each set here.
     print("repro.py: fill in run_in_turn(), which returns the model's outputs for each set", file=sys.stderr)
     sys.exit(2)
+"""
+_LOSSES = {"lost-input": "loses an input of", "lost-size": "fixes an open size of"}
+_LOSS_TEST = """\
+def run(model_path, feeds):
+    model = onnx.load(model_path)
+    name = model.graph.input[{position}].name
+    before = state_of(name, model.graph)
+{call}
+    after = state_of(name, copy.graph)
+    print(f"the input {{name!r}} was {{before}}, and in the copy is {{after}}")
+    sys.exit(after != before)
+
+
+def state_of(name, graph):
+    for each in graph.input:
+        if each.name == name:
+            sizes = each.type.tensor_type.shape.dim
+            state = f"open in the axes {{[axis for axis, size in enumerate(sizes) if not size.HasField('dim_value')]}}"
+            has_default = any(weight.name == name for weight in graph.initializer)
+            return "ignored" if has_default and not reads(name, graph) else state
+    return "absent"
+
+
+def reads(name, graph):
+    bodies = [attribute.g for node in graph.node for attribute in node.attribute if attribute.HasField("g")]
+    names = [each for node in graph.node for each in node.input] + [output.name for output in graph.output]
+    return name in names or any(reads(name, body) for body in bodies)
 """
 
 
@@ -100,6 +128,8 @@ def _title(finding: Finding, model: onnx.ModelProto, runtime: Runtime) -> str:
     subject = " + ".join(operators) if 0 < len(operators) <= _MOST_OPERATORS_IN_TITLE else "this model"
     if finding.failure:
         return f"{_public_name(runtime)} {_FAILURES[finding.failure]} {subject}"
+    if finding.kind in _LOSSES:
+        return f"{_public_name(runtime)} {_LOSSES[finding.kind]} {subject}"
     when = " when it optimises" if finding.cause == "optimizer" else ""
     when = " after other inputs" if finding.kind == "history" else when
     return f"{_public_name(runtime)} gets {subject} wrong{when}"
@@ -111,6 +141,9 @@ def _script(title: str, finding: Finding, small: Reproducer, model: onnx.ModelPr
     source = source_of(optimize=small.optimize) or _RUN_TO_FILL_IN
     if small.earlier:
         source = runtime.session_repro_source() or _TURNS_TO_FILL_IN
+    if finding.kind in _LOSSES:
+        position = small.model.input_names.index(small.evidence.tensor or "")
+        source = _LOSS_TEST.format(position=position, call=textwrap.indent(runtime.workaround(None, ()), "    "))
     # A test case stores the required inputs first, and then the defaults that are overridden.
     inputs = {info.name: info for info in model.graph.input}
     fed = [inputs[name] for name in small.model.required_input_names if name in inputs]

@@ -12,6 +12,7 @@ import numpy as np
 
 from lockstep import _core, runtimes
 from lockstep._check.checking import check
+from lockstep._check.losses import add_losses
 from lockstep._check.watching import check_sets
 from lockstep._process.inside import read_folder, scratch_folder
 from lockstep._report.grouping import Signature, apart, signature
@@ -109,9 +110,9 @@ def judge(task: Task) -> Outcome:
     size = len(case.model) + sum(value.nbytes for value in case.feeds.values() if isinstance(value, np.ndarray))
     outcome = Outcome(case.recipe, size, discards=case.discards)
     for name in task.settings.runtimes if case.model else ():
-        (report,) = check_sets(
-            _core.parse_model(case.model), [case.feeds], _runtime(task.settings, name), source=case.model, threads=1
-        )
+        model, runtime = _core.parse_model(case.model), _runtime(task.settings, name)
+        (report,) = check_sets(model, [case.feeds], runtime, source=case.model, threads=1)
+        add_losses(report, runtime, model, case.model, [case.feeds])
         hits = {signature(finding, name): finding for finding in reversed(report.findings)}
         outcome.hits += [Hit(found, list(finding_lines(finding)), finding.reason) for found, finding in hits.items()]
         outcome.verdicts.append(_verdict(report))

@@ -11,6 +11,7 @@ import numpy as np
 from lockstep import _core
 from lockstep.errors import LimitError, LockstepError
 from lockstep.runtimes.base import Runtime, RuntimeFailure, Session
+from lockstep.runtimes.front import Front, load
 
 
 class _ConvertedSession(Session):
@@ -66,27 +67,13 @@ class _ConvertedSession(Session):
         return self._runtime.prepare(symbol + b"\0" + parameters, optimize=self._optimize)
 
 
-class ConvertedRuntime(Runtime):
+class ConvertedRuntime(Front):
     """Puts the converter in front of the adapter for MXNet, which takes checkpoints."""
-
-    def __init__(self, adapter: Runtime) -> None:
-        self._adapter = adapter
-        self.name = adapter.name
-
-    def version(self) -> str:
-        return self._adapter.version()
-
-    def environment(self) -> dict[str, str]:
-        return self._adapter.environment()
 
     def prepare(
         self, model: bytes | str, *, optimize: bool = True, level: str | None = None, disabled: Sequence[str] = ()
     ) -> Session:
-        loaded = _core.load_model(model) if isinstance(model, str) else _core.parse_model(model)
-        return _ConvertedSession(loaded, self._adapter, optimize and level != "off")
-
-    def workaround(self, level: str | None, disabled: Sequence[str]) -> str:
-        return self._adapter.workaround(level, disabled)
+        return _ConvertedSession(load(model), self.adapter, optimize and level != "off")
 
     def repro_source(self, *, optimize: bool) -> str:
         return (
@@ -95,6 +82,3 @@ class ConvertedRuntime(Runtime):
             f"    with resolve({self.name!r}) as runtime:\n"
             f"        return runtime.prepare(model_path, optimize={optimize}).run(feeds)\n"
         )
-
-    def close(self) -> None:
-        self._adapter.close()

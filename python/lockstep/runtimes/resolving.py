@@ -9,6 +9,7 @@ from lockstep._process.interpreters import find_interpreter
 from lockstep.errors import LockstepError
 from lockstep.runtimes import catalog
 from lockstep.runtimes.base import Runtime, overridden
+from lockstep.runtimes.front import Front
 from lockstep.runtimes.guarded import GuardedRuntime
 from lockstep.runtimes.isolated import IsolatedRuntime
 
@@ -44,11 +45,20 @@ def resolve(
         adapter = catalog.load(spelling, texts)
     else:
         adapter = IsolatedRuntime(runtime, spelling, interpreter, texts, timeout or DEFAULT_TIMEOUT)
-    if name != "mxnet":
-        return adapter
-    from lockstep.runtimes.converted import ConvertedRuntime  # It needs the extension, which a worker may lack.
+    return _with_front(name, adapter, texts)
 
-    return ConvertedRuntime(adapter)
+
+def _with_front(name: str, adapter: Runtime, options: Mapping[str, str]) -> Runtime:
+    """Adds the part that needs the extension, which a worker may lack."""
+    if name == "mxnet":
+        from lockstep.runtimes.converted import ConvertedRuntime
+
+        return ConvertedRuntime(adapter)
+    if name in catalog.BUILT_IN and catalog.BUILT_IN[name].module.startswith("optimizers."):
+        from lockstep.runtimes.rewriting import RewritingRuntime
+
+        return RewritingRuntime(adapter, options)
+    return adapter
 
 
 def option_texts(options: Mapping[str, object]) -> dict[str, str]:
@@ -56,7 +66,7 @@ def option_texts(options: Mapping[str, object]) -> dict[str, str]:
 
 
 def _in_this_process(source: Runtime | Callable[..., Any], options: Mapping[str, str]) -> Runtime:
-    if isinstance(source, (GuardedRuntime, IsolatedRuntime)):
+    if isinstance(source, (Front, GuardedRuntime, IsolatedRuntime)):
         if options:
             raise LockstepError(f"the runtime '{source.name}' is already set up: give the options to resolve()")
         return source
