@@ -33,6 +33,13 @@ def _as_refusal(lead: str) -> Iterator[None]:
         raise RuntimeFailure("refused", f"{lead}: {error}") from error
 
 
+def _form_of(value: Any) -> Any:
+    """As little of a tensor or a sequence as shows its element type and its rank."""
+    if isinstance(value, list):
+        return [_form_of(value[0])] if value and isinstance(value[0], np.ndarray) else None
+    return value[(slice(0),) * value.ndim + (...,)] if isinstance(value, np.ndarray) else None
+
+
 class Copy:
     """What the tool has made of a model."""
 
@@ -104,8 +111,9 @@ class _CopySession(Session):
 
     def _make(self, feeds: dict[str, Any], defaults: dict[str, bytes]) -> Copy:
         def forms_of(names: list[str]) -> dict[str, Any]:
-            values = zip(names, _PlainSession(self._original, self._threads).run(feeds, names))
-            return {name: x[(slice(0),) * x.ndim + (...,)] for name, x in values if isinstance(x, np.ndarray)}
+            outputs = _PlainSession(self._original, self._threads).run(feeds)
+            values = {**feeds, **dict(zip(self._original.output_names, outputs))}
+            return {name: form for name in names if (form := _form_of(values.get(name))) is not None}
 
         self.close()
         self._defaults = defaults

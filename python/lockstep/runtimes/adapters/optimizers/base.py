@@ -69,17 +69,20 @@ def takes(step, model, feeds):  # The copy goes only through what the original g
 """
 
 
-def _without_rank(model: onnx.ModelProto) -> list[str]:
-    tensors = (each for each in model.graph.output if each.type.WhichOneof("value") in (None, "tensor_type"))
-    return [each.name for each in tensors if not each.type.tensor_type.HasField("shape")]
+def _type_of(form: Any) -> onnx.TypeProto:
+    if isinstance(form, list):
+        element = _type_of(form[0]).tensor_type.elem_type
+        return onnx.helper.make_sequence_type_proto(onnx.helper.make_tensor_type_proto(element, None))
+    return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(form.dtype), [None] * form.ndim)
 
 
 class _Rewriting(Session):
     """Its feeds are a request, and a run saves the copy at the request's `path`.
 
-    The request may also hold `defaults`, serialised tensors that replace the initializers of their names, and `forms`,
-    an array for each output whose element type and rank are to be declared. Without `forms`, a run for a tool
-    that needs those does no more than return the names of the outputs that lack them.
+    The request's `defaults` are serialised tensors that replace the initializers of their names.
+
+    A part of a model may declare less of its inputs and outputs than the tool needs. Then a run only returns their
+    names, unless the request has `forms`: for any of those names, an array or a list of one, to take the type from.
     """
 
     def __init__(self, model: bytes | str, call: str, needs_ranks: bool) -> None:
@@ -87,19 +90,22 @@ class _Rewriting(Session):
         self._call = call
         self._needs_ranks = needs_ranks
 
+    def _is_vague(self, declared: onnx.TypeProto) -> bool:
+        if not declared.HasField("tensor_type"):
+            return declared.WhichOneof("value") is None
+        return not declared.tensor_type.elem_type or (self._needs_ranks and not declared.tensor_type.HasField("shape"))
+
     def run(self, feeds: dict[str, Any]) -> list[Any]:
         model = load_proto(self._model)
-        if self._needs_ranks and "forms" not in feeds and (lacking := _without_rank(model)):
-            return lacking
-        defaults, forms = feeds.get("defaults", {}), feeds.get("forms", {})
+        vague = [each for each in (*model.graph.input, *model.graph.output) if self._is_vague(each.type)]
+        if vague and "forms" not in feeds:
+            return [each.name for each in vague]
+        for each in vague:
+            if each.name in feeds["forms"]:
+                each.type.CopyFrom(_type_of(feeds["forms"][each.name]))
         for weight in model.graph.initializer:
-            if weight.name in defaults:
-                weight.ParseFromString(defaults[weight.name])
-        for output in model.graph.output:
-            if output.name in forms:
-                dtype, rank = forms[output.name].dtype, forms[output.name].ndim
-                element = onnx.helper.np_dtype_to_tensor_dtype(dtype)
-                output.type.CopyFrom(onnx.helper.make_tensor_type_proto(element, [None] * rank))
+            if weight.name in feeds.get("defaults", ()):
+                weight.ParseFromString(feeds["defaults"][weight.name])
         # What runs is the very text that workarounds and reproducers show. It holds nothing from the model.
         scope = {"model": model}
         exec(self._call, scope)
@@ -114,7 +120,7 @@ class Optimizer(Runtime):
     """A tool that turns one model into another. Its passes are the rewrites, and the option `disable` skips some."""
 
     needs_ranks = False
-    """Whether it refuses an output of unknown rank, as onnx's checker does. A part of a model has such outputs."""
+    """Whether it refuses an input or an output of unknown rank, as onnx's checker does."""
     _skipped: Sequence[str] = ()
 
     @abstractmethod
