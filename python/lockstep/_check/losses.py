@@ -15,7 +15,7 @@ import numpy as np
 from lockstep import _core
 from lockstep._check.judging import judge_within
 from lockstep._inputs.feeds import Feeds
-from lockstep._model.interface import Loss, input_losses, is_read
+from lockstep._model.interface import Loss, fits, input_losses, is_read
 from lockstep._model.outline import Outline
 from lockstep._process.inside import scratch_folder
 from lockstep._report.report import Report
@@ -120,13 +120,29 @@ class _Subject:
         """A size that is declared open may have one possible value, as a convolution's channels do."""
         for attempt in self._other_sizes(loss):
             with contextlib.suppress(LockstepError):
-                self._run(attempt())
-                return True
+                if self._is_valid_for(attempt()):
+                    return True
+        with contextlib.suppress(LockstepError):
+            return not self._is_valid_for(self.feeds)  # If not even these pass, the attempts have shown nothing.
+        return True
+
+    def _is_valid_for(self, feeds: Feeds) -> bool:
+        """Whether the model runs on these sizes and keeps to the shapes that it declares, which a tool may trust."""
+        import onnx
+
+        model = self.outline.model
+        declared = _core.declared_types(model, True)
+        if not all(fits(x, declared[name]) for name, x in zip(model.output_names, self._run(feeds), strict=True)):
+            return False
         try:
-            self._run(self.feeds)
-        except LockstepError:
-            return True  # The attempts have shown nothing.
-        return False
+            proto = onnx.load_from_string(model.serialize())
+        except LockstepError:  # It is too large for one message.
+            return True
+        for each in proto.graph.input:
+            if isinstance(value := feeds.get(each.name), np.ndarray) and each.type.HasField("tensor_type"):
+                each.type.CopyFrom(onnx.helper.make_tensor_type_proto(each.type.tensor_type.elem_type, value.shape))
+        pinned = _core.parse_model(proto.SerializeToString())
+        return not _core.breach_of_standard(pinned) or bool(_core.breach_of_standard(model))
 
     def _other_sizes(self, loss: Loss) -> Iterator[Callable[[], Feeds]]:
         """Ways to feed the model with another size there. Other open sizes may have to follow it."""
@@ -193,12 +209,15 @@ class _Reducer:
 
     def __init__(self, subject: _Subject, loss: Loss, deadline: float | None) -> None:
         self._subject, self._loss, self._deadline = subject, loss, deadline
-        self._names = subject.outline.model.input_names  # Of the smallest model so far, before any renaming.
+        self._names: list[str] | None = None  # Of the smallest model so far, before any renaming.
 
     def reproducer(self, anonymize: bool) -> Reproducer:
         whole = self._subject.outline.model
         model, feeds, original_values = _core.reduce(whole, self._subject.feeds, self._fails, anonymize=anonymize)
-        model, feeds, name = self._restored(model, feeds, self._names)
+        if self._names is None:  # Nothing smaller has the loss, so the model is as it was, but for its names.
+            name = model.input_names[whole.input_names.index(self._loss.input)]
+        else:
+            model, feeds, name = self._restored(model, feeds, self._names)
         shown = self._shown(model, feeds, name)
         outputs = _core.Engine(model, exact=True, threads=self._subject.runtime.threads).run(feeds, narrow=True)
         reason = f"its copy {shown.predicate}" if shown else None
