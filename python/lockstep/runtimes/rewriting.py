@@ -1,4 +1,4 @@
-"""An offline optimiser as a runtime. The tool rewrites the model where it is installed, and our engine runs the copy."""
+"""An offline optimiser as a runtime. The tool rewrites the model in its worker, and our engine runs the copy."""
 
 from __future__ import annotations
 

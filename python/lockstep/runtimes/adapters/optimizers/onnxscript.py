@@ -38,7 +38,7 @@ def _evaluators() -> dict[str, tuple[str, str]]:
 
 
 class OnnxScript(Optimizer):
-    """Its passes are its rules, its partial evaluators and its passes proper. No argument skips one, so a patch does."""
+    """Its rules and its partial evaluators count as passes too. No argument skips one, so a patch does."""
 
     def version(self) -> str:
         return str(onnxscript.__version__)
