@@ -65,6 +65,7 @@ class Checker {
     }
     if (!failure_ && !outcome.fails()) drop_what_the_model_does_not_meet();
     search(outcome);
+    if (!failure_) drop_refusals_of_parts(outcome);
     decide_on(outcome);
 
     report.workaround =
@@ -302,6 +303,22 @@ class Checker {
           fmt::format("Cut out of the model, the {} nodes that make '{}' are computed wrongly. The outputs show that "
                       "they are not within it.",
                       finding.nodes.size(), finding.judgement.tensor));
+      return true;
+    });
+  }
+
+  // The model itself loads, so the refusal of a part that the search cut out is no fault that its user meets. It stays
+  // only where it is the one clue to wrong outputs.
+  void drop_refusals_of_parts(const Outcome& outcome) {
+    const auto is_wrong = [](const Finding& finding) { return finding.judgement.verdict == Verdict::Wrong; };
+    if (outcome.fails() && !has_finding(is_wrong)) return;
+    std::erase_if(context_.report.findings, [&](const Finding& finding) {
+      if (!finding.needs_optimizer || finding.failure != "refused" || finding.judgement.kind == Reason::RunsDiffer)
+        return false;
+      Unjudged entry{Reason::Refused,
+                     fmt::format("cut out of the model, the runtime refused them: {}", finding.judgement.reason)};
+      for (const NodeInfo& node : finding.nodes) entry.nodes.push_back(node.path + node.name);
+      context_.report.add(std::move(entry));
       return true;
     });
   }

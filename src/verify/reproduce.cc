@@ -33,12 +33,13 @@ Judgement retry(const Case& candidate, const Finding& finding, const Context& co
     // What was measured holds for the original values alone.
     Trial trial(candidate, *context.runtime, nullptr, finding.judgement.kind == Reason::SecondRun);
     Judgement judgement = trial.run(options).gravest;
+    if (trial.failure() != finding.failure) return {};
     const bool blames_optimizer =
         finding.needs_optimizer && finding.blame == Blame::Optimizer && context.runtime->can_disable_optimization();
     if (judgement.verdict != Verdict::Ok && blames_optimizer &&
         trial.run({.optimize = false}).gravest.verdict >= judgement.verdict)
       return {};
-    return trial.failure() == finding.failure ? judgement : Judgement{};
+    return judgement;
   }
   return judge_alone(candidate, candidate.run(*context.runtime, options));
 } catch (const RuntimeFailure& failure) {
@@ -47,6 +48,19 @@ Judgement retry(const Case& candidate, const Finding& finding, const Context& co
   return {};
 } catch (const LimitError&) {
   return {};  // Shrinking made a size or a count grow. The finding stands without this candidate.
+}
+
+// Gives the outputs that declare no shape the ranks of those in `typed`. Nothing if there are none such.
+std::optional<Case> with_output_ranks(Case given, const Graph& typed) {
+  bool changed = false;
+  for (size_t k = 0; k < typed.outputs.size(); ++k) {
+    Type& type = given.model.graph.outputs[k].type;
+    if (type.shape || !typed.outputs[k].type.shape) continue;
+    type = typed.outputs[k].type;
+    type.shape->assign(type.shape->size(), Dim{});
+    changed = true;
+  }
+  return changed ? std::optional(std::move(given)) : std::nullopt;
 }
 
 }  // namespace
@@ -71,8 +85,15 @@ Reproducer make_reproducer(const Finding& finding, Context& context, bool anonym
            judgement.bits.value_or(0) <= std::max(original.bits.value_or(0) + 1, 4.0);
   };
   Reduced reduced = reduce(*finding.isolated, fails);
-  if (auto typed = with_static_types(reduced.smallest); typed && original.verdict == Verdict::Failed)
-    reduced.smallest = *typed;
+  if (const auto typed = with_static_types(reduced.smallest)) {
+    // A fault that needs open sizes keeps them. The outputs still get the ranks that a valid model must declare.
+    const std::optional<Case> ranked = with_output_ranks(reduced.smallest, typed->model.graph);
+    if (ranked && finding.failure != "hung" && retry(*ranked, finding, context).verdict == original.verdict) {
+      reduced.smallest = *ranked;
+    } else if (original.verdict == Verdict::Failed) {
+      reduced.smallest = *typed;
+    }
+  }
 
   Reproducer result{.original_values = std::move(reduced.original_values)};
   Replay replay{std::move(reduced.smallest)};

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from lockstep import _core
 from lockstep._check import pipelines
+from lockstep._check.losses import add_losses
 from lockstep._check.sets import combine
 from lockstep._check.watching import check_sets
 from lockstep._inputs.feeds import Feeds
@@ -125,6 +126,17 @@ def check(
             report = judge(runtime, reduce=reproducer is not None, anonymize=anonymize)
             if any(finding.kind == "runs-differ" for finding in report.findings):
                 _try_one_thread(report, runtime, judge)
+            add_losses(
+                report,
+                runtime,
+                loaded,
+                source,
+                data.feeds,
+                judge=judge,
+                budget=budget,
+                reduce=reproducer is not None,
+                anonymize=anonymize,
+            )
             _add_placement(report, runtime, source or loaded, data.feeds[0])
             return report
 

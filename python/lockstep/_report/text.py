@@ -28,6 +28,8 @@ _GISTS = {
     "low-resolution": "rounding can move {place} so far that a fault would not have shown",
     "budget": "the budget ran out before the check was done",
     "invalid": "the model is invalid, at {place}",
+    "lost-input": "{reason}",
+    "lost-size": "{reason}",
     "idle-provider": "{reason}",
     "unknown-provider": "it is unknown which provider ran the nodes",
 }

@@ -31,6 +31,7 @@ from lockstep.errors import LockstepError
 from lockstep.runtimes import Runtime, RuntimeFailure
 from lockstep.runtimes.base import one_paragraph
 from lockstep.runtimes.cached import cached_runtime
+from lockstep.runtimes.front import isolated_part
 from lockstep.runtimes.isolated import IsolatedRuntime
 
 _CANARY = b'<ir_version: 7, opset_import: ["": 13]> canary (float[2] x) => (float[2] y) { y = Relu(x) }'
@@ -151,8 +152,8 @@ def _runtime(job: Job) -> Runtime:
 
 def _check_soundly(job: Job, folder: str) -> Report:
     """Checks again in a new worker if a failure may be the doing of an earlier model, or of somebody's signal."""
-    runtime = _runtime(job)
-    if not isinstance(runtime, IsolatedRuntime):
+    runtime = isolated_part(_runtime(job))
+    if runtime is None:
         return _check(job, folder)
     has_canary = _passed_canary_at_first(runtime)
     report = _check(job, folder)
@@ -201,8 +202,8 @@ def _check(job: Job, folder: str, reproducer: str | None = None) -> Report:
                 raise _OutOfTime(failure)
             last = now
 
-    if isinstance(runtime, IsolatedRuntime):
-        runtime.start_next_model(on_failure)
+    if isolated := isolated_part(runtime):
+        isolated.start_next_model(on_failure)
     model, tokenizer = os.path.normpath(os.path.join(folder, job.model)), sent_tokenizer(folder)
     inputs: InputSource = None if job.inputs is None else os.path.normpath(os.path.join(folder, job.inputs))
     if job.prompts and takes_prompts(model, tokenizer):
@@ -226,8 +227,8 @@ def _check(job: Job, folder: str, reproducer: str | None = None) -> Report:
         (failure,) = stop.args
         return Report(findings=[Finding("failed", reason=failure.message, failure=failure.kind)])
     finally:
-        if isinstance(runtime, IsolatedRuntime):
-            runtime.start_next_model()
+        if isolated:
+            isolated.start_next_model()
 
 
 def has_state(model: str) -> bool:

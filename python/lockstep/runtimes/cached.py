@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from lockstep import limits
 from lockstep._process.inside import off_the_clock
 from lockstep.runtimes.base import Runtime
-from lockstep.runtimes.isolated import IsolatedRuntime
+from lockstep.runtimes.front import isolated_part
 from lockstep.runtimes.resolving import resolve
 
 _runtimes: dict[object, Runtime] = {}
@@ -23,6 +23,6 @@ def cached_runtime(name: str, options: Mapping[str, str] | None = None, timeout:
         _runtimes[key] = started
         return started
     runtime = _runtimes[key]
-    if isinstance(runtime, IsolatedRuntime):
-        runtime.start_next_model()
+    if isolated := isolated_part(runtime):
+        isolated.start_next_model()
     return runtime
