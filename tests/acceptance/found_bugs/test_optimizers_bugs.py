@@ -181,7 +181,9 @@ def confirm(bug, model):
         assert sizes(copy.graph.input) != sizes(model.graph.input)
     elif bug.symptom == "misdeclares":
         (declared,), (right,) = sizes(copy.graph.output), run(model, bug.feeds)
-        assert len(declared) != right.ndim or any(a not in (None, b) for a, b in zip(declared, right.shape, strict=True))
+        assert len(declared) != right.ndim or any(
+            a not in (None, b) for a, b in zip(declared, right.shape, strict=True)
+        )
     elif bug.symptom == "does not run":
         run(model, bug.feeds)
         with pytest.raises(Exception, match="ONNXRuntimeError"):
