@@ -1,4 +1,4 @@
-"""Confirms the bugs that `lockstep fuzz` found in the offline optimisers, without Lockstep, and then finds each with it.
+"""Confirms the bugs that `lockstep fuzz` found in the offline optimisers, without Lockstep, and finds each with it.
 
 The original passes onnx's full check. Where values count, ONNX Runtime with optimisation off runs both models.
 """
@@ -56,7 +56,8 @@ STRINGS = '() => (string[1,1] y) <string[1] c = {"a"}, int64[1] axes = {0}> { y 
 # fmt: off
 BUGS = [
     Bug("onnxslim", "a dropout's mask", "dead_node_elimination", "differs",
-        "(float[2] x) => (float[2] y, bool[1,2] z) { d, mask = Dropout (x)  y = Neg (d)  z = Flatten <axis = 0> (mask) }",
+        "(float[2] x) => (float[2] y, bool[1,2] z)"
+        "{ d, mask = Dropout (x)  y = Neg (d)  z = Flatten <axis = 0> (mask) }",
         {"x": x(2)}),
     Bug("onnxslim", "a size that is broadcast", "shape_inference", "fixes a size",
         "(float[2] x, float[n] b) => (float[2] y) { y = Add (x, b) }", {"x": x(2), "b": x(2)}),
@@ -79,6 +80,9 @@ BUGS = [
     Bug("onnxslim", "a fed shape after a product", "EliminationReshape", "does not run",
         "(float[2,3,2] x, int64[4] s) => (float[?,?,?,?] y) <float[2,2] w = {1,2,3,4}, float[2] b = {1,2}>"
         "{ m = MatMul (x, w)  a = Add (m, b)  y = Reshape (a, s) }", {"x": x(2, 3, 2), "s": np.array([0, 0, 1, 2])}),
+    Bug("onnxslim", "a fed bias before a scale", "FusionConvMul", "raises",
+        "(float[1,1,1] x, float[2] b) => (float[1,2,1] y) <float[2,1,1] w = {1,2}, float[2,1] s = {3,4}>"
+        "{ c = Conv (x, w, b)  y = Mul (c, s) }", {"x": x(1, 1, 1), "b": x(2)}),
     Bug("onnxslim", "a needless cast that ends a branch", "dead_node_elimination", "invalid",
         "(float[2] x, bool c) => (float[2] y) { n = Neg (x)  y = If (c) <"
         "then_branch = a () => (float[2] p) { p = Cast <to = 1> (n) },"
@@ -122,6 +126,15 @@ BUGS = [
     Bug("onnxsim", "a size at the newest opset", "constant_folding", "raises",
         "(float[2,3] x) => (int64 y) { y = Size (x) }", {"x": x(2, 3)}, 29),
 
+    Bug("onnxscript", "a scatter with a reduction", "ScatterAllStatic", "differs",
+        "(float[2] x, float[2] u) => (float[2] y) <int64[2,1] i = {0,1}>"
+        '{ y = ScatterND <reduction = "mul"> (x, i, u) }', {"x": x(2), "u": -x(2)}),
+    Bug("onnxscript", "a relu after a negative clip", "FuseSuccessiveReluClip", "differs",
+        "(float[2] x) => (float[2] y) <float low = {-1}, float high = {-0.5}>"
+        "{ c = Clip (x, low, high)  y = Relu (c) }", {"x": x(2)}),
+    Bug("onnxscript", "a bound of a higher rank", "FuseMinMaxToClip", "invalid",
+        "(float[2] x) => (float[1,2] y) <float[1,1] high = {6}, float low = {0}>"
+        "{ m = Min (x, high)  y = Max (m, low) }", {"x": x(2)}),
     Bug("onnxscript", "flattening an empty tensor", "Flatten2Reshape", "invalid",
         "(float[0] x) => (float[1,0] y) { y = Flatten <axis = 0> (x) }", {"x": x(0)}),
     Bug("onnxscript", "int32 lengths of a split", "fold_SplitToSequence", "invalid",
