@@ -192,7 +192,7 @@ def latent(args: argparse.Namespace) -> Iterator[Row]:
         subject = latent_faults.Subject(name, model)
         real = {node for finding in lockstep.check(model, None, faults.honest).findings for node in finding.nodes}
         rng = np.random.default_rng([args.seed, *name.encode()])
-        for fault in subject.faults(round(args.faults * subject.share), rng, spared=real):
+        for fault in subject.faults(round(args.latent * subject.share), rng, spared=real):
             report = lockstep.check(model, None, fault.runtime, seed=args.seed, threads=1)
             if not (found := fault.is_in(report)):
                 print(f"  missed in {name}: {fault.title}; the verdict is {report.verdict}", file=sys.stderr)
@@ -246,9 +246,8 @@ TABLES = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tables", nargs="*", metavar="TABLE", help=", ".join(TABLES))
-    parser.add_argument(
-        "--faults", type=int, default=540, help="about how many to plant in float32, and how many latent ones"
-    )
+    parser.add_argument("--faults", type=int, default=540, help="about how many to plant in float32")
+    parser.add_argument("--latent", type=int, default=610, help="the most latent ones: some models have room for fewer")
     parser.add_argument("--models", nargs="+", metavar="NAME")
     parser.add_argument("--types", nargs="+", default=["float32", "float16"], help="of the planted faults")
     parser.add_argument("--seed", type=int, default=0)
