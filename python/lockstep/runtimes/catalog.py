@@ -35,6 +35,20 @@ BUILT_IN = {
     "openvino": BuiltIn("openvino", "OpenVino", "openvino", "openvino", "Intel's OpenVINO"),
     "tract": BuiltIn("tract", "Tract", "tract", "tract", "Sonos's tract"),
     "mxnet": BuiltIn("mxnet", "MxNet", "mxnet", "mxnet", "Apache MXNet, through Lockstep's converter"),
+    "opencv": BuiltIn("mobile.opencv", "OpenCv", "cv2", "opencv-python-headless", "OpenCV's DNN module"),
+    "mnn": BuiltIn("mobile.mnn", "Mnn", "MNN", "MNN", "Alibaba's MNN, with its converter"),
+    "ncnn": BuiltIn("mobile.ncnn", "Ncnn", "ncnn", "ncnn", "Tencent's ncnn, through pnnx"),
+    "litert": BuiltIn("mobile.litert", "LiteRt", "onnx2tf", "onnx2tf", "Google's LiteRT, through onnx2tf"),
+    "command": BuiltIn("command", "Command", "numpy", "numpy", "a program of yours, as command:PATH"),
+    "onnxslim": BuiltIn("optimizers.onnxslim", "OnnxSlim", "onnxslim", "onnxslim", "an optimiser"),
+    "onnxsim": BuiltIn("optimizers.onnxsim", "OnnxSim", "onnxsim", "onnxsim", "an optimiser"),
+    "onnxoptimizer": BuiltIn(
+        "optimizers.onnxoptimizer", "OnnxOptimizer", "onnxoptimizer", "onnxoptimizer", "an optimiser"
+    ),
+    "onnxscript": BuiltIn("optimizers.onnxscript", "OnnxScript", "onnxscript", "onnxscript", "PyTorch's optimiser"),
+    "graphsurgeon": BuiltIn(
+        "optimizers.graphsurgeon", "GraphSurgeon", "onnx_graphsurgeon", "onnx-graphsurgeon", "NVIDIA's optimiser"
+    ),
 }
 _MEANT = {
     "ort": "onnxruntime",
