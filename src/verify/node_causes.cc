@@ -125,8 +125,12 @@ constexpr Narrowing kNarrowings[] = {
 bool fits(const Tensor& got, const Narrowing& format) {
   if (got.dtype() != DType::Float32) return false;
   const auto values = got.span<float>();
-  // Qualcomm's NPU widens float16 through a format in which the last bit is always set.
-  const uint32_t kept = format.type == DType::Float16 ? ~1U : ~0U;
+  // Qualcomm's NPU widens float16 through a format in which the last bit is always set. In one value, or in some of
+  // many, that bit is just an error.
+  const auto is_odd = [](float x) { return (std::bit_cast<uint32_t>(x) & 1U) != 0; };
+  const bool all_odd = std::ranges::count_if(values, is_odd) > 1 &&
+                       std::ranges::all_of(values, [&](float x) { return is_odd(x) || !std::isnormal(x); });
+  const uint32_t kept = format.type == DType::Float16 && all_odd ? ~1U : ~0U;
   return std::all_of(values.begin(), values.end(), [&](float x) {
     return format.apply(x) == std::bit_cast<float>(std::bit_cast<uint32_t>(x) & kept) || std::isnan(x);
   });
