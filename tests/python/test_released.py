@@ -114,8 +114,9 @@ def test_check_still_writes_every_key_and_the_same_finding():
     assert keys_of(old) - keys_of(new) == set()
     assert (new["format"], new["verdict"]) == (1, "wrong")
     (was,), (now,) = old["findings"], new["findings"]
-    for key in ("verdict", "cause", "nodes", "details", "level", "rewrites"):
+    for key in ("verdict", "cause", "nodes", "level", "rewrites"):
         assert now[key] == was[key]
+    assert [{key: node[key] for key in was["details"][0]} for node in now["details"]] == was["details"]
 
 
 @needs_the_faults
