@@ -203,6 +203,10 @@ class Inquiry {
     const bool gross = result_.finding.judgement.bits.value_or(kInfinity) < kFewestBits;
     const bool stepped = outcome.needed_jumps && referee.oracle().has_steps();  // Not the edge of a domain.
     if (nodes.size() > 1 && gross && (stepped || outcome.fails())) return std::nullopt;
+    // Nor does it clear an element that it leaves unjudged, as it does after a value that is open, though it was shown.
+    for (size_t k = 0; nodes.size() > 1 && k < got.size(); ++k) {
+      if (!skipped[k] && outcome.judgements[k].account.unjudged > 0) return std::nullopt;
+    }
     // The causes of one node have been tried, and are stricter.
     if (nodes.size() > 1) name_causes(referee, got, outcome);
     return outcome.gravest.verdict != Verdict::Wrong ? std::optional(outcome.gravest) : std::nullopt;

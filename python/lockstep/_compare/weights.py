@@ -27,7 +27,7 @@ class WeightChange:
     """Those of the copy that read it."""
     gap: Gap
     edited: bool
-    """Most of its floats are untouched, which no folding or rescaling leaves."""
+    """Most of its floats are untouched, and no other weight was folded into it."""
 
 
 @dataclass
@@ -126,5 +126,22 @@ class Weights:
                 original = original.astype(weight.dtype)
         gap = Gap.of(compare(original, weight))
         edited = is_float(weight.dtype) and not moved and 0 < 2 * gap.changed < np.count_nonzero(original)
+        edited = edited and not self._has_absorbed_another(original_name)
         readers = [node.name for node in self._copy.readers[name]]
         self.changes[name] = WeightChange(name, original_name, readers, gap, bool(edited))
+
+    def _has_absorbed_another(self, name: str) -> bool:
+        """Whether the copy lacks the result of the weight's reader, and a weight that the next node applies to that.
+
+        Folding leaves most elements as they were where most factors are 1, or most terms 0.
+        """
+        original, copy = self._original, self._copy
+        results = [result for node in original.readers.get(name, ()) for result in node.outputs]
+        after = [
+            node for result in results if result not in copy.producers for node in original.readers.get(result, ())
+        ]
+        return any(
+            node.outputs[0] in copy.producers and read in original.weights and read not in copy.weights
+            for node in after
+            for read in node.reads
+        )

@@ -28,6 +28,7 @@ def test_no_verdict_is_false_and_nearly_all_are_right(honest, first):
         pytest.param(planting.honest_trial, 21628, {"ok"}, id="the Log of what is shown as zero"),
         pytest.param(planting.faulty_trial, 2196, {"wrong", "incomplete"}, id="one row beside outliers"),
         pytest.param(planting.faulty_trial, 25805, {"wrong", "incomplete"}, id="labels after float16 sums"),
+        pytest.param(planting.faulty_trial, 50535, {"wrong"}, id="one row after a quantiser that is left open"),
     ],
 )
 def test_rare_surroundings(draw, seed, verdicts):

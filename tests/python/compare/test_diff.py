@@ -253,3 +253,17 @@ def test_the_command(tmp_path):
     ]:
         refused = lockstep_command("diff", "a.onnx", *arguments, cwd=tmp_path)
         assert (refused.returncode, words in refused.stderr, "Traceback" in refused.stderr) == (2, True, False)
+
+
+def test_a_folded_factor_that_is_mostly_one_is_no_edit(tmp_path):
+    factors = np.float32([1, 1, 50, 1]).reshape(4, 1, 1)
+    model = parse(
+        "(float[1,3,5,5] x) => (float[1,4,3,3] y) { [conv] c = Conv(x, w)  [scale] y = Mul(c, factors) }",
+        w=(4, 3, 3, 3),
+        factors=factors,
+    )
+    copy, feeds = optimized(model, tmp_path), {"x": normal(1, 3, 5, 5)}
+    assert lockstep.diff(model, copy, feeds).verdict == "ok"
+    (folded,) = copy.graph.initializer
+    nudged = altered(copy, folded.name, lambda weight: np.multiply(weight[0, 0], 1.01, out=weight[0, 0]))
+    assert lockstep.diff(model, nudged, feeds).verdict == "wrong"
