@@ -1,5 +1,5 @@
-"""How a check's time and memory grow: with the weights, the number of nodes, and a Loop's trips; and on
-language models, which need the exporters that tools/language_models.py names.
+"""How a check's time and memory grow: with the weights, the number of nodes, a Loop's trips and the generated
+sets; and on language models, which need the exporters that tools/language_models.py names.
 
 python bench/scale.py                       # everything; needs 12 GB of disk under $TMPDIR
 python bench/scale.py nodes trips --runtime lockstep
@@ -17,6 +17,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tools"))
 
 import language_models
 import large_models
+import models
 from large_models import Cost, cost_of_check
 
 
@@ -36,13 +37,18 @@ def weights(runtime: str) -> None:
         row(name, cost, f"{size / 1e6:.0f}", f"{cost.peak_bytes / size:.2f}", f"{cost.own_peak_bytes / size:.2f}")
 
 
-def language(runtime: str) -> None:
+def language(names: list[str], flags: list[str], runtime: str) -> None:
     print("| model | verdict | time (s) | peak (MB) | on disk (MB) |\n| --- | --- |" + " ---: |" * 3)
-    prompt = ("--prompt", "The capital of France is", "--steps", "4")
-    for names, flags in ((language_models.SMOLLM2, prompt), (language_models.LARGE, ())):
-        for name, folder in zip(names, language_models.model_folders(names), strict=True):
-            size = sum(file.stat().st_size for file in folder.glob("model.onnx*"))
-            row(name, cost_of_check(folder / "model.onnx", runtime, *flags), f"{size / 1e6:.0f}")
+    for name, folder in zip(names, language_models.model_folders(names), strict=True):
+        size = sum(file.stat().st_size for file in folder.glob("model.onnx*"))
+        row(name, cost_of_check(folder / "model.onnx", runtime, *flags), f"{size / 1e6:.0f}")
+
+
+def sets(runtime: str) -> None:
+    print("| model | verdict | time (s) | peak (MB) | --quick (s) | ratio |\n| --- | --- |" + " ---: |" * 4)
+    for name in ("minilm", "resnet50", "distilgpt2", "whisper-tiny-encoder"):
+        quick, cost = (cost_of_check(models.model_path(name), runtime, *flags) for flags in (["--quick"], []))
+        row(name, cost, f"{quick.seconds:.1f}", f"{cost.seconds / quick.seconds:.2f}")
 
 
 def growth(what: str, runtime: str) -> None:
@@ -54,7 +60,13 @@ def growth(what: str, runtime: str) -> None:
 
 
 def main() -> None:
-    tables = {"weights": weights, "language": language}
+    prompt = ["--prompt", "The capital of France is", "--steps", "4"]
+    tables = {
+        "weights": weights,
+        "sets": sets,
+        "smollm2": functools.partial(language, language_models.SMOLLM2, prompt),
+        "billions": functools.partial(language, language_models.LARGE, []),
+    }
     tables |= {what: functools.partial(growth, what) for what in large_models.GROWING}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tables", nargs="*", metavar="TABLE", help=", ".join(tables))
