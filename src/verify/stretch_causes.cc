@@ -126,9 +126,18 @@ bool follows(const SuspectStretch& s, const Outputs& witness) {
   double agreement = 0;
   double count = 0;
   for (size_t k = 0; k < s.got.size(); ++k) {
-    if (!s.is_wrong(k) || !s.got[k].is_tensor() || mismatch_in_form(s.got[k], witness[k]) ||
-        mismatch_in_form(s.got[k], rights(s)[k]))
+    if (!s.is_wrong(k) || !s.got[k].is_tensor() || mismatch_in_form(s.got[k], witness[k])) continue;
+    if (mismatch_in_form(s.got[k], rights(s)[k])) {
+      // A step has changed the length in both, so there are no errors to compare. The two must be one result.
+      constexpr double kOneResult = 0x1p-16;  // Two runs in float32 are closer, and a narrow type is coarser.
+      const Comparison values(s.got[k].tensor(), witness[k].tensor());
+      for (int64_t i = 0; values.type() == DType::Float32 && i < values.size(); ++i) {
+        if (!std::isfinite(values.right(i)) || values.right(i) == 0) continue;  // Those are the same in any type.
+        agreement += values.error(i) <= kOneResult * std::fabs(values.right(i)) ? 1 : 0;
+        ++count;
+      }
       continue;
+    }
     const Comparison device(s.got[k].tensor(), rights(s)[k].tensor());
     const Comparison narrowed(witness[k].tensor(), rights(s)[k].tensor());
     // A step that has jumped in both says nothing of the type.
