@@ -96,18 +96,22 @@ format: .venv/.peers
 # The real frameworks, each in an environment of its own. To use one that you have, set its variable.
 ENVS := $(CURDIR)/build/envs
 CONDA := micromamba create -y -q -c conda-forge
-export LOCKSTEP_TORCH_PYTHON ?= $(ENVS)/torch/bin/python
-export LOCKSTEP_PADDLE_PYTHON ?= $(ENVS)/paddle/bin/python
-export LOCKSTEP_CAFFE2_PYTHON ?= $(ENVS)/caffe2/bin/python
-export LOCKSTEP_MXNET_PYTHON ?= $(ENVS)/mxnet/bin/python
-export LOCKSTEP_OPTIMUM_PYTHON ?= $(ENVS)/optimum/bin/python
-export LOCKSTEP_BUILDER_PYTHON ?= $(ENVS)/builder/bin/python
-export LOCKSTEP_PROVIDERS_PYTHON ?= $(ENVS)/providers/bin/python
-export LOCKSTEP_LITERT_PYTHON ?= $(ENVS)/litert/bin/python
-export LOCKSTEP_ONNXRUNTIME_PREFIX ?= $(ENVS)/onnxruntime-cpp
+LOCKSTEP_TORCH_PYTHON ?= $(ENVS)/torch/bin/python
+LOCKSTEP_PADDLE_PYTHON ?= $(ENVS)/paddle/bin/python
+LOCKSTEP_CAFFE2_PYTHON ?= $(ENVS)/caffe2/bin/python
+LOCKSTEP_MXNET_PYTHON ?= $(ENVS)/mxnet/bin/python
+LOCKSTEP_OPTIMUM_PYTHON ?= $(ENVS)/optimum/bin/python
+LOCKSTEP_BUILDER_PYTHON ?= $(ENVS)/builder/bin/python
+LOCKSTEP_PROVIDERS_PYTHON ?= $(ENVS)/providers/bin/python
+LOCKSTEP_LITERT_PYTHON ?= $(ENVS)/litert/bin/python
+LOCKSTEP_ONNXRUNTIME_PREFIX ?= $(ENVS)/onnxruntime-cpp
 FRAMEWORKS := $(LOCKSTEP_TORCH_PYTHON) $(LOCKSTEP_PADDLE_PYTHON) $(LOCKSTEP_CAFFE2_PYTHON) $(LOCKSTEP_MXNET_PYTHON) \
               $(LOCKSTEP_OPTIMUM_PYTHON) $(LOCKSTEP_BUILDER_PYTHON) $(LOCKSTEP_PROVIDERS_PYTHON) \
               $(LOCKSTEP_LITERT_PYTHON) $(LOCKSTEP_ONNXRUNTIME_PREFIX)
+# Only these targets make the environments. A variable that names a missing one would fail a test that can do without.
+$(foreach name,TORCH PADDLE CAFFE2 MXNET OPTIMUM BUILDER PROVIDERS LITERT, \
+  $(eval bench acceptance: export LOCKSTEP_$(name)_PYTHON := $(LOCKSTEP_$(name)_PYTHON)))
+acceptance: export LOCKSTEP_ONNXRUNTIME_PREFIX := $(LOCKSTEP_ONNXRUNTIME_PREFIX)
 
 # conda-forge's build of PyTorch brings no CUDA. It has the Python version of .venv, so that the wheel fits.
 $(ENVS)/torch/bin/python: | .venv/.tools
