@@ -1,7 +1,9 @@
 #include "core/limits.h"
 
 #include "bindings.h"
+#include "core/system.h"
 #include "core/watchdog.h"
+#include "simd/instruction_sets.h"
 
 namespace lockstep::python {
 namespace {
@@ -49,6 +51,9 @@ void bind_limits(nb::module_& m) {
   m.def("get_limits", get, nb::kw_only(), "defaults"_a = false,
         "The limits of this process, or the defaults, by name.");
   m.def("set_limits", set, "limits"_a, "Sets the limits by name. Those left out take their defaults.");
+  m.def("machine_memory", os::machine_memory, "The bytes of this machine, or as many as its container allows.");
+  m.def("compiled_instruction_sets", simd::compiled_instruction_sets, "Those of the kernels, the best first.");
+  m.def("chosen_instruction_set", simd::chosen_instruction_set, "The one that runs on this processor.");
   m.def("watched", watched, "work"_a, "prefix"_a, "code"_a,
         "Calls `work`, and ends the process with a message if the limits on time or memory cannot stop it.");
   m.def(

@@ -1,9 +1,8 @@
 #include "core/arena.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <cstdint>
+
+#include "core/system.h"
 
 namespace lockstep {
 namespace {
@@ -24,8 +23,8 @@ void* Arena::take(size_t bytes) {
   bytes = rounded(bytes);
   if (by_size_.empty() || by_size_.rbegin()->first < bytes) {
     // No huge pages: they gain a later run nothing, and a virtual machine may first have to get them from its host.
-    void* memory = mmap(nullptr, kMapping, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (memory == MAP_FAILED) return nullptr;
+    void* memory = os::map_memory(kMapping);
+    if (memory == nullptr) return nullptr;
     add_hole(static_cast<char*>(memory), kUsable);
   }
   const auto [size, start] = *by_size_.lower_bound({bytes, nullptr});
@@ -48,22 +47,22 @@ void Arena::put_back(void* block, size_t bytes) {
     remove_hole(before->first, before->second);
   }
   if (size == kUsable && free_bytes_ >= kMostFree) {
-    munmap(start, kMapping);
+    os::unmap(start, kMapping);
   } else {
     add_hole(start, size);
   }
 }
 
 void Arena::release() {
-  const auto page = static_cast<uintptr_t>(getpagesize());
+  const size_t page = os::page_size();
   for (auto hole = holes_.begin(); hole != holes_.end();) {
     const auto [start, size] = *hole++;
     const size_t lead = -reinterpret_cast<uintptr_t>(start) % page;
     if (size == kUsable) {
       remove_hole(start, size);
-      munmap(start, kMapping);
+      os::unmap(start, kMapping);
     } else if (size >= lead + page) {
-      madvise(start + lead, (size - lead) / page * page, MADV_DONTNEED);
+      os::discard_pages(start + lead, (size - lead) / page * page);
     }
   }
 }

@@ -108,7 +108,13 @@ uint16_t encode_power_of_two(double value, bool saturate) {
 }  // namespace
 
 DType dtype_from_onnx(int64_t number) {
-  if (number < 0 || number >= kTypeCount) fail("there is no element type {}", number);
+  if (number < 0) fail("there is no element type {}", number);
+  if (number >= kTypeCount) {
+    fail(
+        "there is no element type {} in the ONNX that Lockstep knows; if a newer onnx wrote the model, upgrade "
+        "Lockstep",
+        number);
+  }
   return static_cast<DType>(number);
 }
 

@@ -1,7 +1,7 @@
 // Element types, and the arithmetic of their formats.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstddef>
 #include <cstdint>

@@ -1,7 +1,7 @@
 // The errors that Lockstep throws. A message names the thing at fault and the cause.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <stdexcept>
 #include <string>

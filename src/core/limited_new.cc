@@ -3,7 +3,7 @@
 // A program opts in by linking with --wrap for both symbols, as cmake/Flags.cmake does. That redirects only the calls
 // in its own objects, where a replaced operator new would reach into every library of the process.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "core/limits.h"
 

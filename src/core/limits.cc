@@ -1,18 +1,13 @@
 #include "core/limits.h"
 
-#include <pthread.h>
-#include <sys/resource.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <atomic>
 #include <chrono>
-#include <cstdio>
-#include <ctime>
 #include <forward_list>
 #include <mutex>
 
 #include "core/error.h"
+#include "core/system.h"
 
 namespace lockstep {
 namespace {
@@ -36,10 +31,9 @@ constinit thread_local int64_t own_deadline = kNever;
 struct SlotLease {
   SlotLease() {
     // A forked child has none of its parent's other threads.
-    static const int registered = pthread_atfork(nullptr, nullptr, [] {
+    [[maybe_unused]] static const bool registered = os::around_fork(nullptr, nullptr, [] {
       for (Slot* other = slots; other != nullptr; other = other->next) other->deadline = kNever;
     });
-    static_cast<void>(registered);
     for (slot = slots; slot != nullptr; slot = slot->next) {
       if (!slot->taken.exchange(true)) return;
     }
@@ -60,27 +54,11 @@ void set_deadline(int64_t deadline) {
   lease.slot->deadline.store(deadline, std::memory_order_relaxed);
 }
 
-int64_t machine_memory() {
-  int64_t bytes = sysconf(_SC_PHYS_PAGES) * getpagesize();
-  for (const char* path : {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
-    FILE* file = std::fopen(path, "re");
-    if (file == nullptr) continue;
-    char text[32] = {};
-    const int64_t allowed = std::fgets(text, sizeof text, file) != nullptr ? std::strtoll(text, nullptr, 10) : 0;
-    std::fclose(file);
-    if (allowed > 0) bytes = std::min(bytes, allowed);
-  }
-  return bytes;
-}
-
 std::string system_advice() {
-  for (const auto& [resource, flag] : {std::pair{RLIMIT_AS, 'v'}, std::pair{RLIMIT_DATA, 'd'}}) {
-    rlimit limit{};
-    if (getrlimit(resource, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) continue;
-    return fmt::format(", under the system's limit of {}; raise it with `ulimit -{}`",
-                       format_bytes(static_cast<double>(limit.rlim_cur)), flag);
-  }
-  return "";
+  const std::optional<os::AddressLimit> limit = os::address_limit();
+  if (!limit) return "";
+  return fmt::format(", under the system's limit of {}; raise it with `ulimit -{}`",
+                     format_bytes(static_cast<double>(limit->bytes)), limit->flag);
 }
 
 std::string advice(Limit limit) {
@@ -139,7 +117,7 @@ std::string format_bytes(double bytes) {
 }
 
 int64_t memory_limit() {
-  static const int64_t usable = machine_memory() / 10 * 9;
+  static const int64_t usable = os::machine_memory() / 10 * 9;
   const int64_t stated = limits().max_memory;
   return stated > 0 ? stated : usable;
 }
@@ -172,15 +150,7 @@ void check_json_depth(std::string_view text) {
   }
 }
 
-int64_t coarse_milliseconds() {
-  timespec now{};
-#ifdef CLOCK_MONOTONIC_COARSE
-  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-#else
-  clock_gettime(CLOCK_MONOTONIC, &now);
-#endif
-  return now.tv_sec * 1000 + now.tv_nsec / 1'000'000;
-}
+int64_t coarse_milliseconds() { return os::milliseconds(); }
 
 Timed::Timed() : outermost_(own_deadline == kNever) {
   constexpr double kLongest = 1e15;  // Milliseconds, so that infinity has a value.

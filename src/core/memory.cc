@@ -1,8 +1,5 @@
 #include "core/memory.h"
 
-#include <pthread.h>
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
@@ -13,6 +10,7 @@
 #include "core/arena.h"
 #include "core/error.h"
 #include "core/limits.h"
+#include "core/system.h"
 
 namespace lockstep {
 namespace {
@@ -35,22 +33,16 @@ bool is_mapped(size_t capacity) { return kReuse && capacity > Arena::kLargest - 
 
 void* obtain(size_t capacity) {
   const size_t bytes = sizeof(Block) + capacity;
-  if (!is_mapped(capacity)) {
-    void* memory = nullptr;
-    return posix_memalign(&memory, Buffer::kAlignment, bytes) == 0 ? memory : nullptr;
-  }
-  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (memory == MAP_FAILED) return nullptr;
-#ifdef MADV_HUGEPAGE
-  madvise(memory, bytes, MADV_HUGEPAGE);
-#endif
+  if (!is_mapped(capacity)) return os::allocate_aligned(bytes, Buffer::kAlignment);
+  void* memory = os::map_memory(bytes);
+  if (memory != nullptr) os::prefer_huge_pages(memory, bytes);
   return memory;
 }
 
 void give_back(Block* block) {
   return_memory(sizeof(Block) + block->capacity);
   if (is_mapped(block->capacity)) {
-    munmap(block, sizeof(Block) + block->capacity);
+    os::unmap(block, sizeof(Block) + block->capacity);
   } else {
     std::free(block);
   }
@@ -80,8 +72,8 @@ class LargeBlocks {
  public:
   static LargeBlocks& instance() {
     static auto* blocks = [] {
-      pthread_atfork([] { instance().mutex_.lock(); }, [] { instance().mutex_.unlock(); },
-                     [] { instance().mutex_.unlock(); });
+      os::around_fork([] { instance().mutex_.lock(); }, [] { instance().mutex_.unlock(); },
+                      [] { instance().mutex_.unlock(); });
       return new LargeBlocks;  // Never destroyed, for the same reason.
     }();
     return *blocks;

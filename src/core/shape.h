@@ -1,7 +1,7 @@
 // Shapes, axes and strides.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cstdint>

@@ -1,8 +1,5 @@
 #include "core/threads.h"
 
-#include <pthread.h>
-#include <sched.h>
-
 #include <algorithm>
 #include <atomic>
 #include <chrono>
@@ -16,6 +13,7 @@
 #include "core/error.h"
 #include "core/limits.h"
 #include "core/shape.h"
+#include "core/system.h"
 
 namespace lockstep {
 namespace {
@@ -143,8 +141,7 @@ Pools* pools = new Pools;
 
 Pool& pool_of(int threads) {
   // A forked child has none of the parent's workers.
-  static const int registered = pthread_atfork(nullptr, nullptr, [] { pools = new Pools; });
-  static_cast<void>(registered);
+  [[maybe_unused]] static const bool registered = os::around_fork(nullptr, nullptr, [] { pools = new Pools; });
   const std::lock_guard lock(pools->mutex);
   return pools->by_size.try_emplace(threads, threads).first->second;
 }
@@ -152,13 +149,7 @@ Pool& pool_of(int threads) {
 }  // namespace
 
 int available_cores() {
-  static const int cores = [] {
-#ifdef __linux__
-    cpu_set_t set;
-    if (sched_getaffinity(0, sizeof set, &set) == 0) return CPU_COUNT(&set);
-#endif
-    return static_cast<int>(std::max(1U, std::thread::hardware_concurrency()));
-  }();
+  static const int cores = os::cores();
   return cores;
 }
 

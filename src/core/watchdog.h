@@ -2,6 +2,7 @@
 #pragma once
 
 #include <condition_variable>
+#include <cstdint>
 #include <mutex>
 #include <string>
 #include <thread>
@@ -10,7 +11,8 @@ namespace lockstep {
 
 // While it lives, the process exits with `code` if a run outlasts max_time by a second, as one long loop in a kernel
 // can, or if it holds more than max_memory, in tensors or otherwise. It first writes `prefix` and the refusal to
-// stderr. Output files are renamed into place once whole, so none is left half-written.
+// stderr. Output files are renamed into place once whole, so none is left half-written. Where the system keeps it from
+// doing either, it writes a warning as it starts.
 class Watchdog {
  public:
   Watchdog(std::string prefix, int code);
@@ -19,7 +21,7 @@ class Watchdog {
   ~Watchdog();
 
  private:
-  void watch();
+  void watch(int64_t at_start);
 
   std::string prefix_;
   int code_;

@@ -1,17 +1,8 @@
 #include "model/files.h"
 
-#include <fcntl.h>
-#include <spawn.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <atomic>
-#include <cerrno>
-#include <csignal>
-#include <cstring>
+#include <cstdio>
 #include <filesystem>
 #include <fstream>
 #include <mutex>
@@ -20,6 +11,7 @@
 
 #include "core/error.h"
 #include "core/limits.h"
+#include "core/system.h"
 #include "model/model_files.h"
 
 namespace lockstep {
@@ -27,11 +19,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string last_error() { return std::generic_category().message(errno); }
-
 std::string temporary_name() {
   static std::atomic<int> count = 0;
-  return fmt::format(".lockstep-{}-{}.part", getpid(), count++);
+  return fmt::format(".lockstep-{}-{}.part", os::process_id(), count++);
 }
 
 // With every link followed.
@@ -93,21 +83,20 @@ bool is_lfs_pointer(const std::string& path) {
 }
 
 MappedFile::MappedFile(const std::string& path) {
-  struct stat status {};
-  if (stat(path.c_str(), &status) != 0) fail("{}", errno == ENOENT ? "there is no such file" : last_error());
-  if (S_ISDIR(status.st_mode)) fail("it is a folder, not a file");
-  if (!S_ISREG(status.st_mode)) fail("it is not a regular file");
+  std::error_code error;
+  const fs::file_status status = fs::status(path, error);
+  if (error) fail("{}", error == std::errc::no_such_file_or_directory ? "there is no such file" : error.message());
+  if (fs::is_directory(status)) fail("it is a folder, not a file");
+  if (!fs::is_regular_file(status)) fail("it is not a regular file");
   if (is_lfs_pointer(path)) fail("it is a Git LFS pointer, not the file itself; run `git lfs pull`");
-  if (status.st_size == 0) return;
-  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (descriptor < 0) fail("{}", last_error());
-  void* memory = mmap(nullptr, status.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-  const int error = memory == MAP_FAILED ? errno : 0;
-  close(descriptor);
-  if (error == ENOMEM)
-    exceed(Limit::System, "out of memory to map " + format_bytes(static_cast<double>(status.st_size)));
-  if (error != 0) fail("it cannot be mapped: {}", std::generic_category().message(error));
-  bytes_ = {static_cast<const char*>(memory), static_cast<size_t>(status.st_size)};
+  const size_t size = fs::file_size(path, error);
+  if (size == 0) return;
+  const char* memory = error ? nullptr : os::map_file(path, size, error);
+  if (error == std::errc::not_enough_memory)
+    exceed(Limit::System, "out of memory to map " + format_bytes(static_cast<double>(size)));
+  if (error == std::errc::no_such_device) fail("it cannot be mapped: its file system does not allow that");
+  if (error) fail("{}", error.message());
+  bytes_ = {memory, size};
   const std::lock_guard lock(mappings().mutex);
   mappings().files.insert(this);
 }
@@ -115,11 +104,11 @@ MappedFile::MappedFile(const std::string& path) {
 MappedFile::~MappedFile() {
   const std::lock_guard lock(mappings().mutex);
   mappings().files.erase(this);
-  if (!bytes_.empty()) munmap(const_cast<char*>(bytes_.data()), bytes_.size());
+  if (!bytes_.empty()) os::unmap(bytes_.data(), bytes_.size());
 }
 
 void MappedFile::drop_pages() const {
-  if (!bytes_.empty()) madvise(const_cast<char*>(bytes_.data()), bytes_.size(), MADV_DONTNEED);
+  if (!bytes_.empty()) os::discard_pages(bytes_.data(), bytes_.size());
 }
 
 void drop_mapped_pages() {
@@ -129,58 +118,41 @@ void drop_mapped_pages() {
 
 TemporaryFolder::TemporaryFolder() {
   std::error_code error;
-  path_ = fs::temp_directory_path(error) / "lockstep-XXXXXX";
-  if (error || mkdtemp(path_.data()) == nullptr)
-    fail("cannot make a temporary folder: {}; set TMPDIR", error ? error.message() : last_error());
-
-  int ends[2];
-  if (pipe2(ends, O_CLOEXEC) != 0) return;
-  posix_spawn_file_actions_t files;
-  posix_spawn_file_actions_init(&files);
-  posix_spawn_file_actions_adddup2(&files, ends[0], STDIN_FILENO);
-  posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
-  posix_spawn_file_actions_adddup2(&files, STDOUT_FILENO, STDERR_FILENO);
-  posix_spawnattr_t apart;  // From the signals that this process's group gets.
-  posix_spawnattr_init(&apart);
-  posix_spawnattr_setflags(&apart, POSIX_SPAWN_SETSID);
-  const char* command[] = {"sh", "-c", R"(read _; rm -rf -- "$0")", path_.c_str(), nullptr};
-  if (posix_spawn(&remover_, "/bin/sh", &files, &apart, const_cast<char**>(command), environ) != 0) remover_ = 0;
-  posix_spawnattr_destroy(&apart);
-  posix_spawn_file_actions_destroy(&files);
-  close(ends[0]);
-  lifeline_ = ends[1];
+  const fs::path parent = fs::temp_directory_path(error);
+  if (!error) path_ = os::create_unique_folder(parent / "lockstep-", error);
+  if (error) fail("cannot make a temporary folder: {}; set TMPDIR", error.message());
+  const os::Remover remover = os::start_remover(path_);
+  remover_ = remover.process;
+  lifeline_ = remover.lifeline;
 }
 
 TemporaryFolder::~TemporaryFolder() {
   std::error_code ignored;
   fs::remove_all(path_, ignored);
-  if (remover_ != 0 && kill(remover_, SIGKILL) == 0) waitpid(remover_, nullptr, 0);
-  if (lifeline_ >= 0) close(lifeline_);
+  os::stop_remover({remover_, lifeline_});
 }
 
 FileWriter::FileWriter(std::string path) : path_(std::move(path)) {
   temporary_ = fs::path(path_).replace_filename(temporary_name());
-  descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOFOLLOW, 0666);
-  if (descriptor_ < 0) fail("cannot write {}: {}", path_, last_error());
+  std::error_code error;
+  descriptor_ = os::create_file(temporary_, error);
+  if (error) fail("cannot write {}: {}", path_, error.message());
 }
 
 FileWriter::~FileWriter() {
-  if (descriptor_ >= 0) close(descriptor_);
-  if (!temporary_.empty()) unlink(temporary_.c_str());
+  if (descriptor_ >= 0) os::close_file(descriptor_);
+  if (!temporary_.empty()) std::remove(temporary_.c_str());
 }
 
 void FileWriter::write(std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t written = ::write(descriptor_, bytes.data(), bytes.size());
-    if (written < 0 && errno != EINTR) fail("cannot write {}: {}", path_, last_error());
-    bytes.remove_prefix(std::max<ssize_t>(written, 0));
-  }
+  if (const std::error_code error = os::write_all(descriptor_, bytes))
+    fail("cannot write {}: {}", path_, error.message());
 }
 
 void FileWriter::commit() {
-  if (close(std::exchange(descriptor_, -1)) != 0 || rename(temporary_.c_str(), path_.c_str()) != 0) {
-    fail("cannot write {}: {}", path_, last_error());
-  }
+  std::error_code error = os::close_file(std::exchange(descriptor_, -1));
+  if (!error) fs::rename(temporary_, path_, error);
+  if (error) fail("cannot write {}: {}", path_, error.message());
   temporary_.clear();
 }
 
@@ -203,7 +175,7 @@ FolderWriter::FolderWriter(std::string folder) : folder_(std::move(folder)) {
 FolderWriter::~FolderWriter() {
   std::error_code ignored;
   fs::remove_all(temporary_, ignored);
-  for (auto folder = created_.rbegin(); folder != created_.rend(); ++folder) rmdir(folder->c_str());
+  for (auto folder = created_.rbegin(); folder != created_.rend(); ++folder) fs::remove(*folder, ignored);
 }
 
 std::string FolderWriter::stage(const std::string& relative) {

@@ -10,10 +10,10 @@
 namespace lockstep {
 namespace {
 
-using testing::HasSubstr;
-using testing::ThrowsMessage;
+using ::testing::HasSubstr;
+using ::testing::ThrowsMessage;
 
-class LimitsTest : public testing::Test {
+class LimitsTest : public ::testing::Test {
  protected:
   void TearDown() override { set_limits({}); }
 };
@@ -36,7 +36,7 @@ TEST_F(LimitsTest, ContextKeepsTheKindOfLimit) {
     }
   } catch (const LimitError& e) {
     EXPECT_EQ(e.limit(), Limit::Trips);
-    EXPECT_THAT(e.what(), testing::StartsWith("Loop 'y': it goes on, past the limit"));
+    EXPECT_THAT(e.what(), ::testing::StartsWith("Loop 'y': it goes on, past the limit"));
   }
 }
 

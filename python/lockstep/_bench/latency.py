@@ -17,7 +17,7 @@ from lockstep._inputs.gathering import InputSource, gather
 from lockstep._inputs.given import Prompt, given
 from lockstep._inputs.preprocessing import PreprocessingOptions
 from lockstep._model.loading import ModelSource
-from lockstep._util.machine import cores
+from lockstep._process.system import cores
 from lockstep.errors import LimitError, LockstepError
 from lockstep.runtimes import Runtime, RuntimeFailure, Session, resolve, timing
 

@@ -7,41 +7,24 @@ The interpreter need not have Lockstep installed. It borrows the module from the
 running the package's `__init__`, whose extension may be built for another Python.
 """
 
-import fcntl
 import importlib.machinery
 import importlib.util
 import json
 import os
-import resource
-import signal
 import sys
-import threading
 import types
 
 OLDEST_PYTHON = (3, 8)
 
 
-def _die_with_parent(lifeline: int) -> None:
-    """Has this process group killed when the parent's end of the pipe closes."""
-    os.set_inheritable(lifeline, False)
-    if hasattr(fcntl, "F_SETSIG"):
-        # Linux sends the signal itself, so this works even while a runtime hangs with the GIL held.
-        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
-        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
-
-    def watch() -> None:
-        os.read(lifeline, 1)
-        os.killpg(os.getpgrp(), signal.SIGKILL)
-
-    threading.Thread(target=watch, daemon=True).start()
-
-
-def _borrow_package(folder: str, module: str, foreign: bool) -> None:
+def _borrow_package(folder: str, module: str, foreign: bool, lifeline: int) -> None:
     """Imports the module from `folder`. The rest of Lockstep is imported only if the runtime asks for it."""
     installed = importlib.util.find_spec("lockstep") if foreign else None
     package = sys.modules["lockstep"] = types.ModuleType("lockstep")
     package.__path__ = [folder]
+    system = importlib.import_module("lockstep._process.system")
+    system.die_with_parent(lifeline)  # Before the module, whose import may hang.
+    system.leave_no_core_dumps()  # Narrowing a crash down repeats it many times.
     importlib.import_module(module)
     if foreign:
         # Another environment's own release is the one to judge.
@@ -62,16 +45,13 @@ def main() -> None:
     connection, lifeline, search_path, module, *arguments = sys.argv[1:]
     if sys.version_info < OLDEST_PYTHON:
         sys.exit("a worker needs Python 3.8 or later")
-    _die_with_parent(int(lifeline))
     os.set_inheritable(int(connection), False)
-    # Narrowing a crash down repeats it many times.
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     here = os.path.dirname(os.path.abspath(__file__))
     inherited = json.loads(search_path)
     sys.path[:] = inherited or [entry for entry in sys.path if os.path.realpath(entry) != os.path.realpath(here)]
     if importlib.util.find_spec("numpy") is None:
         sys.exit("numpy is not installed. To install it: " + sys.executable + " -m pip install numpy")
-    _borrow_package(os.path.dirname(here), module, inherited is None)
+    _borrow_package(os.path.dirname(here), module, inherited is None, int(lifeline))
     sys.modules[module].serve(int(connection), *arguments)
 
 

@@ -11,7 +11,7 @@ import subprocess
 import sys
 import tempfile
 
-from lockstep._process import heap
+from lockstep._process import system
 from lockstep.errors import LockstepError
 
 _BOOTSTRAP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "bootstrap.py")
@@ -32,14 +32,13 @@ class Child:
         lifeline, self._lifeline = os.pipe()
         inherited = (theirs.fileno(), lifeline)
         try:
-            self.process = subprocess.Popen(
+            self.process = system.start_group(
                 [python, _BOOTSTRAP, *map(str, inherited), json.dumps(search_path), module, *arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,
                 pass_fds=inherited,
                 env=_environment(python),
-                start_new_session=True,  # So that whatever it starts can be ended with it.
             )
         except OSError as error:
             self.close_files()
@@ -67,8 +66,7 @@ class Child:
 
     def kill(self) -> None:
         """Kills it and all that it started."""
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.process.pid, signal.SIGKILL)
+        system.kill_group(self.process.pid)
 
     def close_files(self) -> None:
         self.socket.close()
@@ -86,7 +84,7 @@ def _environment(python: str) -> dict[str, str]:
     environment.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # So do OpenMP's.
     environment.setdefault("ORT_DISABLE_TELEMETRY", "1")
     environment["RUST_BACKTRACE"] = "0"  # It would bury the cause.
-    heap.ask_for_huge_pages(environment)
+    system.ask_for_huge_pages(environment)
     return environment
 
 

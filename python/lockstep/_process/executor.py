@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 
 from lockstep._process.pool import Pool, Workers
 from lockstep._process.sandbox import Budget, Lost, pack_call, unpack_answer
-from lockstep._util.machine import cores
+from lockstep._process.system import cores
 from lockstep.errors import LimitError, LockstepError
 
 __all__ = ["Budget", "Lost", "as_finished", "open_executor"]

@@ -6,13 +6,13 @@ import contextlib
 import faulthandler
 import os
 import pickle
-import select
 import tempfile
 import traceback
 from collections.abc import Iterator
 from multiprocessing.connection import Connection
 from pathlib import Path
 
+from lockstep._process import system
 from lockstep._process.sandbox import PAUSE, RESUME, Lost
 
 # On a cluster the parent outlives the run, and is not told if that run is killed.
@@ -73,14 +73,11 @@ def serve(descriptor: int, scratch: str) -> None:
     if "libasan" not in os.environ.get("LD_PRELOAD", ""):  # A sanitizer has more to say about a crash.
         faulthandler.enable(all_threads=False)
     # If the machine runs out of memory all the same, a worker is to go rather than the run or the Dask worker.
-    with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
-        file.write("1000")
+    system.go_first_when_memory_runs_out()
     connection = _connection = Connection(descriptor)
-    poll = select.poll()
-    poll.register(connection, select.POLLIN)
     with contextlib.suppress(EOFError, ConnectionError):
         connection.send_bytes(b"")
         is_first = True
-        while poll.poll(_IDLE_SECONDS * 1000):
+        while connection.poll(_IDLE_SECONDS):
             connection.send_bytes(_answer(connection.recv_bytes(), is_first))
             is_first = False

@@ -5,24 +5,21 @@ The calls and the answers are pickles, made by Lockstep at both ends of a privat
 
 from __future__ import annotations
 
-import contextlib
 import os
 import pickle
-import select
 import shutil
 import signal
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any, Literal
 
-import psutil
-
 from lockstep import limits
-from lockstep._process import memory
+from lockstep._process import system
 from lockstep._process.child import Child
 from lockstep.errors import LockstepError
 
@@ -85,6 +82,16 @@ def unpack_answer(answer: bytes) -> Any:
     raise value from _RemoteTraceback(trace)
 
 
+def _say_if_unenforced(budget: Budget) -> None:
+    """Refuses a limit on memory that was asked for and cannot be had, and warns that the default one is off."""
+    if system.tells_resident_memory():
+        return
+    cause = "the system does not tell how much memory a process has; is /proc mounted?"
+    if budget.memory is not None:
+        raise LockstepError(f"--model-memory cannot be enforced, since {cause}")
+    warnings.warn(f"The workers' memory has no limit, since {cause}", stacklevel=1)
+
+
 class Sandbox:
     """One process, which runs one call at a time."""
 
@@ -94,10 +101,7 @@ class Sandbox:
         self._next_look = 0.0
         self._scratch = os.path.join(folder or tempfile.gettempdir(), f"lockstep-{os.urandom(8).hex()}")
         self._child = Child("lockstep._process.inside", self._scratch)
-        self._process = psutil.Process(self._child.process.pid)
         self._connection = Connection(self._child.socket.detach())
-        self._poll = select.poll()
-        self._poll.register(self._connection, select.POLLIN)
 
     @property
     def status(self) -> int | None:
@@ -106,6 +110,7 @@ class Sandbox:
 
     def run(self, call: bytes, budget: Budget) -> bytes:
         """Returns the answer, or raises `Lost`, after which this is of no more use."""
+        _say_if_unenforced(budget)
         self.calls += 1
         try:
             if not self._ready:
@@ -143,7 +148,7 @@ class Sandbox:
             if before >= self._next_look:  # By the clock, so that a slow leak over short calls is seen too.
                 self._next_look = before + _LOOK_SECONDS
                 self._look_at_memory(budget)
-            if self._poll.poll(_LOOK_SECONDS * 1000):
+            if self._connection.poll(_LOOK_SECONDS):
                 message = self._connection.recv_bytes()
                 if message not in (PAUSE, RESUME):
                     return message
@@ -157,11 +162,10 @@ class Sandbox:
                 raise Lost("hung", f"it took more than {budget.seconds:g} s", self._child.last_words(_LOG_BYTES))
 
     def _look_at_memory(self, budget: Budget) -> None:
-        limit = budget.memory or memory.of_machine() // 2
-        if memory.resident(self._process) > limit:
+        if not system.tells_resident_memory():
+            return
+        pid, limit = self._child.process.pid, budget.memory or system.machine_memory() // 2
+        if (system.resident(pid) or 0) > limit:
             amount = f"{budget.memory / 2**20:,.0f} MiB of" if budget.memory else "half of the machine's"
             raise Lost("memory", f"it took more than {amount} memory")
-        for child in memory.descendants(self._process):
-            if memory.resident(child) > limit:  # To the task that is a runtime that crashed, so it finds the node.
-                with contextlib.suppress(psutil.Error):
-                    child.kill()
+        system.kill_descendants_past(pid, limit)  # To the task that is a runtime that crashed, so it finds the node.

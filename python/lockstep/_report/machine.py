@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import platform
 import re
-from pathlib import Path
+
+from lockstep._process import system
 
 _VECTOR_FEATURES = re.compile(
     r"sse[2-4].*|ssse3|avx.*|amx.*|fma|f16c"  # x86
@@ -15,15 +15,9 @@ _VECTOR_FEATURES = re.compile(
 
 def describe() -> dict[str, str]:
     """The system and the CPU, without the machine's name."""
-    fields: dict[str, str] = {}
-    with contextlib.suppress(OSError):
-        first_core = Path("/proc/cpuinfo").read_text(errors="replace").partition("\n\n")[0]
-        for line in first_core.splitlines():
-            key, _, value = line.partition(":")
-            fields[key.strip().lower()] = value.strip()
-    flags = (fields.get("flags") or fields.get("features") or "").split()
+    name, flags = system.processor()
     return {
         "System": f"{platform.system()} {platform.machine()}",
-        "CPU": fields.get("model name") or platform.processor() or "unknown",
+        "CPU": name or platform.processor() or "unknown",
         "CPU features": " ".join(sorted(filter(_VECTOR_FEATURES.fullmatch, flags))) or "unknown",
     }

@@ -9,9 +9,8 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 
-import psutil
-
 from lockstep import _core
+from lockstep._process import system
 from lockstep._process.interpreters import find_interpreter
 from lockstep._process.remote import RemoteFunction
 from lockstep._util.files import digest, files_under
@@ -41,14 +40,15 @@ def runtime_build(runtime: str, options: Mapping[str, str], model: bytes, timeou
     python = python if at else catalog.named_interpreter(spelling.partition(":")[0])
     paths = None
     with (
-        contextlib.suppress(LockstepError, psutil.Error),
+        contextlib.suppress(LockstepError),
         RemoteFunction("lockstep.runtimes.files", find_interpreter(python) if python else None) as files,
     ):
         # Once before the run, which may crash, and once after.
         for given, seconds in ((None, _LOAD_SECONDS), (model, min(timeout, _LOAD_SECONDS))):
             read, written = files(spelling, dict(options), given, timeout=seconds)
-            maps = psutil.Process(files.child.process.pid).memory_maps(grouped=False) if psutil.LINUX else []
-            paths = {*read, *(mapped.path for mapped in maps if "x" in mapped.perms)} - set(written)
+            if (libraries := system.loaded_libraries(files.child.process.pid)) is None:
+                break
+            paths = {*read, *libraries} - set(written)
     return os.urandom(16).hex() if paths is None else _fingerprint(paths)
 
 

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 
 from lockstep import _core
 from lockstep._inputs.gathering import inputs_beside
+from lockstep._model import tarballs, text_forms
 from lockstep._suite.prompts import tokenizer_files
 from lockstep._util.files import digest, to_path
 from lockstep._util.formats import format_of
@@ -169,7 +170,7 @@ def _walk(roots: list[str]) -> Iterator[Entry]:
 
 
 def _in_folder(folder: str, files: list[str], data_sets: list[str]) -> Iterator[Entry]:
-    models = [name for name in files if name.lower().endswith(_MODEL_SUFFIXES) or _is_archive(folder, name)]
+    models = [name for name in files if _is_model(folder, name)]
     # The ONNX Model Zoo names the model of a test case after its network.
     main = _CASE_MODEL if _CASE_MODEL in models else models[0] if len(models) == 1 and data_sets else None
     inputs = "." if data_sets else _inputs_in(folder)
@@ -181,14 +182,16 @@ def _in_folder(folder: str, files: list[str], data_sets: list[str]) -> Iterator[
         yield entry
     if models:
         return
-    if any(name.endswith(_FOREIGN_SUFFIXES) for name in files):
+    if tarballs.USUAL_NAME in files or any(name.endswith(_FOREIGN_SUFFIXES) for name in files):
         with contextlib.suppress(LockstepError):
-            format_name, sources = _core.identify([to_path(folder)])
+            format_name, sources = tarballs.identify([to_path(folder)])
             if format_name != "onnx":
                 beside = _inputs_in(folder)
                 yield Entry(folder, folder, "", beside, [*map(os.path.basename, sources), *filter(None, [beside])])
                 return
-    if data_sets:
+    if tarballs.USUAL_NAME in files:  # It is damaged, or only a Git LFS pointer.
+        yield _of_file(os.path.join(folder, tarballs.USUAL_NAME))
+    elif data_sets:
         yield Entry(folder, folder, _CASE_MODEL, error=f"it has data sets, but no {_CASE_MODEL}")
 
 
@@ -205,6 +208,12 @@ def _of_file(path: str) -> Entry:
         with contextlib.suppress(LockstepError):
             entry.parts = [os.path.basename(source) for source in _core.identify([to_path(path)])[1]]
     return entry
+
+
+def _is_model(folder: str, name: str) -> bool:
+    if name.lower().endswith(text_forms.SUFFIXES):
+        return text_forms.is_surely_one(os.path.join(folder, name))
+    return name.lower().endswith(_MODEL_SUFFIXES) or _is_archive(folder, name)
 
 
 def _is_archive(folder: str, name: str) -> bool:
@@ -241,6 +250,7 @@ def _locations(path: str) -> Iterator[str]:
     """The external data that a model's file names, in any graph or function. A name too many does no harm."""
     if not os.path.isfile(path):
         return
+    yield from text_forms.external_data(path)
     with contextlib.suppress(Exception), open(path, "rb") as file:  # The check will say what is wrong with it.
         kind = format_of(file.peek())
         if kind == "zip":

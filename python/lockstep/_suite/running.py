@@ -19,13 +19,13 @@ from lockstep._model.case_folders import write_case
 from lockstep._model.sources import named_paths
 from lockstep._process.executor import Budget, Lost, as_finished, open_executor
 from lockstep._process.pool import Workers
+from lockstep._process.system import cores
 from lockstep._report.grouping import steady
 from lockstep._suite import builds, judging, store
 from lockstep._suite.baseline import Baseline
 from lockstep._suite.discovery import Entry, discover
 from lockstep._suite.results import Cell, Column, Group, Row, SuiteReport, gather_groups, unjudged
 from lockstep._util.files import write_files
-from lockstep._util.machine import cores
 from lockstep._util.outputs import Outputs, current_outputs
 from lockstep._util.text import file_name
 from lockstep.errors import LockstepError

@@ -7,13 +7,13 @@ So a record that is torn spoils only itself, and several runs can share the file
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import hashlib
 import json
 import os
 import zlib
 from typing import Any
 
+from lockstep._process import system
 from lockstep.errors import LockstepError
 
 FORMAT = 1
@@ -57,7 +57,7 @@ class Store:
         """Closes the file and deletes it, unless another run has it open."""
         self.close()
         with contextlib.suppress(OSError), open(self.path, "r+b") as file:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            system.lock_alone(file)
             os.unlink(self.path)
 
     def close(self) -> None:
@@ -69,8 +69,7 @@ class Store:
         os.makedirs(os.path.dirname(self.path) or ".", exist_ok=True)
         while True:
             self._file = open(self.path, "a+b", buffering=0)  # noqa: SIM115
-            with contextlib.suppress(OSError):  # Some network file systems have no locks.
-                fcntl.flock(self._file, fcntl.LOCK_SH)
+            system.share_lock(self._file)
             if os.fstat(self._file.fileno()).st_nlink:
                 return
             self._file.close()  # A run that was ending has just removed it.

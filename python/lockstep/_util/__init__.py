@@ -1,3 +1,3 @@
-"""What every part needs: text, arrays, the machine, and the one way to write a file."""
+"""What every part needs: text, arrays, and the one way to write a file."""
 
 VERSION = "0.1.0"

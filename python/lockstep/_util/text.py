@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 def printable(text: str) -> str:
@@ -19,6 +19,11 @@ def file_name(text: str) -> str:
 def counted(count: int, noun: str) -> str:
     """Such as `1 node` or `1,200 nodes`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(items: Sequence[str], most: int = 4, separator: str = ", ") -> str:
+    """The first few, and how many more there are."""
+    return separator.join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
 
 
 def paragraphs(*sections: Iterable[str]) -> str:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import atexit
-import os
 import re
 import socket
 import threading
 from typing import Any
 
+from lockstep._process import system
 from lockstep._process.child import Child
 from lockstep._process.wire import Channel
 from lockstep.errors import LimitError, LockstepError
@@ -114,9 +114,8 @@ class Worker:
 def _refuse_if_starved(words: str) -> None:
     """Under `ulimit -v`, a runtime that runs out of memory has met the user's limit, and is not at fault."""
     from lockstep import _core
-    from lockstep._util import address_space
 
-    if address_space.limit() is not None and re.search(_STARVED, words, re.IGNORECASE):
+    if system.address_limit() is not None and re.search(_STARVED, words, re.IGNORECASE):
         raise LimitError(_core.out_of_memory(f"the runtime ran out of memory ({one_paragraph(words)})"))
 
 
@@ -159,4 +158,4 @@ def _forget_all() -> None:
         worker.disown()
 
 
-os.register_at_fork(after_in_child=_forget_all)
+system.after_fork(_forget_all)
