@@ -6,9 +6,18 @@ REQUIREMENTS := $(BIN)/python tools/requirements.py
 JOBS ?= $(shell nproc)
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 
-# The extension, the C++ tests and the wheel share one release build.
-BUILD_FLAGS := --no-build-isolation -Cbuild-dir=build/release -Ccmake.define.LOCKSTEP_WERROR=ON \
-               -Ccmake.define.LOCKSTEP_TESTS=ON
+# tools/toolchain.sh makes this link where the system lacks a compiler or a library.
+TOOLCHAIN = $(realpath build/toolchain)
+GIVEN_PATH := $(PATH)
+GIVEN_PREFIXES := $(CMAKE_PREFIX_PATH)
+export PATH = $(addsuffix /bin:,$(TOOLCHAIN))$(GIVEN_PATH)
+export CMAKE_PREFIX_PATH = $(or $(TOOLCHAIN),$(GIVEN_PREFIXES))
+
+# The extension, the C++ tests and the wheel of `make test-wheel` share one release build. Warnings are errors only
+# with the compiler that CI has, so that a newer one's do not stop a user. Without --verbose, pip hides the progress.
+WERROR ?= $(if $(filter 12.2.%,$(shell c++ -dumpfullversion 2>/dev/null)),ON,OFF)
+BUILD_FLAGS = --verbose --no-deps --no-build-isolation -Cbuild-dir=build/release \
+              -Ccmake.define.LOCKSTEP_WERROR=$(WERROR) -Ccmake.define.LOCKSTEP_TESTS=ON
 SOURCES := CMakeLists.txt $(shell find cmake src python/bindings -type f) $(shell find python/lockstep -name '*.py')
 CXX_FILES = $(shell git ls-files -co --exclude-standard '*.cc' '*.h')
 PYTHON_DIRS := python tests tools bench examples
@@ -18,19 +27,20 @@ OLD_PEERS := build/envs/onnxruntime-1.26
 export LOCKSTEP_OLD_PYTHON ?= $(CURDIR)/$(OLD_PEERS)/bin/python
 export LOCKSTEP_TEST_CASES := $(CURDIR)/build/backend-cases
 
-.PHONY: setup demo test test-cpp test-python sanitize fuzz lint format tidy bench acceptance wheel clean
+.PHONY: setup demo test test-cpp test-python test-wheel test-newest sanitize fuzz lint format tidy bench acceptance \
+        wheel clean
 
 setup: .venv/.package .venv/.peers
 
 .venv/.tools: pyproject.toml
-	tools/debian-packages.sh build
+	PYTHON=$(PYTHON) tools/toolchain.sh
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(PIP) --upgrade pip
-	$(REQUIREMENTS) build | $(PIP) -r /dev/stdin
+	$(PIP) 'pip>=23.1'
+	$(REQUIREMENTS) build run | $(BIN)/python -m pip install --no-compile -r /dev/stdin
 	touch $@
 
 .venv/.package: .venv/.tools $(SOURCES)
-	$(PIP) $(BUILD_FLAGS) --editable .
+	$(BIN)/python -m pip install $(BUILD_FLAGS) --editable .
 	touch $@
 
 .venv/.peers: .venv/.tools
@@ -62,6 +72,17 @@ test-cpp: setup build/backend-cases/.done
 test-python: setup $(OLD_PEERS)/.done build/backend-cases/.done
 	tools/debian-packages.sh test
 	$(BIN)/python -m pytest -q -n $(JOBS) tests/python
+
+# A wheel from the release build, which takes seconds and needs this system's libraries, in an environment of its own.
+test-wheel: .venv/.package
+	rm -rf build/test-wheel
+	$(BIN)/python -m pip wheel $(BUILD_FLAGS) --wheel-dir build/test-wheel .
+	$(PYTHON) -m venv --without-pip build/test-wheel/env
+	$(BIN)/python -m pip --python build/test-wheel/env/bin/python install --quiet --no-compile build/test-wheel/*.whl
+	cd / && $(CURDIR)/build/test-wheel/env/bin/lockstep check $(CURDIR)/tests/data/bugs/long-dot
+
+test-newest: build/backend-cases/.done
+	tools/test_newest.sh
 
 SANITIZERS ?= address,undefined
 sanitize: build/backend-cases/.done
@@ -113,7 +134,7 @@ $(foreach name,TORCH PADDLE CAFFE2 MXNET OPTIMUM BUILDER PROVIDERS LITERT, \
   $(eval bench acceptance: export LOCKSTEP_$(name)_PYTHON := $(LOCKSTEP_$(name)_PYTHON)))
 acceptance: export LOCKSTEP_ONNXRUNTIME_PREFIX := $(LOCKSTEP_ONNXRUNTIME_PREFIX)
 
-# conda-forge's build of PyTorch brings no CUDA. It has the Python version of .venv, so that the wheel fits.
+# conda-forge's build of PyTorch brings no CUDA. It has the Python version of .venv.
 $(ENVS)/torch/bin/python: | .venv/.tools
 	$(CONDA) -p $(ENVS)/torch python=$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_python_version())') \
 	         pip pytorch-cpu torchvision timm transformers onnx
@@ -165,8 +186,9 @@ bench: setup $(OLD_PEERS)/.done $(LOCKSTEP_TORCH_PYTHON) $(LOCKSTEP_OPTIMUM_PYTH
 	$(BIN)/python bench/scale.py
 	$(BIN)/python bench/conformance.py
 	$(BIN)/python bench/verdicts.py
+	$(BIN)/python bench/quantising.py
 
-acceptance: setup wheel fuzz $(OLD_PEERS)/.done $(FRAMEWORKS)
+acceptance: setup wheel test-newest fuzz $(OLD_PEERS)/.done $(FRAMEWORKS)
 	for python in $(LOCKSTEP_TORCH_PYTHON) $(LOCKSTEP_PADDLE_PYTHON); do \
 	  $$python -m pip install --quiet pytest dist/*.whl && \
 	  $$python -m pip install --quiet --force-reinstall --no-deps dist/*.whl || exit; \
@@ -175,12 +197,15 @@ acceptance: setup wheel fuzz $(OLD_PEERS)/.done $(FRAMEWORKS)
 	$(LOCKSTEP_TORCH_PYTHON) -m pytest -q tests/acceptance/torch
 	$(LOCKSTEP_PADDLE_PYTHON) -m pytest -q tests/acceptance/paddle
 
-# A wheel that carries the shared libraries that it needs.
+# One wheel for every Python from 3.10 on and every Linux with glibc 2.28, which carries the libraries that it needs.
 wheel: .venv/.tools
 	$(PIP) auditwheel patchelf
+	PATH=$(CURDIR)/$(BIN):$$PATH tools/wheel-toolchain.sh $(ENVS)
+	$(REQUIREMENTS) build | $(ENVS)/portable/bin/python -m pip install --quiet --no-compile -r /dev/stdin
 	rm -rf build/wheel dist
-	$(BIN)/python -m pip wheel --quiet --no-deps $(BUILD_FLAGS) --wheel-dir build/wheel .
-	PATH=$(CURDIR)/$(BIN):$$PATH auditwheel repair --wheel-dir dist build/wheel/*.whl
+	PATH=$(ENVS)/portable/bin:$$PATH CMAKE_PREFIX_PATH=$(ENVS)/portable CC=cc CXX=c++ LDFLAGS=-L$(ENVS)/manylinux \
+	  python -m pip wheel --verbose --no-deps --no-build-isolation -Cbuild-dir=build/portable --wheel-dir build/wheel .
+	PATH=$(CURDIR)/$(BIN):$$PATH auditwheel repair --plat manylinux_2_28_x86_64 --wheel-dir dist build/wheel/*.whl
 
 clean:
 	rm -rf build dist .venv

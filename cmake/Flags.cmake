@@ -10,6 +10,14 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 # A contracted multiply-add rounds once, not twice. Kernels that want one ask for it.
 add_compile_options(-ffp-contract=off -fno-math-errno -fno-trapping-math)
 
+# Highway compiles a file once per target, so keep to those that current machines choose. Each release adds more for x86.
+set(x86_targets "HWY_AVX2|HWY_AVX3")
+if(LOCKSTEP_SANITIZE)
+  set(x86_targets HWY_AVX2)
+endif()
+set(other_x86_targets "((2LL<<HWY_HIGHEST_TARGET_BIT_X86)-1)&~(${x86_targets})")
+set(LOCKSTEP_HWY_DEFINITIONS "HWY_DISABLED_TARGETS=((${other_x86_targets})|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
+
 # For our own targets. libonnx is built alike everywhere, so that ccache can share it.
 function(lockstep_flags target)
   if(LOCKSTEP_SANITIZE)
@@ -21,6 +29,8 @@ function(lockstep_flags target)
   if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
     # GCC 12 raises these falsely inside libstdc++'s strings, optionals and variants.
     target_compile_options(${target} PRIVATE -Wno-restrict -Wno-maybe-uninitialized -Wno-psabi)
+    # It takes the files of a unit for headers, in which an unnamed namespace would be a fault.
+    target_compile_options(${target} PRIVATE -Wno-subobject-linkage)
   endif()
   if(LOCKSTEP_WERROR)
     target_compile_options(${target} PRIVATE -Werror)

@@ -4,7 +4,7 @@ include(CMakePackageConfigHelpers)
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME library)
 set(config_dir ${CMAKE_INSTALL_LIBDIR}/cmake/lockstep)
 
-install(TARGETS lockstep EXPORT lockstep-targets)
+install(TARGETS lockstep ${LOCKSTEP_LAYERS} EXPORT lockstep-targets)
 if(TARGET lockstep_onnx)
   install(TARGETS lockstep_onnx EXPORT lockstep-targets)
 endif()

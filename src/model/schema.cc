@@ -3,13 +3,17 @@
 #include <onnx/checker.h>
 #include <onnx/defs/schema.h>
 #include <onnx/shape_inference/implementation.h>
-#include <onnx/version_converter/convert.h>
 
 #include <unordered_set>
 
 #include "core/limits.h"
 #include "model/proto.h"
 #include "model/schema_table.h"
+
+// Its header defines every adapter between two opsets, which takes longer to compile than the rest of this folder.
+namespace onnx::version_conversion {
+ModelProto ConvertVersion(const ModelProto& model, int opset);  // NOLINT(readability-identifier-naming)
+}
 
 namespace lockstep {
 namespace {

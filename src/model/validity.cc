@@ -5,6 +5,8 @@
 #include "model/schema.h"
 #include "model/schema_table.h"
 
+#include "model/nesting.h"
+
 namespace lockstep {
 namespace {
 
@@ -17,13 +19,7 @@ void forgive(Graph& graph, const Opsets& opsets) {
     const bool own = node.domain.empty() && node.op_type.ends_with("LayerNormalization");
     if (own && standard != opsets.end() && find_schema("", node.op_type, standard->second) == nullptr)
       node.domain = kOtherDomain;
-    for (Attribute& attribute : node.attributes) {
-      for (std::shared_ptr<const Graph>& shared : attribute.graphs) {
-        Graph body = *shared;
-        forgive(body, opsets);
-        shared = std::make_shared<const Graph>(std::move(body));
-      }
-    }
+    edit_subgraphs(node, [&](Graph& body) { forgive(body, opsets); });
   }
 }
 

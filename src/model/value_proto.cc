@@ -8,16 +8,16 @@
 namespace lockstep {
 namespace {
 
-using Kind = Type::Kind;
+using ValueKind = Type::Kind;
 
 Type element_of(const Type& type) { return type.element ? *type.element : Type{}; }
 
 // SequenceProto and OptionalProto number the kinds alike.
-int number_of(Kind kind) {
+int number_of(ValueKind kind) {
   switch (kind) {
-    case Kind::Sequence: return onnx::SequenceProto::SEQUENCE;
-    case Kind::Map: return onnx::SequenceProto::MAP;
-    case Kind::Optional: return onnx::SequenceProto::OPTIONAL;
+    case ValueKind::Sequence: return onnx::SequenceProto::SEQUENCE;
+    case ValueKind::Map: return onnx::SequenceProto::MAP;
+    case ValueKind::Optional: return onnx::SequenceProto::OPTIONAL;
     default: return onnx::SequenceProto::TENSOR;
   }
 }
@@ -25,7 +25,7 @@ int number_of(Kind kind) {
 // What a container holds: as declared or, failing that, as its first item shows.
 Type held_type(const Type& container, const Value& item) {
   const Type declared = element_of(container);
-  return declared.kind != Kind::Unknown ? declared : Type::of(item);
+  return declared.kind != ValueKind::Unknown ? declared : Type::of(item);
 }
 
 void write(const Value& value, const Type& type, onnx::OptionalProto& message);
@@ -47,9 +47,9 @@ void write(const Value& value, const Type& type, onnx::SequenceProto& message) {
   message.set_elem_type(number_of(held.kind));
   for (const Value& item : value.items()) {
     switch (held.kind) {
-      case Kind::Sequence: write(item, held, *message.add_sequence_values()); break;
-      case Kind::Optional: write(item, held, *message.add_optional_values()); break;
-      case Kind::Map: write(item, *message.add_map_values()); break;
+      case ValueKind::Sequence: write(item, held, *message.add_sequence_values()); break;
+      case ValueKind::Optional: write(item, held, *message.add_optional_values()); break;
+      case ValueKind::Map: write(item, *message.add_map_values()); break;
       default: proto::write(item.tensor(), "", *message.add_tensor_values());
     }
   }
@@ -122,7 +122,7 @@ std::string named(const std::string& name, const Write& write) {
 }  // namespace
 
 std::string serialize(const Value& value, const ValueInfo& info) {
-  if (info.type.kind == Kind::Optional || value.is_none()) {
+  if (info.type.kind == ValueKind::Optional || value.is_none()) {
     return named<onnx::OptionalProto>(info.name, [&](auto& message) { write(value, info.type, message); });
   }
   if (value.is_map()) return named<onnx::MapProto>(info.name, [&](auto& message) { write(value, message); });
@@ -133,9 +133,9 @@ std::string serialize(const Value& value, const ValueInfo& info) {
 
 Value parse_value(std::string_view bytes, const Type& type) {
   switch (type.kind) {
-    case Kind::Sequence: return Reader().parse<onnx::SequenceProto>(bytes, type, "a sequence");
-    case Kind::Map: return Reader().parse<onnx::MapProto>(bytes, type, "a map");
-    case Kind::Optional: return Reader().parse<onnx::OptionalProto>(bytes, type, "an optional");
+    case ValueKind::Sequence: return Reader().parse<onnx::SequenceProto>(bytes, type, "a sequence");
+    case ValueKind::Map: return Reader().parse<onnx::MapProto>(bytes, type, "a map");
+    case ValueKind::Optional: return Reader().parse<onnx::OptionalProto>(bytes, type, "an optional");
     default: return Reader().parse<onnx::TensorProto>(bytes, type, "a tensor");
   }
 }

@@ -91,7 +91,8 @@ class KernelOf<Op, Types<Ts...>> final : public Kernel {
       static_cast<void>(((type == dtype_of<Ts>() && (op_.template run<Ts>(call), true)) || ...));
     }
   }
-  Rule error_rule(const Call& call, size_t output) const override { return op_.error_rule(call, output); }
+  // A rule's work is in its functions, so the code that makes it is not worth inlining.
+  [[gnu::cold]] Rule error_rule(const Call& call, size_t output) const override { return op_.error_rule(call, output); }
   DType dispatch_type(const Call& call) const override {
     if constexpr (requires { op_.dispatch_type(call); }) {
       return op_.dispatch_type(call);
@@ -148,14 +149,7 @@ class Registry {
   // `args` go to the constructor after the node, so that one class can serve several operators.
   template <class Op, class List = Untyped, class... Args>
   void add(OpName name, Versions versions = {}, Args... args) {
-    add_factory(name, versions, [args...]([[maybe_unused]] const Node& node) -> std::unique_ptr<Kernel> {
-      using Made = detail::KernelOf<Op, List>;
-      if constexpr (std::is_constructible_v<Op, const Node&, const Args&...>) {
-        return std::unique_ptr<Kernel>(new Made(node, args...));
-      } else {
-        return std::unique_ptr<Kernel>(new Made(args...));
-      }
-    });
+    add_maker<Args...>(name, versions, make_kernel<Op, List, Args...>, args...);
   }
   void add_factory(OpName name, Versions versions, Factory make);
 
@@ -167,6 +161,21 @@ class Registry {
   static const Registry& builtin();
 
  private:
+  template <class Op, class List, class... Args>
+  static Kernel* make_kernel([[maybe_unused]] const Node& node, const Args&... args) {
+    if constexpr (std::is_constructible_v<Op, const Node&, const Args&...>) {
+      return new detail::KernelOf<Op, List>(node, args...);
+    } else {
+      return new detail::KernelOf<Op, List>(args...);
+    }
+  }
+  // Apart from add(), so that a std::function is compiled for each list of argument types, and not for each operator.
+  template <class... Args>
+  [[gnu::noinline]] void add_maker(OpName name, Versions versions, Kernel* (*maker)(const Node&, const Args&...),
+                                   Args... args) {
+    add_factory(name, versions, [=](const Node& node) { return std::unique_ptr<Kernel>(maker(node, args...)); });
+  }
+
   Table table_;
 };
 

@@ -54,8 +54,10 @@ for source in "tests/fuzz/$target.cc" tests/fuzz/fmt_for_clang.cc ${LOCKSTEP_FUZ
   $(command -v ccache) clang++ $flags -fsanitize=fuzzer-no-link -c "$source" -o "$object"
   objects="$objects $object"
 done
-# For --wrap, see src/core/limited_new.cc.
-clang++ $flags -fsanitize=fuzzer $objects "$library/liblockstep.a" "$library/liblockstep_onnx.a" \
+layers=$(for layer in convert verify engine ops model simd core onnx; do echo "$library/liblockstep_$layer.a"; done)
+# The libraries define again what clang has compiled, in objects that hold other files too, and the first definition
+# counts. For --wrap, see src/core/limited_new.cc.
+clang++ $flags -fsanitize=fuzzer $objects $layers -Wl,--allow-multiple-definition \
   -Wl,--wrap=_Znwm,--wrap=_Znam,-u,__wrap__Znwm -lprotobuf -lfmt $(pkg-config --libs libhwy libzip re2 libutf8proc) \
   -o "$out/fuzzer"
 

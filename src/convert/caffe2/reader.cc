@@ -74,8 +74,12 @@ bool looks_like_binary(std::string_view bytes) {
 
 class FirstError final : public pb::io::ErrorCollector {
  public:
+#if GOOGLE_PROTOBUF_VERSION >= 4022000
+  void RecordError(int line, int /*column*/, absl::string_view message) override {
+#else
   void AddError(int line, int /*column*/, const std::string& message) override {
-    if (text.empty()) text = fmt::format("line {}: {}", line + 1, message.substr(0, kHead));
+#endif
+    if (text.empty()) text = fmt::format("line {}: {}", line + 1, std::string(message.substr(0, kHead)));
   }
   std::string text;
 };

@@ -10,7 +10,7 @@ namespace lockstep {
 namespace {
 
 // An empty tensor may have an axis of any size. This limit leaves room to multiply a length by a cost.
-int64_t bounded(int64_t length, const Shape& shape) {
+int64_t bounded_length(int64_t length, const Shape& shape) {
   if (length > int64_t{1} << 56) fail("the shape {} is too large", shape);
   return length;
 }
@@ -19,12 +19,12 @@ int64_t bounded(int64_t length, const Shape& shape) {
 
 Lines Lines::along(const Shape& shape, int64_t axis) {
   axis = normalize_axis(axis, shape.rank());
-  return {shape.product(0, axis), bounded(shape[axis], shape), shape.product(axis + 1)};
+  return {shape.product(0, axis), bounded_length(shape[axis], shape), shape.product(axis + 1)};
 }
 
 Lines Lines::from(const Shape& shape, int64_t axis) {
   axis = normalize_axis(axis, shape.rank());
-  return {shape.product(0, axis), bounded(shape.product(axis), shape), 1};
+  return {shape.product(0, axis), bounded_length(shape.product(axis), shape), 1};
 }
 
 void Lines::for_each_block(int64_t cost, FunctionRef<void(int64_t, int64_t)> body) const {
@@ -55,7 +55,7 @@ Groups::Groups(const Shape& shape, const Dims& axes) {
     previous = &sizes;
   }
   count_ = kept_.product();
-  size_ = bounded(reduced_.product(), shape);
+  size_ = bounded_length(reduced_.product(), shape);
   if (reduced_.empty()) {
     reduced_ = {1};
     reduced_strides_ = {std::max<int64_t>(count_, 1)};

@@ -187,7 +187,7 @@ class Simulation {
     const DynamicRange& range = input_range_;
     bool any = false;
     for (int64_t i = 0; range.defined() && i < x.size(); ++i) {
-      const Decision at = range.decide(element_at(call_.input(kX), i));
+      const RoundingDecision at = range.decide(element_at(call_.input(kX), i));
       if (std::nearbyint(at.steps - at.slack) == std::nearbyint(at.steps + at.slack)) continue;
       double& value = x.data<double>()[i];
       if (random.below(4) > 0) value += std::copysign(range.scale, at.steps * range.scale - value);

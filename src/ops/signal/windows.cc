@@ -11,7 +11,7 @@ namespace lockstep {
 namespace {
 
 // The standard's function bodies compute in float32, whatever the output's type.
-constexpr double kUnit = 0x1p-24;
+constexpr double kFloatUnit = 0x1p-24;
 
 DType output_type(const Node& node) {
   const auto type = node.attr<DType>("output_datatype");
@@ -46,7 +46,7 @@ class CosineWindow {
     const auto error = [this, size](int64_t i) {
       const double angle = 2 * std::numbers::pi * static_cast<double>(i) / static_cast<double>(period(size));
       const double slope = std::fabs(a1_ * std::sin(angle)) + std::fabs(2 * a2_ * std::sin(2 * angle));
-      return kUnit * (3 * angle * slope + 4 * (std::fabs(a0_) + std::fabs(a1_) + a2_)) + coefficient_error_;
+      return kFloatUnit * (3 * angle * slope + 4 * (std::fabs(a0_) + std::fabs(a1_) + a2_)) + coefficient_error_;
     };
     if (is_float(type_)) return Rule::ulps(1).plus(error);
     return Rule::equal().unless([this, size, error](int64_t i, double got) {
@@ -96,7 +96,7 @@ class MelWeightMatrix {
 
   Rule error_rule(const Call& call, size_t /*output*/) const {
     const Corners corners(call);
-    Rule rule = is_float(type_) ? Rule::ulps(2).plus([](int64_t) { return kUnit; }) : Rule::equal();
+    Rule rule = is_float(type_) ? Rule::ulps(2).plus([](int64_t) { return kFloatUnit; }) : Rule::equal();
     return std::move(rule).stepping().unless([corners](int64_t element, double got) {
       const int64_t band = element % corners.bands;
       const bool on_edge = corners.on_edge(band) || corners.on_edge(band + 1) || corners.on_edge(band + 2);
@@ -129,7 +129,7 @@ class MelWeightMatrix {
     // exponential turns into a relative error of 700 + f.
     bool on_edge(int64_t corner) const {
       const double f = hertz(corner);
-      const double error = 4 * kUnit * (kKnee + f) * (1 + std::log1p(f / kKnee)) * bins_per_hertz();
+      const double error = 4 * kFloatUnit * (kKnee + f) * (1 + std::log1p(f / kKnee)) * bins_per_hertz();
       return std::floor(std::max(bin(corner) - error, 0.0)) != std::floor(bin(corner) + error);
     }
 

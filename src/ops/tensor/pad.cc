@@ -11,7 +11,7 @@
 namespace lockstep {
 namespace {
 
-enum class Mode : uint8_t { Constant, Reflect, Edge, Wrap };
+enum class PadMode : uint8_t { Constant, Reflect, Edge, Wrap };
 
 // What is added before and after each axis. A negative amount crops.
 struct Margins {
@@ -21,39 +21,39 @@ struct Margins {
 
 // Fills one margin of `y` along one axis. `box` and `layout` cover the known elements next to it, and `direction` is
 // the side that it lies on: -1 before, 1 after.
-void fill_margin(Tensor& y, Layout layout, Shape box, int64_t axis, int64_t direction, int64_t width, Mode mode,
+void fill_margin(Tensor& y, Layout layout, Shape box, int64_t axis, int64_t direction, int64_t width, PadMode mode,
                  const Tensor& value) {
   const int64_t known = box[axis];
   const int64_t stride = layout.strides[axis];
   const int64_t origin = layout.offset + (direction > 0 ? (known - 1) * stride : 0);
   // The slices from `first` to `last`, counted outwards from the edge, which is 0 itself.
   const auto offset_of = [&](int64_t first, int64_t last) { return origin + (direction > 0 ? first : -last) * stride; };
-  if (mode == Mode::Reflect && known == 1) mode = Mode::Edge;
+  if (mode == PadMode::Reflect && known == 1) mode = PadMode::Edge;
 
   // A margin that is wider than the data repeats it, so it is filled a period at a time.
-  const int64_t period = mode == Mode::Reflect ? known - 1 : mode == Mode::Wrap ? known : width;
+  const int64_t period = mode == PadMode::Reflect ? known - 1 : mode == PadMode::Wrap ? known : width;
   for (int64_t done = 0; done < width; done += period) {
     box[axis] = std::min(period, width - done);
     layout.offset = offset_of(done + 1, done + box[axis]);
     Layout source = layout;
     switch (mode) {
-      case Mode::Constant: source = {Dims(box.size(), 0)}; break;
-      case Mode::Edge:
+      case PadMode::Constant: source = {Dims(box.size(), 0)}; break;
+      case PadMode::Edge:
         source.offset = origin;
         source.strides[axis] = 0;
         break;
-      case Mode::Reflect:
+      case PadMode::Reflect:
         source.offset = 2 * offset_of(done, done) - layout.offset;
         source.strides[axis] = -stride;
         break;
-      case Mode::Wrap: source.offset -= direction * known * stride; break;
+      case PadMode::Wrap: source.offset -= direction * known * stride; break;
     }
-    copy_strided(mode == Mode::Constant ? value : y, source, y, layout, box);
+    copy_strided(mode == PadMode::Constant ? value : y, source, y, layout, box);
   }
 }
 
 // Crops first, and then pads what is left. `value` is stored as `x` is.
-Tensor padded(const Tensor& x, const Margins& margins, Mode mode, const Tensor& value) {
+Tensor padded(const Tensor& x, const Margins& margins, PadMode mode, const Tensor& value) {
   Shape shape, box;
   Layout source{strides_of(x.shape())};
   for (int64_t i = 0; i < x.rank(); ++i) {
@@ -68,7 +68,7 @@ Tensor padded(const Tensor& x, const Margins& margins, Mode mode, const Tensor& 
   }
   if (box == shape || shape.product() == 0) return strided(x, source, shape);
   if (box.product() == 0) {
-    if (mode != Mode::Constant) fail("no element of the shape {} is left to pad with", x.shape());
+    if (mode != PadMode::Constant) fail("no element of the shape {} is left to pad with", x.shape());
     return filled(value, shape).declared_as(x.declared());
   }
 
@@ -90,12 +90,12 @@ class Pad : public Moving {
  public:
   explicit Pad(const Node& node)
       : pads_(node, node.version == 1 ? "paddings" : "pads", 1),
-        mode_(node.choice<Mode>("mode", {"constant", "reflect", "edge", "wrap"})) {
+        mode_(node.choice<PadMode>("mode", {"constant", "reflect", "edge", "wrap"})) {
     if (node.version < 11) value_ = Tensor::scalar(node.attr<float>("value"));
   }
 
   void run(Call& call) const {
-    if (mode_ != Mode::Constant) return call.set(0, padded(call.input(0), margins_of(call), mode_, {}));
+    if (mode_ != PadMode::Constant) return call.set(0, padded(call.input(0), margins_of(call), mode_, {}));
     // Some exporters write an omitted value as an empty tensor.
     const bool given = call.has_input(2) && call.input(2).size() > 0;
     if (given) call.expect_size(2, 1);
@@ -107,7 +107,7 @@ class Pad : public Moving {
   }
 
   Rule error_rule(const Call& call, size_t /*output*/) const {
-    if (mode_ == Mode::Constant) return Rule::equal();
+    if (mode_ == PadMode::Constant) return Rule::equal();
     Margins growth = margins_of(call);
     Margins crop = growth;
     bool mixed = false;
@@ -139,7 +139,7 @@ class Pad : public Moving {
   }
 
   ListArgument pads_;
-  Mode mode_;
+  PadMode mode_;
   Tensor value_;
 };
 
@@ -162,7 +162,7 @@ class CenterCropPad : public Moving {
       margins.before[axes[i]] = change / 2;
       margins.after[axes[i]] = change - change / 2;
     }
-    call.set(0, padded(x, margins, Mode::Constant, Tensor::zeros(x.dtype(), {})));
+    call.set(0, padded(x, margins, PadMode::Constant, Tensor::zeros(x.dtype(), {})));
   }
 
  private:

@@ -43,7 +43,7 @@ Loops merged_loops(const Shape& shape, const Dims& from, const Dims& to) {
 }
 
 // Two of a copy's loops, which one call of the kernel runs.
-struct Block {
+struct InnerBlock {
   int64_t rows = 1;
   int64_t columns = 1;
   simd::Steps from, to;
@@ -51,8 +51,8 @@ struct Block {
 };
 
 // Takes out the innermost loop, along with the one that reads consecutive elements or else the next.
-Block take_block(Loops& loops) {
-  Block block;
+InnerBlock take_block(Loops& loops) {
+  InnerBlock block;
   if (loops.sizes.empty()) return block;
   block.columns = loops.sizes.back();
   block.from.column = loops.from.back();
@@ -71,7 +71,7 @@ Block take_block(Loops& loops) {
 }
 
 void copy_bytes(const char* from, char* to, int64_t element_size, Loops loops) {
-  const Block block = take_block(loops);
+  const InnerBlock block = take_block(loops);
   // A tile's source and target fit in the first-level cache together, and tiles are what threads share out.
   const int64_t tile_size = 16384 / element_size;
   if (loops.sizes.empty() && block.rows * block.columns <= tile_size) {

@@ -94,10 +94,10 @@ void loop(Op& op) {
   for (size_t i = 0; i < state.size(); ++i) op.out(i, state[i]);
 }
 
-constexpr Mapping kMappings[] = {{"If", Takes::Anything, branch}, {"Loop", Takes::Anything, loop}};
+constexpr Mapping kControlExports[] = {{"If", Takes::Anything, branch}, {"Loop", Takes::Anything, loop}};
 
 }  // namespace
 
-Mappings control_mappings() { return kMappings; }
+Mappings control_mappings() { return kControlExports; }
 
 }  // namespace lockstep::conversion::caffe2::exporting

@@ -141,7 +141,7 @@ void prelu(Op& op) {
   op.out(op.add("Add", {op.add("Relu", {x}), op.add("Mul", {op.add("Clip", {x}, {{"max", 0.0F}}), slope})}));
 }
 
-constexpr Mapping kMappings[] = {
+constexpr Mapping kElementwiseExports[] = {
     {"Abs", Takes::Float, same_name},
     {"Acos", Takes::Float, same_name},
     {"Asin", Takes::Float, same_name},
@@ -210,6 +210,6 @@ constexpr Mapping kMappings[] = {
 
 }  // namespace
 
-Mappings elementwise_mappings() { return kMappings; }
+Mappings elementwise_mappings() { return kElementwiseExports; }
 
 }  // namespace lockstep::conversion::caffe2::exporting

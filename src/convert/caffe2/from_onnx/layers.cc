@@ -135,7 +135,7 @@ void top_k(Op& op) {
   op.out(1, top[1]);
 }
 
-constexpr Mapping kMappings[] = {
+constexpr Mapping kLayersExports[] = {
     {"Gemm", Takes::Float, gemm},
     {"MatMul", Takes::Float, mat_mul},
     {"Softmax", Takes::Float, softmax},
@@ -161,6 +161,6 @@ constexpr Mapping kMappings[] = {
 
 }  // namespace
 
-Mappings layer_mappings() { return kMappings; }
+Mappings layer_mappings() { return kLayersExports; }
 
 }  // namespace lockstep::conversion::caffe2::exporting

@@ -151,7 +151,7 @@ void move_blocks(Op& op) {
                                     : Dims{0, checked_mul(channels, area), height, width}));
 }
 
-constexpr Mapping kMappings[] = {
+constexpr Mapping kTensorsExports[] = {
     {"Reshape", Takes::Anything, reshape},
     {"Flatten", Takes::Anything, flatten},
     {"Squeeze", Takes::Anything, squeeze},
@@ -179,6 +179,6 @@ constexpr Mapping kMappings[] = {
 
 }  // namespace
 
-Mappings tensor_mappings() { return kMappings; }
+Mappings tensor_mappings() { return kTensorsExports; }
 
 }  // namespace lockstep::conversion::caffe2::exporting

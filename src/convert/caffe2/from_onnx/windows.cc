@@ -283,7 +283,7 @@ void resize(Op& op) {
   op.out(y);
 }
 
-constexpr Mapping kMappings[] = {
+constexpr Mapping kWindowsExports[] = {
     {"Conv", Takes::Float, conv},
     {"ConvTranspose", Takes::Float, conv_transpose},
     {"MaxPool", Takes::Float, pool},
@@ -297,6 +297,6 @@ constexpr Mapping kMappings[] = {
 
 }  // namespace
 
-Mappings window_mappings() { return kMappings; }
+Mappings window_mappings() { return kWindowsExports; }
 
 }  // namespace lockstep::conversion::caffe2::exporting

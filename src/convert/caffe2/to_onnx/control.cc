@@ -235,10 +235,10 @@ void onnx_while(Op& op) {
     op.out(i, values[static_cast<int64_t>(i) < count ? i : i + outer.size()]);
 }
 
-constexpr Mapping kMappings[] = {{"If", branch}, {"While", while_loop}, {"ONNXWhile", onnx_while}};
+constexpr Mapping kControlImports[] = {{"If", branch}, {"While", while_loop}, {"ONNXWhile", onnx_while}};
 
 }  // namespace
 
-Mappings control_mappings() { return kMappings; }
+Mappings control_mappings() { return kControlImports; }
 
 }  // namespace lockstep::conversion::caffe2

@@ -371,7 +371,7 @@ void collect_and_distribute(Op& op) {
   distribute(op, regions, 1);
 }
 
-constexpr Mapping kMappings[] = {
+constexpr Mapping kDetectionImports[] = {
     {"GenerateProposals", generate_proposals},
     {"GenerateProposalsCPP", generate_proposals},
     {"BBoxTransform", bbox_transform},
@@ -387,6 +387,6 @@ constexpr Mapping kMappings[] = {
 
 }  // namespace
 
-Mappings detection_mappings() { return kMappings; }
+Mappings detection_mappings() { return kDetectionImports; }
 
 }  // namespace lockstep::conversion::caffe2

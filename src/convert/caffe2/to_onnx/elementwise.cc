@@ -206,7 +206,7 @@ void bucketize(Op& op) {
   op.out(b.reduce("ReduceSum", b.cast(above, DType::Int32), {-1}, false));
 }
 
-constexpr Mapping kMappings[] = {
+constexpr Mapping kElementwiseImports[] = {
     {"Abs", same_name},
     {"Acos", same_name},
     {"Asin", same_name},
@@ -316,6 +316,6 @@ constexpr Mapping kMappings[] = {
 
 }  // namespace
 
-Mappings elementwise_mappings() { return kMappings; }
+Mappings elementwise_mappings() { return kElementwiseImports; }
 
 }  // namespace lockstep::conversion::caffe2

@@ -102,7 +102,7 @@ void range(Op& op) {
   op.out(b.add("Range", bounds));
 }
 
-constexpr Mapping kMappings[] = {
+constexpr Mapping kFillsImports[] = {
     {"GivenTensorFill", given_fill_of_any_type},
     {"GivenTensorDoubleFill", given_fill<DType::Float64>},
     {"GivenTensorInt16Fill", given_fill<DType::Int16>},
@@ -127,6 +127,6 @@ std::string given_constant(Op& op, const Tensor& values) {
   return op.b.constant(values.reshaped(shape));
 }
 
-Mappings fill_mappings() { return kMappings; }
+Mappings fill_mappings() { return kFillsImports; }
 
 }  // namespace lockstep::conversion::caffe2

@@ -200,7 +200,7 @@ void space_and_batch(Op& op) {
   op.out(b.transpose(y, {1, 0, 2, 3}));
 }
 
-constexpr Mapping kMappings[] = {
+constexpr Mapping kImagesImports[] = {
     {"ResizeNearest",
      [](Op& op) {
        resize_nearest(op, read_scales(op, {"height_scale", "width_scale"}));
@@ -226,6 +226,6 @@ constexpr Mapping kMappings[] = {
 
 }  // namespace
 
-Mappings image_mappings() { return kMappings; }
+Mappings image_mappings() { return kImagesImports; }
 
 }  // namespace lockstep::conversion::caffe2

@@ -298,7 +298,7 @@ void gru_unit(Op& op) {
   op.out(cell.next(b.add("Add", {b.add("Mul", {op.in(0), update}), fresh}), op.in(0)));
 }
 
-constexpr Mapping kMappings[] = {
+constexpr Mapping kLayersImports[] = {
     {"FC", fully_connected},
     {"FCTransposed", fully_connected},
     {"MatMul", mat_mul},
@@ -330,6 +330,6 @@ constexpr Mapping kMappings[] = {
 
 }  // namespace
 
-Mappings layer_mappings() { return kMappings; }
+Mappings layer_mappings() { return kLayersImports; }
 
 }  // namespace lockstep::conversion::caffe2

@@ -58,7 +58,7 @@ std::string quantize(Builder& b, const std::string& x, const Quantization& how) 
                {x, b.scalar(how.scale, DType::Float32), b.scalar(static_cast<double>(how.zero_point), DType::UInt8)});
 }
 
-void give(Op& op, const std::string& value, Quantization how, std::string channels_first = "") {
+void give_quantized(Op& op, const std::string& value, Quantization how, std::string channels_first = "") {
   how.channels_first = std::move(channels_first);
   op.workspace.quantized[value] = std::move(how);
   op.out(value);
@@ -67,7 +67,7 @@ void give(Op& op, const std::string& value, Quantization how, std::string channe
 void fill_bytes(Op& op) {
   const auto bytes = op.get<std::string>("values", "");
   const Tensor values = Tensor::borrow(DType::UInt8, {std::ssize(bytes)}, bytes.data()).clone();
-  give(op, given_constant(op, values), stated_quantization(op));
+  give_quantized(op, given_constant(op, values), stated_quantization(op));
 }
 
 // These are biases, whose scale goes unused.
@@ -79,7 +79,7 @@ void fill_ints(Op& op) {
 
 // Packing only lays quantised weights out for a kernel. The operator that reads them is given the bias again.
 void pack_weights(Op& op) {
-  give(op, op.b.constant(op.constant_input(0)), input_quantization(op, 0));
+  give_quantized(op, op.b.constant(op.constant_input(0)), input_quantization(op, 0));
   op.ignore_inputs();
   for (const Attribute& attribute : op.node.attributes) op.take(attribute.name);
 }
@@ -127,7 +127,7 @@ class FloatOperator {
     take(i, is_float(b.dtype(bias)) ? bias : b.add("DequantizeLinear", {bias, b.scalar(scale, DType::Float32)}));
   }
 
-  void give_quantized(const Quantization& how) {
+  void give(const Quantization& how) {
     Builder& b = op_.b;
     Op inner(node, scope_);
     find_mapping(node.op_type)->convert(inner);
@@ -137,7 +137,7 @@ class FloatOperator {
     }
     const std::string result = scope_.fetch(node.outputs[0]);
     const std::string y = quantize(b, has_fused_relu(op_.node) ? b.add("Relu", {result}) : result, how);
-    transposed_ ? give(op_, move_channels_last(b, y), how, y) : give(op_, y, how);
+    transposed_ ? give_quantized(op_, move_channels_last(b, y), how, y) : give_quantized(op_, y, how);
   }
 
   Node node;
@@ -161,7 +161,7 @@ void weighted(Op& op) {
   const float weight_scale = floats.take_quantized(1).scale;
   if (op.inputs() > 2) floats.take_bias(2, scale * weight_scale);
   floats.take_rest(3);
-  floats.give_quantized(output_quantization(op));
+  floats.give(output_quantization(op));
 }
 
 // Stays with the channels first between two convolutions, so that a chain of them has no Transpose.
@@ -170,14 +170,14 @@ void elementwise(Op& op) {
   for (size_t i = 0; i < op.inputs(); ++i) images &= !input_quantization(op, i).channels_first.empty();
   FloatOperator floats(op, images ? ChannelsLast : AsGiven);
   for (size_t i = 0; i < op.inputs(); ++i) floats.take_quantized(i);
-  floats.give_quantized(op.node.op_type == "Int8Relu" ? input_quantization(op, 0) : output_quantization(op));
+  floats.give(op.node.op_type == "Int8Relu" ? input_quantization(op, 0) : output_quantization(op));
 }
 
 // An operator that only moves or picks values keeps the scale of its input.
 void keep_scale(FloatOperator& floats) {
   const Quantization how = floats.take_quantized(0);
   floats.take_rest(1);
-  floats.give_quantized(how);
+  floats.give(how);
 }
 
 template <FloatOperator::Layout kLayout>
@@ -189,7 +189,7 @@ void moving(Op& op) {
 void rescale(Op& op, FloatOperator& floats) {
   floats.take_quantized(0);
   floats.take_rest(1);
-  floats.give_quantized(output_quantization(op));
+  floats.give(output_quantization(op));
 }
 
 template <FloatOperator::Layout kLayout>
@@ -199,36 +199,36 @@ void rescaling(Op& op) {
 }
 
 // Caffe2's own counts the padding, and DNNLOWP's does not, whatever they are told.
-void average_pool(Op& op) {
+void int8_average_pool(Op& op) {
   FloatOperator floats(op, Images);
   floats.node.set({"count_include_pad", on_dnnlowp(op) ? 0 : 1});
   rescale(op, floats);
 }
 
-void softmax(Op& op) {
+void int8_softmax(Op& op) {
   FloatOperator floats(op, AsGiven);
   floats.node.erase("axis");  // Caffe2 ignores it.
   rescale(op, floats);
 }
 
-void sigmoid(Op& op) {
+void int8_sigmoid(Op& op) {
   if (on_dnnlowp(op)) unsupported("DNNLOWP's approximation takes no account of its input's scale");
   rescaling<AsGiven>(op);
 }
 
 // Caffe2's own never stacks, and without an order it joins along the first axis.
-void concat(Op& op) {
+void int8_concat(Op& op) {
   FloatOperator floats(op, AsGiven);
   if (!on_dnnlowp(op)) {
     floats.node.erase("add_axis");
     if (!op.has("axis") && !op.has("order")) floats.node.set({"axis", 0});
   }
   for (size_t i = 0; i < op.inputs(); ++i) floats.take_quantized(i);
-  floats.give_quantized(op.has("Y_scale") || on_dnnlowp(op) ? output_quantization(op) : input_quantization(op, 0));
+  floats.give(op.has("Y_scale") || on_dnnlowp(op) ? output_quantization(op) : input_quantization(op, 0));
 }
 
 // `output_size` stands for the largest whole scales that stay within it.
-void resize_nearest(Op& op) {
+void int8_resize_nearest(Op& op) {
   FloatOperator floats(op, ChannelsLast);
   if (const auto sizes = op.find<Dims>("output_size")) {
     expect_size("the length of output_size", sizes->rank(), 2);
@@ -244,7 +244,7 @@ void resize_nearest(Op& op) {
 }
 
 // It can also name the one axis that it cuts.
-void slice(Op& op) {
+void int8_slice(Op& op) {
   FloatOperator floats(op, AsGiven);
   if (op.inputs() == 1 && op.has("dim") && op.has("start_idx") && op.has("end_idx")) {
     const int64_t axis = op.axis("dim", 0, op.in(0));
@@ -258,7 +258,7 @@ void slice(Op& op) {
   keep_scale(floats);
 }
 
-constexpr Mapping kMappings[] = {
+constexpr Mapping kQuantizedImports[] = {
     {"Int8GivenTensorFill", fill_bytes},
     {"Int8GivenIntTensorFill", fill_ints},
     {"Int8ConvPackWeight", pack_weights},
@@ -266,7 +266,7 @@ constexpr Mapping kMappings[] = {
     {"Int8Quantize",
      [](Op& op) {
        const Quantization how = output_quantization(op);
-       give(op, quantize(op.b, op.in(0), how), how);
+       give_quantized(op, quantize(op.b, op.in(0), how), how);
      }},
     {"Int8Dequantize",
      [](Op& op) {
@@ -285,27 +285,27 @@ constexpr Mapping kMappings[] = {
     {"Int8Mul", elementwise},
     {"Int8Relu", elementwise},
     {"Int8LeakyRelu", elementwise},
-    {"Int8Sigmoid", sigmoid},
-    {"Int8Softmax", softmax},
-    {"Int8AveragePool", average_pool},
-    {"Int8AveragePoolRelu", average_pool},
+    {"Int8Sigmoid", int8_sigmoid},
+    {"Int8Softmax", int8_softmax},
+    {"Int8AveragePool", int8_average_pool},
+    {"Int8AveragePoolRelu", int8_average_pool},
     {"Int8MaxPool", moving<Images>},
     {"Int8MaxPoolRelu", moving<Images>},
     {"Int8ChannelShuffle", moving<Images>},
-    {"Int8ResizeNearest", resize_nearest},
+    {"Int8ResizeNearest", int8_resize_nearest},
     {"Int8RoIAlign", rescaling<ChannelsLast>},
     {"Int8SpatialBN", rescaling<Images>},
     {"Int8SpatialBNRelu", rescaling<Images>},
-    {"Int8Concat", concat},
+    {"Int8Concat", int8_concat},
     {"Int8Flatten", moving<AsGiven>},
     {"Int8Reshape", moving<AsGiven>},
     {"Int8Transpose", moving<AsGiven>},
     {"Int8Gather", moving<AsGiven>},
-    {"Int8Slice", slice},
+    {"Int8Slice", int8_slice},
 };
 
 }  // namespace
 
-Mappings quantized_mappings() { return kMappings; }
+Mappings quantized_mappings() { return kQuantizedImports; }
 
 }  // namespace lockstep::conversion::caffe2

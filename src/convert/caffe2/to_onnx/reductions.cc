@@ -91,7 +91,7 @@ void top_k(Op& op) {
   op.out(2, b.reshape(b.add("GatherElements", {b.reshape_like(all, x), top[1]}, {{"axis", axis}}), {-1}));
 }
 
-constexpr Mapping kMappings[] = {
+constexpr Mapping kReductionsImports[] = {
     {"ReduceSum", reduce},
     {"ReduceMean", reduce},
     {"ReduceMax", reduce},
@@ -121,6 +121,6 @@ constexpr Mapping kMappings[] = {
 
 }  // namespace
 
-Mappings reduction_mappings() { return kMappings; }
+Mappings reduction_mappings() { return kReductionsImports; }
 
 }  // namespace lockstep::conversion::caffe2

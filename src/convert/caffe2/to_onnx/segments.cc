@@ -105,7 +105,7 @@ void lengths_range_fill(Op& op) {
   op.out(b.cast(b.add("Sub", {positions(b, b.sizes(ids, 0, 1)), starts}), DType::Int32));
 }
 
-constexpr Mapping kMappings[] = {
+constexpr Mapping kSegmentsImports[] = {
     {"SparseLengthsSum", reduce_segments},
     {"SparseLengthsMean", reduce_segments},
     {"SparseLengthsWeightedSum", reduce_segments},
@@ -137,6 +137,6 @@ constexpr Mapping kMappings[] = {
 
 }  // namespace
 
-Mappings segment_mappings() { return kMappings; }
+Mappings segment_mappings() { return kSegmentsImports; }
 
 }  // namespace lockstep::conversion::caffe2

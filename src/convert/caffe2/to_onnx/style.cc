@@ -72,13 +72,13 @@ void pack_pixels(Op& op) {
   op.out(b.cast(b.add("Pad", {clipped, b.ints({0, 0, 0, 0, 0, 0, 0, 1}), full}), DType::UInt8));
 }
 
-constexpr Mapping kMappings[] = {
+constexpr Mapping kStyleImports[] = {
     {"PackedInt8BGRANHWCToNCHWCStylizerPreprocess", unpack_pixels},
     {"BRGNCHWCToPackedInt8BGRAStylizerDeprocess", pack_pixels},
 };
 
 }  // namespace
 
-Mappings style_mappings() { return kMappings; }
+Mappings style_mappings() { return kStyleImports; }
 
 }  // namespace lockstep::conversion::caffe2

@@ -226,7 +226,7 @@ void scatter(Op& op) {
   op.out(op.b.add("ScatterElements", {op.in(0), op.in(1), op.in(2)}, {{"axis", op.axis("axis", 1, op.in(0))}}));
 }
 
-constexpr Mapping kMappings[] = {
+constexpr Mapping kTensorsImports[] = {
     {"Reshape", reshape},
     {"ResizeLike", [](Op& op) { op.out(op.b.reshape_like(op.in(0), op.in(1))); }},
     {"Flatten", flatten},
@@ -267,6 +267,6 @@ constexpr Mapping kMappings[] = {
 
 }  // namespace
 
-Mappings tensor_mappings() { return kMappings; }
+Mappings tensor_mappings() { return kTensorsImports; }
 
 }  // namespace lockstep::conversion::caffe2

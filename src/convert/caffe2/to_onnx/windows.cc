@@ -213,7 +213,7 @@ void pad_image(Op& op) {
 
 void plain_conv(Op& op) { op.out(conv(op)); }
 
-constexpr Mapping kMappings[] = {
+constexpr Mapping kWindowsImports[] = {
     {"Conv", plain_conv},
     {"Conv1D", plain_conv},
     {"Conv2D", plain_conv},
@@ -234,6 +234,6 @@ constexpr Mapping kMappings[] = {
 
 }  // namespace
 
-Mappings window_mappings() { return kMappings; }
+Mappings window_mappings() { return kWindowsImports; }
 
 }  // namespace lockstep::conversion::caffe2

@@ -252,7 +252,7 @@ Entries rnn(Export& c) {
 
 constexpr auto kHalves = ExportMapping::kHalves;
 
-constexpr ExportMapping kMappings[] = {
+constexpr ExportMapping kLayersExports[] = {
     {"Gemm", gemm, "", 0, kHalves},
     {"MatMul", matmul, "", 0, kHalves},
     {"BatchNormalization", batch_norm},
@@ -270,6 +270,6 @@ constexpr ExportMapping kMappings[] = {
 
 }  // namespace
 
-std::span<const ExportMapping> layer_exports() { return kMappings; }
+std::span<const ExportMapping> layer_exports() { return kLayersExports; }
 
 }  // namespace lockstep::conversion::mxnet

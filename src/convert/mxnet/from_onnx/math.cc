@@ -231,7 +231,7 @@ Entries top_k(Export& c) {
   return {values, {values.node, 1}};
 }
 
-constexpr ExportMapping kMappings[] = {
+constexpr ExportMapping kMathExports[] = {
     {"Relu", unary, "relu"},
     {"Sigmoid", unary, "sigmoid"},
     {"Tanh", unary, "tanh"},
@@ -304,6 +304,6 @@ constexpr ExportMapping kMappings[] = {
 
 }  // namespace
 
-std::span<const ExportMapping> math_exports() { return kMappings; }
+std::span<const ExportMapping> math_exports() { return kMathExports; }
 
 }  // namespace lockstep::conversion::mxnet

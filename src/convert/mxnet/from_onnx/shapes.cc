@@ -233,7 +233,7 @@ Entries move_blocks(Export& c) {
 
 constexpr uint8_t kAfterFirst = ExportMapping::kAfterFirst;
 
-constexpr ExportMapping kMappings[] = {
+constexpr ExportMapping kShapesExports[] = {
     {"Identity", identity},
     {"Reshape", reshape, "", kAfterFirst},
     {"Flatten", flatten},
@@ -256,6 +256,6 @@ constexpr ExportMapping kMappings[] = {
 
 }  // namespace
 
-std::span<const ExportMapping> shape_exports() { return kMappings; }
+std::span<const ExportMapping> shape_exports() { return kShapesExports; }
 
 }  // namespace lockstep::conversion::mxnet

@@ -255,7 +255,7 @@ Entries roi_pool(Export& c) {
                 {{"pooled_size", c.get<Dims>("pooled_shape")}, {"spatial_scale", c.get<double>("spatial_scale", 1)}})};
 }
 
-constexpr ExportMapping kMappings[] = {
+constexpr ExportMapping kWindowsExports[] = {
     {"Conv", conv, "", 0, ExportMapping::kHalves},
     {"ConvTranspose", conv_transpose, "", 0, ExportMapping::kHalves},
     {"MaxPool", pool, "max", 0, ExportMapping::kHalvesAndBytes},
@@ -269,6 +269,6 @@ constexpr ExportMapping kMappings[] = {
 
 }  // namespace
 
-std::span<const ExportMapping> window_exports() { return kMappings; }
+std::span<const ExportMapping> window_exports() { return kWindowsExports; }
 
 }  // namespace lockstep::conversion::mxnet

@@ -39,7 +39,7 @@ void require_floats(Import& c) {
 
 bool is_centred(Import& c, std::string_view name) { return c.settings.choice(name, {"corner", "center"}) == "center"; }
 
-std::string joined(Import& c, const Names& parts, int64_t axis = -1) {
+std::string joined_parts(Import& c, const Names& parts, int64_t axis = -1) {
   return c.b.add("Concat", parts, {{"axis", axis}});
 }
 
@@ -104,7 +104,7 @@ std::string reformatted(Import& c, const std::string& rows, int64_t start, bool 
   std::string changed;
   if (to_centre) {
     const auto [centre, size] = to_centres(c.b, boxes);
-    changed = joined(c, {centre, size});
+    changed = joined_parts(c, {centre, size});
   } else {
     changed = to_corners(c.b, halves(c, boxes));
   }
@@ -112,14 +112,15 @@ std::string reformatted(Import& c, const std::string& rows, int64_t start, bool 
   Names parts{c.b.add("Where", {blank, boxes, changed})};
   if (start > 0) parts.insert(parts.begin(), c.b.slice(rows, 2, 0, start));
   if (start + 4 < c.b.dim(rows, 2)) parts.push_back(c.b.slice(rows, 2, start + 4, INT64_MAX));
-  return joined(c, parts);
+  return joined_parts(c, parts);
 }
 
 // The input as [images, count, width].
 std::string as_batch(Import& c) {
   const int64_t rank = c.rank();
   if (rank <= 3) return c.b.unsqueeze(c.in(), axes_from(0, 3 - rank));
-  const std::string rows = c.op("Reshape", c.in(), joined(c, {c.b.ints({-1}), c.b.sizes(c.in(), rank - 2, rank)}));
+  const std::string rows =
+      c.op("Reshape", c.in(), joined_parts(c, {c.b.ints({-1}), c.b.sizes(c.in(), rank - 2, rank)}));
   const Dims shape{c.b.product(c.in(), 0, rank - 2), c.b.dim(c.in(), -2), c.b.dim(c.in(), -1)};
   c.b.declare(rows, Type::tensor(c.dtype(), shape));
   return rows;
@@ -163,7 +164,7 @@ Outputs box_nms(Import& c) {
   if (takes_centres != gives_centres) y = reformatted(c, y, start, gives_centres);
   if (most > 0 && (c.b.dim(all, 1) < 0 || c.b.dim(all, 1) > most)) {
     const std::string count = c.b.sizes(all, 1, 2), lacking = c.op("Sub", count, c.b.sizes(y, 1, 2));
-    y = c.b.add("Pad", {y, joined(c, {c.b.ints({0, 0, 0, 0}), lacking, c.b.ints({0})}), c.scalar(-1)});
+    y = c.b.add("Pad", {y, joined_parts(c, {c.b.ints({0, 0, 0, 0}), lacking, c.b.ints({0})}), c.scalar(-1)});
   }
   if (c.rank() != 3) return c.b.reshape_like(y, c.in());
   c.b.declare(y, Type(c.b.type(c.in())));
@@ -186,7 +187,7 @@ Outputs multibox_prior(Import& c) {
   // MXNet computes in float32 for any type. Its tuples have y first.
   constexpr DType kFloat = DType::Float32;
   const std::string height = c.b.cast(c.b.sizes(map, 2, 3), kFloat), width = c.b.cast(c.b.sizes(map, 3, 4), kFloat);
-  const std::string cells = joined(c, {width, height});
+  const std::string cells = joined_parts(c, {width, height});
   const std::string step =
       steps[0] > 0 && steps[1] > 0 ? table(c, {steps[1], steps[0]}, {2}, kFloat) : c.op("Reciprocal", cells);
   const std::string offset = table(c, {offsets[1], offsets[0]}, {2}, kFloat);
@@ -215,7 +216,7 @@ Outputs multibox_detection(Import& c) {
 
   const std::string objects = c.b.transpose(c.b.slice(probabilities, 1, 1, INT64_MAX), {0, 2, 1});
   const std::string ids = c.b.cast(c.b.add("ArgMax", {objects}, {{"axis", 2}}), c.dtype());
-  const std::string all = joined(c, {ids, c.b.reduce("ReduceMax", objects, {2}, true), boxes});
+  const std::string all = joined_parts(c, {ids, c.b.reduce("ReduceMax", objects, {2}, true), boxes});
   // The search for the best class starts from a score of -1.
   const double least = c.settings.number("threshold", 0.01F);
   const std::string valid = c.op(least > -1 ? "GreaterOrEqual" : "Greater", column(c, all, 1), std::max(least, -1.0));
@@ -229,10 +230,10 @@ Outputs multibox_detection(Import& c) {
                                      .at_threshold = true,
                                      .eligible = c.op("GreaterOrEqual", classes, 0.0),
                                      .classes = across_classes ? "" : classes});
-  std::string y = joined(c, {blanked(c, c.b.slice(best, 2, 0, 1), kept), c.b.slice(best, 2, 1, 6)});
+  std::string y = joined_parts(c, {blanked(c, c.b.slice(best, 2, 0, 1), kept), c.b.slice(best, 2, 1, 6)});
   if (most > 0 && (count < 0 || count > most)) {
     const std::string rest = c.b.slice(c.b.slice(in_order, 1, most, INT64_MAX), 2, 1, 6);
-    y = joined(c, {y, c.b.add("Pad", {rest, c.b.ints({0, 0, 1, 0, 0, 0}), c.scalar(-1)})}, 1);
+    y = joined_parts(c, {y, c.b.add("Pad", {rest, c.b.ints({0, 0, 1, 0, 0, 0}), c.scalar(-1)})}, 1);
   }
   c.b.declare(y, Type(c.b.type(all)));
   return y;
@@ -287,7 +288,7 @@ std::string proposal_candidates(Import& c) {
   const std::string least = c.op("Mul", c.b.slice(info, 2, 2, 3), least_size);
   const std::string small = c.op("Less", c.b.reduce("ReduceMin", to_centres(c.b, boxes, true).size, {2}, true), least);
   const std::string grown = c.op("Add", boxes, c.op("Mul", least, table(c, {-0.5, -0.5, 0.5, 0.5}, {4}, c.dtype())));
-  return joined(c, {c.b.add("Where", {small, c.scalar(-1), scores}), c.b.add("Where", {small, grown, boxes})});
+  return joined_parts(c, {c.b.add("Where", {small, c.scalar(-1), scores}), c.b.add("Where", {small, grown, boxes})});
 }
 
 // Each image gives rpn_post_nms_top_n rows, and repeats those that stay if they are fewer.
@@ -308,12 +309,12 @@ Outputs proposal(Import& c) {
   const std::string rows = take_rows(c.b, best, chosen);
 
   const std::string images = c.op("Expand", c.b.cast(c.positions(rows, 0), c.dtype()), c.b.ints({1, after, 1}));
-  Names outputs{c.b.reshape(joined(c, {images, c.b.slice(rows, 2, 1, 5)}), {-1, 5})};
+  Names outputs{c.b.reshape(joined_parts(c, {images, c.b.slice(rows, 2, 1, 5)}), {-1, 5})};
   if (c.settings.flag("output_score")) outputs.push_back(c.b.reshape(column(c, rows, 0), {-1, 1}));
   return outputs;
 }
 
-constexpr ImportMapping kMappings[] = {
+constexpr ImportMapping kDetectorsImports[] = {
     {"_contrib_box_decode", box_decode, 2},
     {"_contrib_box_iou", box_iou, 2},
     {"_contrib_box_nms _contrib_box_non_maximum_suppression", box_nms},
@@ -325,6 +326,6 @@ constexpr ImportMapping kMappings[] = {
 
 }  // namespace
 
-std::span<const ImportMapping> detector_imports() { return kMappings; }
+std::span<const ImportMapping> detector_imports() { return kDetectorsImports; }
 
 }  // namespace lockstep::conversion::mxnet

@@ -127,7 +127,7 @@ Outputs top_k(Import& c) {
   return result == "both" ? Outputs(outputs) : Outputs(outputs[1]);
 }
 
-constexpr ImportMapping kMappings[] = {
+constexpr ImportMapping kIndexingImports[] = {
     {"slice crop _npx_slice _npi_slice", slice},
     {"slice_axis", slice, 1, "axis"},
     {"slice_like", slice_like, 2},
@@ -144,6 +144,6 @@ constexpr ImportMapping kMappings[] = {
 
 }  // namespace
 
-std::span<const ImportMapping> index_imports() { return kMappings; }
+std::span<const ImportMapping> index_imports() { return kIndexingImports; }
 
 }  // namespace lockstep::conversion::mxnet

@@ -186,7 +186,7 @@ Outputs cast_storage(Import& c) {
 
 using enum ImportMapping::Rest;
 
-constexpr ImportMapping kMappings[] = {
+constexpr ImportMapping kLayersImports[] = {
     {"FullyConnected _npx_fully_connected", fully_connected, 3, "", kWeights},
     {"Activation _npx_activation", activation},
     {"LeakyReLU _npx_leaky_relu", leaky_relu, 2, "", kWeights},
@@ -213,6 +213,6 @@ constexpr ImportMapping kMappings[] = {
 
 }  // namespace
 
-std::span<const ImportMapping> layer_imports() { return kMappings; }
+std::span<const ImportMapping> layer_imports() { return kLayersImports; }
 
 }  // namespace lockstep::conversion::mxnet

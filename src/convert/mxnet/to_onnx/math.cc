@@ -240,7 +240,7 @@ Outputs batch_dot(Import& c) {
   return c.variant == "plus" ? c.op("Add", product, scaled(c.in(2), "beta")) : product;
 }
 
-constexpr ImportMapping kMappings[] = {
+constexpr ImportMapping kMathImports[] = {
     {"relu _npx_relu", unary, 1, "Relu"},
     {"sigmoid _npx_sigmoid", unary, 1, "Sigmoid"},
     {"softsign", unary, 1, "Softsign"},
@@ -348,6 +348,6 @@ constexpr ImportMapping kMappings[] = {
 
 }  // namespace
 
-std::span<const ImportMapping> math_imports() { return kMappings; }
+std::span<const ImportMapping> math_imports() { return kMathImports; }
 
 }  // namespace lockstep::conversion::mxnet

@@ -208,7 +208,7 @@ Outputs self_attention(Import& c) {
   return c.b.reshape(c.b.transpose(mixed, {1, 0, 2}), {0, -1, heads * width});
 }
 
-constexpr ImportMapping kMappings[] = {
+constexpr ImportMapping kSequencesImports[] = {
     {"RNN _npx_rnn", rnn, 5, "", ImportMapping::kWeights},
     {"SequenceMask _npx_sequence_mask", sequence_mask, 2},
     {"SequenceLast", sequence_last, 2},
@@ -219,6 +219,6 @@ constexpr ImportMapping kMappings[] = {
 
 }  // namespace
 
-std::span<const ImportMapping> sequence_imports() { return kMappings; }
+std::span<const ImportMapping> sequence_imports() { return kSequencesImports; }
 
 }  // namespace lockstep::conversion::mxnet

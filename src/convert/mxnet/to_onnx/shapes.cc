@@ -343,7 +343,7 @@ Outputs size_array(Import& c) { return c.b.unsqueeze(c.op("Size", c.in()), {0});
 
 constexpr size_t kAny = ImportMapping::kAny;
 
-constexpr ImportMapping kMappings[] = {
+constexpr ImportMapping kShapesImports[] = {
     {"Reshape reshape", reshape},
     {"_np_reshape _npi_reshape", numpy_reshape},
     {"_npx_reshape", numpy_reshape, 1, "codes"},
@@ -379,6 +379,6 @@ constexpr ImportMapping kMappings[] = {
 
 }  // namespace
 
-std::span<const ImportMapping> shape_imports() { return kMappings; }
+std::span<const ImportMapping> shape_imports() { return kShapesImports; }
 
 }  // namespace lockstep::conversion::mxnet

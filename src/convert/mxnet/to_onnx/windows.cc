@@ -352,7 +352,7 @@ Outputs roi_pooling(Import& c) {
   return c.b.add("Where", {c.b.unsqueeze(named, {2, 3}), y, c.scalar(0)});
 }
 
-constexpr ImportMapping kMappings[] = {
+constexpr ImportMapping kWindowsImports[] = {
     {"Convolution Convolution_v1 _npx_convolution", convolution, 3, "Conv", ImportMapping::kWeights},
     {"Deconvolution _npx_deconvolution", convolution, 3, "ConvTranspose", ImportMapping::kWeights},
     {"_contrib_ModulatedDeformableConvolution", deformable_convolution, 5},
@@ -367,6 +367,6 @@ constexpr ImportMapping kMappings[] = {
 
 }  // namespace
 
-std::span<const ImportMapping> window_imports() { return kMappings; }
+std::span<const ImportMapping> window_imports() { return kWindowsImports; }
 
 }  // namespace lockstep::conversion::mxnet
