@@ -34,16 +34,33 @@ def _onnxruntime(path: str, threads: int, *, precise: bool = True) -> Any:
         return _onnxruntime(path, threads, precise=False)
 
 
-LOADERS: dict[str, Callable[[str, int], Any]] = {
-    "onnxruntime": _onnxruntime,
-    "native": lambda path, threads: lockstep.Evaluator(path, threads=threads),
-    "exact": lambda path, threads: lockstep.Evaluator(path, threads=threads, exact=True),
-    "reference": lambda path, _threads: onnx.reference.ReferenceEvaluator(path),
+class _OpenVino:
+    """In float32, and compiled for the shapes of the feeds."""
+
+    def __init__(self, path: str, feeds: Feeds, threads: int) -> None:
+        from lockstep.runtimes.adapters.openvino import openvino  # There it is imported without its usage reports.
+
+        core = openvino.Core()
+        model = core.read_model(path)
+        model.reshape({name: list(value.shape) for name, value in feeds.items()})
+        settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32", "ENABLE_CPU_PINNING": False}
+        self._request = core.compile_model(model, "CPU", settings).create_infer_request()
+
+    def run(self, _names: None, feeds: Feeds) -> object:
+        return self._request.infer(feeds, share_inputs=True, share_outputs=True)
+
+
+LOADERS: dict[str, Callable[[str, Feeds, int], Any]] = {
+    "onnxruntime": lambda path, _feeds, threads: _onnxruntime(path, threads),
+    "openvino": _OpenVino,
+    "native": lambda path, _feeds, threads: lockstep.Evaluator(path, threads=threads),
+    "exact": lambda path, _feeds, threads: lockstep.Evaluator(path, threads=threads, exact=True),
+    "reference": lambda path, _feeds, _threads: onnx.reference.ReferenceEvaluator(path),
 }
 
 
-def runner(name: str, path: Path, feeds: Feeds, threads: int) -> Callable[[], object]:
-    session = LOADERS[name](str(path), threads)
+def runner(name: str, path: Path, feeds: Feeds, threads: int) -> Callable[[], Any]:
+    session = LOADERS[name](str(path), feeds, threads)
     return lambda: session.run(None, feeds)
 
 

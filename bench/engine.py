@@ -1,4 +1,5 @@
-"""Time Lockstep beside ONNX Runtime and onnx.reference. Ratios are to ONNX Runtime's figure, so lower is better.
+"""Time Lockstep beside ONNX Runtime, OpenVINO and onnx.reference.
+Ratios are to ONNX Runtime's figure, so lower is better.
 
 python bench/engine.py                      # everything
 python bench/engine.py resnet minilm --threads 1 --tables latency
@@ -20,10 +21,12 @@ from typing import Any
 import numpy as np
 
 import contestants
+from lockstep.runtimes.base import one_paragraph
 from timing import medians, milliseconds
 from workloads import UnavailableError, Workload, workloads
 
 BASELINE = "onnxruntime"
+OTHER_PEER = "openvino"
 REFERENCE = "reference"
 SLOWEST_REFERENCE = 20  # Seconds for its first result, past which onnx.reference is left out.
 CHECKED_FROM = 10 << 20  # Bytes.
@@ -51,8 +54,24 @@ class Subject:
         return None
 
 
+def expect_alike(got: Any, right: Any) -> None:
+    """A time counts only if it is that of the same work. The margin is for quantised models."""
+    if np.shape(got) != np.shape(right) or not np.linalg.norm(got - right) <= 0.3 * np.linalg.norm(right):
+        raise ValueError("its first output is not that of ONNX Runtime")
+
+
 def latency(subject: Subject, runtimes: list[str], threads: int, budget: float) -> dict[str, float]:
-    calls = {name: contestants.runner(name, subject.path, subject.feeds, threads) for name in runtimes}
+    calls = {
+        name: contestants.runner(name, subject.path, subject.feeds, threads) for name in runtimes if name != OTHER_PEER
+    }
+    if OTHER_PEER in runtimes:
+        try:
+            call = contestants.runner(OTHER_PEER, subject.path, subject.feeds, threads)
+            expect_alike(call()[0], calls[BASELINE]()[0])
+            calls[OTHER_PEER] = call
+        except Exception as error:
+            cause = one_paragraph(str(error))[-200:]
+            print(f"left out {OTHER_PEER} on {subject.workload.name}: {cause}", file=sys.stderr)
     return medians(calls, budget)
 
 
@@ -89,7 +108,7 @@ def measure(subject: Subject, arguments: argparse.Namespace) -> list[dict[str, A
             if REFERENCE in arguments.runtimes and threads == min(arguments.threads):
                 tables["latency"] |= reference_latency(subject, arguments.seconds)
         if "start" in arguments.tables and subject.workload.group == "models":
-            tables |= cold_starts(subject, runtimes, threads, arguments.starts)
+            tables |= cold_starts(subject, [name for name in runtimes if name != OTHER_PEER], threads, arguments.starts)
         # A check uses every core.
         large = subject.path.stat().st_size >= CHECKED_FROM
         if "check" in arguments.tables and large and threads == max(arguments.threads):

@@ -101,6 +101,11 @@ class Source:
 _IMAGE = _normal("input", 1, 3, 224, 224)
 _MINILM = "Xenova/all-MiniLM-L6-v2"
 MODELS = {
+    "resnet18": Source(
+        _IMAGE,
+        module=lambda: _timm("resnet18.a1_in1k"),
+        dynamic_axes={"input": {0: "batch"}, "output": {0: "batch"}},
+    ),
     "resnet50": Source(
         _IMAGE,
         module=lambda: _timm("resnet50.a1_in1k"),
@@ -110,6 +115,10 @@ MODELS = {
     "resnet50-int8": Source(_IMAGE, quantized=("resnet50", "QDQ")),
     "mobilenetv2-int8": Source(_IMAGE, quantized=("mobilenetv2", "QOperator")),
     "squeezenet": Source(_IMAGE, module=lambda: _untrained("squeezenet1_1")),
+    "shufflenetv2": Source(_IMAGE, module=lambda: _untrained("shufflenet_v2_x1_0")),
+    "densenet121": Source(_IMAGE, module=lambda: _untrained("densenet121")),
+    "regnet-y": Source(_IMAGE, module=lambda: _untrained("regnet_y_400mf")),
+    "efficientnet-b0": Source(_IMAGE, module=lambda: _untrained("efficientnet_b0")),
     "vit-base": Source(_IMAGE, module=_vit),
     "minilm": Source(_tokens(segments=True), hub_file=(_MINILM, "onnx/model.onnx")),
     "minilm-int8": Source(_tokens(segments=True), hub_file=(_MINILM, "onnx/model_quantized.onnx")),

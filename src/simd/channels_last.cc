@@ -108,17 +108,28 @@ void DenseFilters::convolve(const ConvSizes& sizes, const Window& window, const 
   });
 }
 
-DepthwiseFilters::DepthwiseFilters(int64_t channels, int64_t taps, const float* weights) : by_tap_(channels * taps) {
-  gemm_kernels<float>().copy({weights, 1, taps}, taps, channels, by_tap_.data(), channels);
+bool DepthwiseFilters::fit(const ConvSizes& sizes) {
+  const int64_t lanes = pixel_kernels().lanes;
+  const int64_t width = sizes.channels;
+  return width == sizes.filters &&
+         (width == 1 || (width < lanes && lanes % width == 0 && sizes.groups * width >= lanes));
+}
+
+DepthwiseFilters::DepthwiseFilters(const ConvSizes& sizes, int64_t taps, const float* weights) {
+  const int64_t depth = sizes.channels * taps;
+  const int64_t filters = sizes.groups * sizes.filters;
+  by_tap_.resize(depth * filters);
+  gemm_kernels<float>().copy({weights, 1, depth}, depth, filters, by_tap_.data(), filters);
 }
 
 void DepthwiseFilters::convolve(const ConvSizes& sizes, const Window& window, const float* x,
                                 const ConvEpilogue<float>& epilogue, float* y) const {
   const PixelKernels& kernels = pixel_kernels();
-  for_each_run(window, sizes.batch, sizes.groups, x, y, [&](const PixelRun& run, int64_t first) {
+  for_each_run(window, sizes.batch, sizes.groups * sizes.channels, x, y, [&](const PixelRun& run, int64_t first) {
     ConvEpilogue<float> own = epilogue;
-    if (own.residual != nullptr) own.residual += first * sizes.groups;
-    kernels.depthwise(run, by_tap_.data(), own);
+    if (own.residual != nullptr) own.residual += first * run.channels;
+    if (sizes.channels == 1) return kernels.depthwise(run, by_tap_.data(), own);
+    kernels.narrow_groups(run, sizes.channels, by_tap_.data(), std::ssize(by_tap_) / sizes.channels, own);
   });
 }
 

@@ -22,15 +22,17 @@ class DenseFilters {
   std::vector<PackedMatrix<float>> groups_;
 };
 
-// For one channel and one filter in each group.
+// For groups with as many filters as channels, several of which fit a vector. A depthwise convolution has such groups.
 class DepthwiseFilters {
  public:
-  DepthwiseFilters(int64_t channels, int64_t taps, const float* weights);
+  static bool fit(const ConvSizes& sizes);
+
+  DepthwiseFilters(const ConvSizes& sizes, int64_t taps, const float* weights);
   void convolve(const ConvSizes& sizes, const Window& window, const float* x, const ConvEpilogue<float>& epilogue,
                 float* y) const;
 
  private:
-  std::vector<float> by_tap_;
+  std::vector<float> by_tap_;  // [channels of a group, taps, filters].
 };
 
 // Winograd's F(2x2, 3x3), as in Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks": 16 products in the

@@ -16,6 +16,7 @@ namespace {
 
 // The portable fallback gets few tile shapes, which keeps the build short.
 constexpr bool kFallback = HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128;
+constexpr bool kIsAvx512 = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3;
 constexpr int kPanelVectors = HWY_ARCH_ARM_A64 ? 4 : 2;  // AArch64 has twice the registers.
 template <class T>
 constexpr int64_t kPanelWidth = kPanelVectors* kLanes<T>;
@@ -145,7 +146,12 @@ HWY_NOINLINE void multiply_tiles(Strip<T>& strip, int64_t row, int64_t first, in
   using Sums = Tile<T, kRows, kVectors>;
   const int64_t b_step = strip.b.row_stride;
   const int64_t panel_stride = strip.b.panel_stride;
+  constexpr int kPanels = kRows > 2 && kVectors > kPanelVectors ? kVectors / kPanelVectors : 1;
+  // Each panel has its share to fetch, which is the next one of those that follow one another.
   const int64_t ahead_step = strip.ahead_step;
+  int64_t panel_ahead = strip.ahead_gap;
+  for (const Segment& segment : kPanels > 1 ? strip.segments : std::span<const Segment>())
+    panel_ahead += segment.length * ahead_step;
   uintptr_t ahead = strip.ahead;
   for (int64_t column = first; column < last; column += Sums::kWidth) {
     const Stored* b = static_cast<const Stored*>(strip.b.data) + column / kPanelWidth<T> * panel_stride;
@@ -165,12 +171,15 @@ HWY_NOINLINE void multiply_tiles(Strip<T>& strip, int64_t row, int64_t first, in
       // Unrolled by hand, GCC reorders the steps and spills sums.
 #pragma GCC unroll 2
       for (int64_t k = segment.offset; k < end; ++k, b += b_step, ahead += ahead_step) {
-        if constexpr (kRows > 2)
-          __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);  // NOLINT(*-int-to-ptr)
+        if constexpr (kRows > 2) {
+#pragma GCC unroll 2
+          for (int panel = 0; panel < kPanels; ++panel)  // NOLINTNEXTLINE(*-int-to-ptr)
+            __builtin_prefetch(reinterpret_cast<const void*>(ahead + panel * panel_ahead), 0, 2);
+        }
         tile.add_outer_product(a, k, b, panel_stride);
       }
     }
-    ahead += strip.ahead_gap;
+    ahead += strip.ahead_gap + (kPanels - 1) * panel_ahead;
     if (column + Sums::kWidth <= last) {
       tile.finish(strip.epilogue, row, column);
       tile.store(c, strip.c_stride);
@@ -192,7 +201,12 @@ HWY_INLINE void multiply_rows(Strip<T>& strip) {
     constexpr int kVectors = 8 / kRows;
     first = last - last % (kVectors * kLanes<T>);
     if (first > 0) multiply_tiles<T, Stored, kRows, kVectors>(strip, 0, 0, first);
-  } else if constexpr (kRows == kStripRows) {
+  } else if constexpr (kIsAvx512) {
+    // Its 32 registers hold two panels' sums, which take 10 loads for 24 products where one panel's take 8 for 12.
+    first = last - last % (2 * kPanelWidth<T>);
+    if (first > 0) multiply_tiles<T, Stored, kRows, 2 * kPanelVectors>(strip, 0, 0, first);
+  }
+  if constexpr (kRows == kStripRows) {
     if (const int64_t rest = last % kPanelWidth<T>; rest > 0 && rest <= kPanelWidth<T> / 2) {
       last -= rest;
       multiply_tiles<T, Stored, kRows, kPanelVectors / 2>(strip, 0, last, strip.columns);

@@ -25,7 +25,7 @@ constexpr int64_t kPanel = PackedBytes::kPanel;  // The columns in one vector.
 // Twenty-four sums, four vectors of B and one of A take 29 of the 32 registers.
 constexpr int kTileRows = 6;
 constexpr int kTilePanels = 4;
-constexpr int64_t kBandRows = 40 * kTileRows;  // Enough to repay regrouping B, and to keep A in the second cache.
+constexpr int64_t kVnniBandRows = 40 * kTileRows;  // Enough to repay regrouping B, and to keep A in the second cache.
 constexpr int64_t kFewestRows = 4;
 constexpr int64_t kVectorBytes = sizeof(__m512i);
 
@@ -173,16 +173,16 @@ bool try_integer_gemm_vnni(int64_t m, const ByteRows& a, const PackedBytes& b, c
                                                              multiply_rows<4>};
   const int64_t panels = ceil_div(b.columns(), kPanel);
   const int64_t groups = ceil_div(panels, kTilePanels);
-  const int64_t cost = std::min(m, kBandRows) * (k + 16);
-  parallel_for(ceil_div(m, kBandRows) * groups, grain_for(cost), [&](int64_t begin, int64_t end) {
+  const int64_t cost = std::min(m, kVnniBandRows) * (k + 16);
+  parallel_for(ceil_div(m, kVnniBandRows) * groups, grain_for(cost), [&](int64_t begin, int64_t end) {
     const Buffer quads(checked_mul(depth, kTilePanels * kVectorBytes));
     Right right = {.quads = static_cast<__m512i*>(quads.data()), .depth = depth};
     for (int64_t task = begin; task < end; ++task) {
-      const int64_t row = task / groups * kBandRows;
+      const int64_t row = task / groups * kVnniBandRows;
       const int64_t first = task % groups * kTilePanels;
       const int64_t width = std::min<int64_t>(kTilePanels, panels - first);
       regroup(b, first, width, terms, left.zero, right);
-      const int64_t last = std::min(m, row + kBandRows);
+      const int64_t last = std::min(m, row + kVnniBandRows);
       right.ahead = reinterpret_cast<uintptr_t>(b.panel((task + 1) % groups * kTilePanels));
       right.ahead_step =
           std::min<int64_t>(ceil_div(kTilePanels * kVectorBytes, ceil_div(last - row, kTileRows)), kVectorBytes);

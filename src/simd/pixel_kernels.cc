@@ -150,6 +150,62 @@ void depthwise(const PixelRun& run, const float* weights, const ConvEpilogue<flo
   finish_curved(e.activation, run.y, run.pixels, run.channels, run.channels);
 }
 
+// Several groups share a vector, and each of their channels in turn is spread over its group's lanes.
+template <int kPixels>
+HWY_INLINE void mix_groups(const PixelRun& run, int64_t first, int64_t width, int64_t weights_stride,
+                           const Depthwise& fold) {
+  const Tag<float> d;
+  const hn::RebindToSigned<decltype(d)> di;
+  const auto leaders = hn::And(hn::Iota(di, 0), hn::Set(di, static_cast<int32_t>(-width)));
+  for (int64_t next = 0; next < run.channels; next += kLanes<float>) {
+    const int64_t c = HWY_MIN(next, run.channels - kLanes<float>);
+    Vector<float> sums[kPixels];
+#pragma GCC unroll 8
+    for (int p = 0; p < kPixels; ++p) sums[p] = fold.start(d, c);
+    for (const PixelRun::Tap& tap : run.taps) {
+      Vector<float> values[kPixels];
+#pragma GCC unroll 8
+      for (int p = 0; p < kPixels; ++p) values[p] = hn::LoadU(d, run.x + (first + p) * run.step + tap.input + c);
+      auto places = leaders;
+      for (int64_t k = 0; k < width; ++k, places = hn::Add(places, hn::Set(di, 1))) {
+        const Vector<float> weights = fold.operand(d, tap, k * weights_stride + c);
+        const auto spread = hn::IndicesFromVec(d, places);
+#pragma GCC unroll 8
+        for (int p = 0; p < kPixels; ++p)
+          sums[p] = hn::MulAdd(hn::TableLookupLanes(values[p], spread), weights, sums[p]);
+      }
+    }
+#pragma GCC unroll 8
+    for (int p = 0; p < kPixels; ++p)
+      hn::StoreU(fold.finish(d, sums[p], first + p, c), d, run.y + (first + p) * run.channels + c);
+  }
+}
+
+void narrow_groups(const PixelRun& given, int64_t width, const float* weights, int64_t weights_stride,
+                   const ConvEpilogue<float>& e) {
+  constexpr int kPixels = 4;  // Each step has a shuffle beside its product, so these hide the latency.
+  const PixelRun run = given;
+  const Depthwise fold = {weights, e.bias, e.residual, run.channels, Clip<float>(e.activation)};
+  int64_t first = 0;
+  for (; run.pixels >= kPixels && run.pixels - first > 1; first += kPixels)
+    mix_groups<kPixels>(run, HWY_MIN(first, run.pixels - kPixels), width, weights_stride, fold);
+  for (; first < run.pixels; ++first) mix_groups<1>(run, first, width, weights_stride, fold);
+  finish_curved(e.activation, run.y, run.pixels, run.channels, run.channels);
+}
+
+void affine(const float* x, int64_t pixels, int64_t channels, const float* scales, const float* shifts,
+            const Unary& activation, float* y, int64_t y_stride) {
+  const Clip<float> clip(activation);
+  for (int64_t p = 0; p < pixels; ++p) {
+    for_each_vector<float>(channels, [&](auto d, int64_t c) HWY_ATTR {
+      const auto scaled =
+          hn::MulAdd(hn::LoadU(d, x + p * channels + c), hn::LoadU(d, scales + c), hn::LoadU(d, shifts + c));
+      hn::StoreU(clip(d, scaled), d, y + p * y_stride + c);
+    });
+  }
+  finish_curved(activation, y, pixels, channels, y_stride);
+}
+
 void maximum(const PixelRun& run) { fold_run(run, Pooling<true>{nullptr}); }
 void scaled_sum(const PixelRun& run, const float* scales) { fold_run(run, Pooling<false>{scales}); }
 
@@ -222,7 +278,8 @@ bool winograd_output(const float* points, int64_t stride, int64_t channels, cons
 }
 
 const PixelKernels* kernel_table() {
-  static constexpr PixelKernels kKernels = {depthwise, maximum, scaled_sum, winograd_input, winograd_output};
+  static constexpr PixelKernels kKernels = {kLanes<float>, depthwise,  narrow_groups,  affine,
+                                            maximum,       scaled_sum, winograd_input, winograd_output};
   return &kKernels;
 }
 

@@ -26,7 +26,15 @@ struct PixelRun {
 inline constexpr int kWinogradPoints = 16;
 
 struct PixelKernels {
+  int64_t lanes;
   void (*depthwise)(const PixelRun& run, const float* weights, const ConvEpilogue<float>& epilogue);
+  // For groups of `width` channels and as many filters, where `width` divides `lanes`, and there are at least so many
+  // channels. The weights for each channel of a group are as `depthwise` takes them, and `weights_stride` apart.
+  void (*narrow_groups)(const PixelRun& run, int64_t width, const float* weights, int64_t weights_stride,
+                        const ConvEpilogue<float>& epilogue);
+  // y = activation(x * scales + shifts), for pixels that lie `y_stride` apart in y.
+  void (*affine)(const float* x, int64_t pixels, int64_t channels, const float* scales, const float* shifts,
+                 const Unary& activation, float* y, int64_t y_stride);
   void (*maximum)(const PixelRun& run);
   void (*scaled_sum)(const PixelRun& run, const float* scales);
   // Transforms 4x4 pixels, and writes the results `stride` apart.

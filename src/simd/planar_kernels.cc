@@ -76,7 +76,7 @@ void weighted_sum(const T* x, std::span<const int64_t> taps, const T* weights, i
 }
 
 template <class T>
-void maximum(const T* x, std::span<const int64_t> taps, int64_t count, T* out) {
+void maximum_of_taps(const T* x, std::span<const int64_t> taps, int64_t count, T* out) {
   fold_taps(x, taps, -std::numeric_limits<T>::infinity(), count, out,
             [](Vector<T> best, Vector<T> value, size_t) HWY_ATTR { return max_or_nan(Tag<T>(), best, value); });
 }
@@ -103,9 +103,10 @@ void pack_panel(const T* x, std::span<const int64_t> taps, std::span<const Stagi
 }
 
 template <class T>
-constexpr PlanarKernels<T> kKernels = {copy_runs<T>, gather_rows<T>, weighted_sum<T>, maximum<T>, pack_panel<T>};
+constexpr PlanarKernels<T> kKernels = {copy_runs<T>, gather_rows<T>, weighted_sum<T>, maximum_of_taps<T>,
+                                       pack_panel<T>};
 
-const void* kernel_table(bool wide) { return wide ? static_cast<const void*>(&kKernels<double>) : &kKernels<float>; }
+const void* planar_table(bool wide) { return wide ? static_cast<const void*>(&kKernels<double>) : &kKernels<float>; }
 
 }  // namespace
 }  // namespace lockstep::simd::HWY_NAMESPACE
@@ -114,11 +115,11 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace lockstep::simd {
 
-HWY_EXPORT(kernel_table);
+HWY_EXPORT(planar_table);
 
 template <class T>
 const PlanarKernels<T>& planar_kernels() {
-  return *static_cast<const PlanarKernels<T>*>(HWY_DYNAMIC_DISPATCH(kernel_table)(std::is_same_v<T, double>));
+  return *static_cast<const PlanarKernels<T>*>(HWY_DYNAMIC_DISPATCH(planar_table)(std::is_same_v<T, double>));
 }
 
 template const PlanarKernels<float>& planar_kernels();

@@ -45,7 +45,7 @@ struct LogTerms {
 
 // y = f(x) over a row; y may be x.
 template <class D, class T, class F>
-HWY_INLINE void map(D d, const T* x, int64_t length, T* y, const F& f) {
+HWY_INLINE void map_row(D d, const T* x, int64_t length, T* y, const F& f) {
   const row::Tail<D> tail(d, length);
   const auto last = tail.exists() ? tail.load(d, x) : hn::Zero(d);
   for (int64_t i = 0; i < tail.start; i += row::lanes(d)) hn::StoreU(f(hn::LoadU(d, x + i)), d, y + i);
@@ -75,7 +75,7 @@ HWY_INLINE void normalized_powers(D d, const T* x, int64_t length, T largest, T 
 }
 
 template <class T>
-void along_columns(SoftmaxKind kind, const T* x, int64_t length, int64_t stride, int64_t columns, T* y) {
+void softmax_along_columns(SoftmaxKind kind, const T* x, int64_t length, int64_t stride, int64_t columns, T* y) {
   constexpr int64_t kBlock = 256;
   T largest[kBlock], sum[kBlock], ones[kBlock];
   for (int64_t left = columns, count = 0; left > 0; left -= count, x += count, y += count) {
@@ -128,7 +128,7 @@ void along_short_rows(SoftmaxKind kind, const T* x, int64_t rows, int64_t length
     for (int64_t j = 0; j < length; ++j) {
       for (int64_t r = 0; r < count; ++r) block[j * kBlock + r] = x[(first + r) * length + j];
     }
-    along_columns(kind, block, length, kBlock, count, kind == SoftmaxKind::LogSumExp ? y + first : block);
+    softmax_along_columns(kind, block, length, kBlock, count, kind == SoftmaxKind::LogSumExp ? y + first : block);
     for (int64_t j = 0; kind != SoftmaxKind::LogSumExp && j < length; ++j) {
       for (int64_t r = 0; r < count; ++r) y[(first + r) * length + j] = block[j * kBlock + r];
     }
@@ -136,7 +136,7 @@ void along_short_rows(SoftmaxKind kind, const T* x, int64_t rows, int64_t length
 }
 
 template <class T>
-void along_rows(SoftmaxKind kind, const T* x, int64_t rows, int64_t length, T* y) {
+void softmax_along_rows(SoftmaxKind kind, const T* x, int64_t rows, int64_t length, T* y) {
   const hn::ScalableTag<T> d;
   using V = hn::Vec<decltype(d)>;
   if (length < row::lanes(d)) return along_short_rows(kind, x, rows, length, y);
@@ -155,7 +155,7 @@ void along_rows(SoftmaxKind kind, const T* x, int64_t rows, int64_t length, T* y
       y[r] = largest + rest;
     } else {
       const V log_sum = hn::Set(d, rest + (largest - largest));  // NaN where the largest is infinite.
-      map(d, x, length, y + r * length, [=](V v) HWY_ATTR { return v - shift - log_sum; });
+      map_row(d, x, length, y + r * length, [=](V v) HWY_ATTR { return v - shift - log_sum; });
     }
   }
 }
@@ -172,8 +172,8 @@ void attention_row(T* scores, int64_t length, T sink) {
   }
 }
 
-LOCKSTEP_BOTH_TYPES(along_rows);
-LOCKSTEP_BOTH_TYPES(along_columns);
+LOCKSTEP_BOTH_TYPES(softmax_along_rows);
+LOCKSTEP_BOTH_TYPES(softmax_along_columns);
 LOCKSTEP_BOTH_TYPES(attention_row);
 
 }  // namespace
@@ -183,20 +183,20 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace lockstep::simd {
 
-LOCKSTEP_EXPORT_BOTH(along_rows);
-LOCKSTEP_EXPORT_BOTH(along_columns);
+LOCKSTEP_EXPORT_BOTH(softmax_along_rows);
+LOCKSTEP_EXPORT_BOTH(softmax_along_columns);
 LOCKSTEP_EXPORT_BOTH(attention_row);
 
 template <class T>
 void softmax_rows(SoftmaxKind kind, const T* x, int64_t rows, int64_t length, T* y) {
-  LOCKSTEP_DISPATCH(along_rows, kind, x, rows, length, y)
+  LOCKSTEP_DISPATCH(softmax_along_rows, kind, x, rows, length, y)
 }
 template void softmax_rows(SoftmaxKind, const float*, int64_t, int64_t, float*);
 template void softmax_rows(SoftmaxKind, const double*, int64_t, int64_t, double*);
 
 template <class T>
 void softmax_columns(SoftmaxKind kind, const T* x, int64_t length, int64_t stride, int64_t columns, T* y) {
-  LOCKSTEP_DISPATCH(along_columns, kind, x, length, stride, columns, y)
+  LOCKSTEP_DISPATCH(softmax_along_columns, kind, x, length, stride, columns, y)
 }
 template void softmax_columns(SoftmaxKind, const float*, int64_t, int64_t, int64_t, float*);
 template void softmax_columns(SoftmaxKind, const double*, int64_t, int64_t, int64_t, double*);

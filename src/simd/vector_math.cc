@@ -14,13 +14,18 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-// Highway's scalar target rounds through integers, which loses the sign of zero and misplaces 0.5 - ulp.
+// Highway's portable targets round through integers, which loses the sign of zero and misplaces 0.5 - ulp.
 template <Function kFunction, class D>
 HWY_INLINE hn::Vec<D> to_integer([[maybe_unused]] D d, hn::Vec<D> x) {
-#if HWY_TARGET == HWY_SCALAR
-  const auto value = hn::GetLane(x);
-  if constexpr (kFunction == Function::Round) return hn::Set(d, std::nearbyint(value));
-  return hn::Set(d, kFunction == Function::Floor ? std::floor(value) : std::ceil(value));
+#if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
+  hn::TFromD<D> lanes[hn::MaxLanes(D())];
+  hn::StoreU(x, d, lanes);
+  for (auto& lane : lanes) {
+    if constexpr (kFunction == Function::Round) lane = std::nearbyint(lane);
+    if constexpr (kFunction == Function::Floor) lane = std::floor(lane);
+    if constexpr (kFunction == Function::Ceil) lane = std::ceil(lane);
+  }
+  return hn::LoadU(d, lanes);
 #else
   if constexpr (kFunction == Function::Round) return hn::Round(x);
   return kFunction == Function::Floor ? hn::Floor(x) : hn::Ceil(x);

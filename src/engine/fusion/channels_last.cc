@@ -107,9 +107,10 @@ class Mover {
     const int64_t rank = weights->rank();
     const int64_t filters = weights->dim(0) / group;
     const bool depthwise = filters == 1 && weights->dim(1) == 1;
+    const bool shares_vectors = filters == weights->dim(1) && (filters == 1 || filters == 2 || filters == 4);
     const bool pointwise = group == 1 && weights->shape().product(2) == 1;
     const std::string& x = node.inputs[0];
-    if ((depthwise ? group : filters) < kFewestChannels && !(pointwise && is_computed_last(x))) return;
+    if ((shares_vectors ? group * filters : filters) < kFewestChannels && !(pointwise && is_computed_last(x))) return;
     if (depthwise && !is_computed_last(x)) return;  // It is too cheap to pay for a Transpose.
     if (const int64_t given = editor_.facts(x).rank; given >= 0 && given != rank) return;
 
@@ -230,18 +231,14 @@ class Mover {
     return true;
   }
 
-  // As a depthwise convolution with one tap, it can take over the activation after it.
   bool move_batch_norm(Node& node, ChannelAffine affine, int64_t rank) {
     if (affine.scale.empty()) return false;
     for (size_t c = 0; c < affine.scale.size(); ++c) affine.shift[c] -= affine.mean[c] * affine.scale[c];
-    Shape shape(rank, 1);
-    shape[0] = std::ssize(affine.scale);
-    node.inputs = {
-        node.inputs[0],
-        editor_.add_constant(node.outputs[0], Tensor::vector(affine.scale).cast(DType::Float32).reshaped(shape)),
-        editor_.add_constant(node.outputs[0], Tensor::vector(affine.shift).cast(DType::Float32))};
-    node.attributes = {{"group", shape[0]}};
-    make_fused(node, "ChannelsLastConv");
+    node.inputs = {node.inputs[0],
+                   editor_.add_constant(node.outputs[0], Tensor::vector(affine.scale).cast(DType::Float32)),
+                   editor_.add_constant(node.outputs[0], Tensor::vector(affine.shift).cast(DType::Float32))};
+    node.attributes = {{"axis", rank - 1}};
+    make_fused(node, "ChannelsLastAffine");
     return true;
   }
 

@@ -20,6 +20,8 @@ bool has_epilogue(const Node& node) {
   return is(node, "Gemm", 2) || is(node, "Gemm", 3) || is(node, "Conv", 2) || is(node, "Conv", 3);
 }
 
+bool is_affine(const Node& node) { return is_fused(node, "ChannelsLastAffine"); }
+
 bool is_bare_matmul(const Node& node) { return is_matmul(node) && node.inputs.size() == 2 && !node.has("activation"); }
 
 // A constant factor, and the value that it scales.
@@ -39,6 +41,8 @@ class Fuser {
       absorb_operand(node, 1, "permB");
     } else if (is(node, "Add", 2)) {
       absorb_sum(node);
+    } else if (is_affine(node)) {
+      absorb_concat(node);
     } else if (is(node, "Transpose", 1)) {
       absorb_transpose(node);
     } else if (const auto scaling = scaling_of(node)) {
@@ -46,8 +50,7 @@ class Fuser {
       if (product == nullptr || !is_bare_matmul(*product) || !can_scale(*product, scaling->factor)) return;
       take_over(node, scaling->input);
       scale(node, scaling->factor);
-    } else if (const auto activation = editor_.activation(node);
-               activation && open_product(node.inputs[0]) != nullptr) {
+    } else if (const auto activation = editor_.activation(node); activation && takes_activation(node.inputs[0])) {
       take_over(node, node.inputs[0]);
       set_fused_activation(node, *activation);
     }
@@ -59,6 +62,21 @@ class Fuser {
     const Node* node = editor_.sole_producer(name);
     return node != nullptr && editor_.is_float32(name) && has_epilogue(*node) && !node->has("activation") ? node
                                                                                                           : nullptr;
+  }
+
+  bool takes_activation(const std::string& name) const {
+    const Node* node = editor_.sole_producer(name);
+    return open_product(name) != nullptr || (node != nullptr && is_affine(*node) && !node->has("activation"));
+  }
+
+  void absorb_concat(Node& node) {
+    const Node* concat = editor_.sole_producer(node.inputs[0]);
+    if (concat == nullptr || !is(*concat, "Concat", concat->inputs.size()) || node.inputs.size() != 3 ||
+        concat->attr<int64_t>("axis") != node.attr<int64_t>("axis"))
+      return;
+    const Node taken = editor_.take_producer(node.inputs[0]);
+    node.inputs[0] = taken.inputs[0];
+    node.inputs.insert(node.inputs.end(), taken.inputs.begin() + 1, taken.inputs.end());
   }
 
   void take_over(Node& node, const std::string& product) {

@@ -27,6 +27,7 @@ Family family_of(const Node& node) {
         {"BatchNormalization", "CumSum", "Dropout", "GroupNormalization", "Identity", "InstanceNormalization", "LRN",
          "LayerNormalization", "LogSoftmax", "LpNormalization", "ScatterElements", "ScatterND", "Softmax", "Trilu"});
     add(Family::SameRank, {"AveragePool",
+                           "ChannelsLastAffine",
                            "ChannelsLastAveragePool",
                            "ChannelsLastConv",
                            "ChannelsLastMaxPool",

@@ -30,9 +30,9 @@ struct Coding {
 // Whether 32 bits hold any sum of so many products.
 bool fits(int64_t terms) { return terms <= INT32_MAX / (255 * 255); }
 
-class Fuser {
+class QuantizedFuser {
  public:
-  explicit Fuser(Editor& editor) : editor_(editor) {}
+  explicit QuantizedFuser(Editor& editor) : editor_(editor) {}
 
   void visit(Node& node) {
     if (is(node, "MatMul", 2)) return fuse_matmul(node);
@@ -175,7 +175,7 @@ class Fuser {
 }  // namespace
 
 void fuse_quantized(Editor& editor) {
-  Fuser fuser(editor);
+  QuantizedFuser fuser(editor);
   editor.for_each([](const Node& node) { return is(node, "QuantizeLinear", 3) || is(node, "MatMul", 2); },
                   [&](Node& node) { fuser.visit(node); });
 }

@@ -37,7 +37,7 @@ Heads past_of(const Call& call, Input input, const Heads& fresh) {
 
 // Each sequence's old tokens, then its new ones, then zeros up to `length`. Where there are no new tokens, the queries
 // are those of tokens that another layer has put in the cache.
-Heads joined(const Heads& past, const Heads& fresh, const Sequences& sequences, int64_t length) {
+Heads appended(const Heads& past, const Heads& fresh, const Sequences& sequences, int64_t length) {
   Heads cache = zeros_like(fresh, length);
   for (int64_t b = 0; b < fresh.batch(); ++b) {
     const auto [start, keys] = sequences[b];
@@ -204,7 +204,7 @@ class GroupQueryAttention : Grouped {
                   int64_t total) const {
     const auto cache = [&](Input input, const Heads& fresh) {
       const Heads past = past_of(call, input, fresh);
-      return joined(past, fresh, sequences, std::max(past.tokens(), total));
+      return appended(past, fresh, sequences, std::max(past.tokens(), total));
     };
     Problem p = problem(x.query, cache(kPastKey, x.key), cache(kPastValue, x.value), sequences, total);
     if (bias) p.add_bias(bias);
@@ -222,8 +222,8 @@ class GroupQueryAttention : Grouped {
     };
     Sequences staged;
     for (const auto [start, keys] : sequences) staged.push_back({resident(start), resident(start) + keys - start});
-    Problem p = problem(x.query, joined(past_of(call, kPastKey, x.key), x.key, staged, length),
-                        joined(past_of(call, kPastValue, x.value), x.value, staged, length), staged, length);
+    Problem p = problem(x.query, appended(past_of(call, kPastKey, x.key), x.key, staged, length),
+                        appended(past_of(call, kPastValue, x.value), x.value, staged, length), staged, length);
 
     Heads caches[] = {zeros_like(x.key, capacity), zeros_like(x.value, capacity)};
     for (int64_t b = 0; b < x.key.batch(); ++b) {

@@ -11,7 +11,6 @@ namespace lockstep {
 namespace attention {
 namespace {
 
-enum Input : size_t { kQuery, kKey, kValue, kPast, kDecay, kRate };
 enum Output : size_t { kRead, kPresent, kStates };
 
 // The steps on a state's rows, as the kernel takes them.
@@ -138,6 +137,8 @@ class LinearAttention {
   }
 
  private:
+  enum Input : size_t { kQuery, kKey, kValue, kPast, kDecay, kRate };
+
   template <class T>
   Recurrence<T> prepare(const Call& call) const {
     const auto split = [&](Input input, int64_t heads) {

@@ -182,7 +182,7 @@ class GridSample {
   Rule error_rule(const Call& call, size_t /*output*/) const {
     const Shape shape = output_shape(call);
     const int64_t rank = shape.rank() - 2;
-    std::vector<Reading> readings;
+    std::vector<SamplingReading> readings;
     const auto add = [&](const GridSampler& sampler, Ruling ruling) {
       readings.push_back({.sample =
                               [=, &call](const Tensor& x, const Perturbation& change) {

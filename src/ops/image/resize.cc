@@ -77,7 +77,7 @@ class Resize {
   }
 
   Rule error_rule(const Call& call, size_t /*output*/) const {
-    std::vector<Reading> readings;
+    std::vector<SamplingReading> readings;
     const auto add = [&](const Choices& choices, const Ruling& ruling) {
       ResizePlan plan = plan_for(call, choices);
       readings.push_back(plan.reading(ruling));

@@ -158,7 +158,7 @@ Tensor ResizePlan::apply(const Tensor& x, const Perturbation& perturbation) cons
   return y;
 }
 
-Reading ResizePlan::reading(Ruling ruling) const {
+SamplingReading ResizePlan::reading(Ruling ruling) const {
   double terms = 1;
   for (const AxisMap& map : axes) terms *= (mode == ResizeMode::Cubic ? 4 : 2) * map.stretch;
   return {.sample = [plan = *this](const Tensor& x, const Perturbation& change) { return plan.apply(x, change); },

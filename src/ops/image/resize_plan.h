@@ -46,7 +46,7 @@ struct ResizePlan {
   bool picks() const { return mode == ResizeMode::Nearest || axes.empty(); }
   // `x` must be stored as float32 or float64, unless the plan picks.
   Tensor apply(const Tensor& x, const Perturbation& perturbation = {}) const;
-  Reading reading(Ruling ruling) const;
+  SamplingReading reading(Ruling ruling) const;
 };
 
 }  // namespace lockstep

@@ -104,7 +104,7 @@ class RoiAlign {
       terms = std::max(terms, count);
     }
     const auto reading = [&](Pooling pooling, Ruling ruling) {
-      return Reading{
+      return SamplingReading{
           .sample = [=, this, &call](const Tensor& x,
                                      const Perturbation& change) { return pool<double>(call, x, pooling, change); },
           .shape = call.result(0).shape(),
@@ -112,7 +112,7 @@ class RoiAlign {
           .terms = pooling == Pooling::Mean ? terms : 4,
           .ruling = std::move(ruling)};
     };
-    std::vector<Reading> readings = {reading(pooling_, Ruling::ok())};
+    std::vector<SamplingReading> readings = {reading(pooling_, Ruling::ok())};
     if (pooling_ != Pooling::Mean) {
       readings.push_back(
           reading(Pooling::LargestSample,

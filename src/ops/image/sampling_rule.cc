@@ -8,18 +8,44 @@
 namespace lockstep {
 namespace {
 
+// For each element the largest magnitude of it and its neighbours along the last two axes.
+Tensor largest_neighbours(const Tensor& x) {
+  Tensor largest = x.cast(DType::Float64).clone();
+  for (double& value : largest.span<double>()) value = std::fabs(value);
+  const Shape& shape = x.shape();
+  for (size_t axis = shape.size() - std::min<size_t>(shape.size(), 2); axis < shape.size(); ++axis) {
+    const Tensor before = largest.clone();
+    const int64_t stride = shape.product(axis + 1);
+    const auto* from = before.data<double>();
+    auto* to = largest.data<double>();
+    for (int64_t i = 0; i < x.size(); ++i) {
+      if (i / stride % shape[axis] == 0) continue;
+      to[i] = std::max(to[i], from[i - stride]);
+      to[i - stride] = std::max(to[i - stride], from[i]);
+    }
+  }
+  return largest;
+}
+
 // What one reading gives, computed when it is first asked for.
 class Expectation {
  public:
-  Expectation(Tensor x, Reading reading, ToInteger rounding)
+  Expectation(Tensor x, SamplingReading reading, ToInteger rounding)
       : x_(std::move(x)), reading_(std::move(reading)), rounding_(rounding) {}
 
-  const Reading& reading() const { return reading_; }
+  const SamplingReading& reading() const { return reading_; }
 
   // How far rounding may move an interpolated element.
   double bound(int64_t i) {
     if (!bounds_) compute_bounds();
     return bounds_.data<double>()[i];
+  }
+
+  // The largest magnitude within a pixel of those that the element is made of.
+  double largest_near(int64_t i) {
+    if (!nearby_) nearby_ = reading_.sample(largest_neighbours(x_), {.weights = Weights::Absolute}).as<double>();
+    const double largest = nearby_.data<double>()[i];
+    return std::isfinite(largest) ? std::fabs(largest) : 0;
   }
 
   Ruling judge(int64_t i, double got) {
@@ -127,9 +153,9 @@ class Expectation {
   }
 
   Tensor x_;
-  Reading reading_;
+  SamplingReading reading_;
   ToInteger rounding_;
-  Tensor values_, bounds_;
+  Tensor values_, bounds_, nearby_;
   Tensor neighbours_;  // The magnitudes of the inputs in reach, added up.
   std::vector<Tensor> corners_;
 };
@@ -161,13 +187,13 @@ Ruling judge_whole(std::vector<Expectation>& expectations, const Tensor& got) {
 
 }  // namespace
 
-Rule sampling_rule(const Call& call, std::vector<Reading> readings, ToInteger rounding) {
+Rule sampling_rule(const Call& call, std::vector<SamplingReading> readings, ToInteger rounding) {
   const Shape shape = readings[0].shape;
   const bool picks = readings[0].picks;
   const DType type = call.input(0).declared();
   bool shape_is_certain = true;
   const auto expectations = std::make_shared<std::vector<Expectation>>();
-  for (Reading& reading : readings) {
+  for (SamplingReading& reading : readings) {
     shape_is_certain &= reading.shape == shape;
     expectations->emplace_back(call.input(0), std::move(reading), rounding);
   }
@@ -181,6 +207,13 @@ Rule sampling_rule(const Call& call, std::vector<Reading> readings, ToInteger ro
       const double bound = expectations->front().bound(i);
       return std::isfinite(bound) ? bound : 0;
     });
+  }
+  if (!picks && type == DType::Float32) {
+    // Some libraries keep a position 1e-6 inside the image, to spare a test for its edge. Along two axes, on which
+    // neighbours differ by up to twice the largest, that comes to 2^-18 of it.
+    rule = std::move(rule).or_approximated(
+        {"sample positions that are a millionth of a pixel off",
+         [expectations](int64_t i) { return 0x1p-18 * expectations->front().largest_near(i); }});
   }
   if (!shape_is_certain) rule.check = check;
   return std::move(rule).unless(

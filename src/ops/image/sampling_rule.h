@@ -24,7 +24,7 @@ struct Perturbation {
 };
 
 // One way to understand the specification.
-struct Reading {
+struct SamplingReading {
   // The output for the image `x`, which is stored as float64 unless the operator picks.
   std::function<Tensor(const Tensor& x, const Perturbation&)> sample;
   Shape shape;
@@ -36,7 +36,7 @@ struct Reading {
 };
 
 // The first reading is the oracle's. An output that only another one explains gets that one's ruling.
-Rule sampling_rule(const Call& call, std::vector<Reading> readings, ToInteger rounding = ToInteger::Nearest);
+Rule sampling_rule(const Call& call, std::vector<SamplingReading> readings, ToInteger rounding = ToInteger::Nearest);
 
 // Whether a value is a small multiple of 1/256. Sums of a few such values, and their products with small powers of two,
 // are exact in float32 in whatever order.

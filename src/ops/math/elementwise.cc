@@ -11,11 +11,11 @@ namespace {
 constexpr size_t kMostInputs = 3;
 
 // The output's axes, innermost first, with those of size 1 dropped and neighbours merged wherever every input allows.
-struct Layout {
+struct BroadcastLayout {
   Dims sizes;
   Dims strides[kMostInputs];
 
-  Layout(std::initializer_list<Shaped> inputs, const Shape& shape) {
+  BroadcastLayout(std::initializer_list<Shaped> inputs, const Shape& shape) {
     int64_t dense[kMostInputs] = {1, 1, 1};
     uint32_t previous = 0;
     for (int64_t back = 1; back <= shape.rank(); ++back) {
@@ -70,7 +70,7 @@ void for_each_tile(std::initializer_list<Shaped> inputs, const Shape& shape, voi
     });
   }
 
-  const Layout layout(inputs, shape);
+  const BroadcastLayout layout(inputs, shape);
   const Dims& sizes = layout.sizes;
   const bool has_rows = sizes.size() > 1;
   parallel_for(count, grain_for(cost), [&](int64_t begin, int64_t end) {

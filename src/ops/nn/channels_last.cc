@@ -1,5 +1,5 @@
-// The float32 convolution and pools on [N, spatial..., C] that src/engine/fusion puts in the place of the standard
-// ones.
+// The float32 convolution, norm and pools on [N, spatial..., C] that src/engine/fusion puts in the place of the
+// standard ones.
 
 #include "simd/channels_last.h"
 
@@ -7,15 +7,16 @@
 
 #include "ops/nn/products.h"
 #include "ops/nn/window.h"
+#include "simd/pixel_kernels.h"
 #include "simd/reduce.h"
 
 namespace lockstep {
 namespace {
 
 // Y = activation(X * W + B + residual).
-class Conv : public Fused {
+class ChannelsLastConv : public Fused {
  public:
-  explicit Conv(const Node& node)
+  explicit ChannelsLastConv(const Node& node)
       : attributes_(node), group_(node.attr<int64_t>("group", 1)), activation_(fused_activation(node)) {}
 
   void run(Call& call) const {
@@ -41,8 +42,8 @@ class Conv : public Fused {
     const float* x = call.data<float>(0);
     const float* w = call.data<float>(1);
     const int64_t taps = window.kernel.product();
-    if (sizes.channels == 1 && sizes.filters == 1) {
-      return call.cached<simd::DepthwiseFilters>(1, [&] { return simd::DepthwiseFilters(sizes.groups, taps, w); })
+    if (simd::DepthwiseFilters::fit(sizes)) {
+      return call.cached<simd::DepthwiseFilters>(1, [&] { return simd::DepthwiseFilters(sizes, taps, w); })
           ->convolve(sizes, window, x, epilogue, call.output<float>(0, shape));
     }
     const auto dense = [&] { return simd::DenseFilters(sizes, taps, w); };
@@ -63,10 +64,51 @@ class Conv : public Fused {
   simd::Unary activation_;
 };
 
-// With no kernel_shape, the pool is global. The maximum also takes bytes.
-class Pool : public Fused {
+// Y = activation(X * scales + shifts), along the channels. X is input 0, joined along them with any from input 3 on.
+class ChannelsLastAffine : public Fused {
  public:
-  Pool(const Node& node, bool maximum)
+  explicit ChannelsLastAffine(const Node& node) : activation_(fused_activation(node)) {}
+
+  void run(Call& call) const {
+    std::vector<const Tensor*> parts;
+    Shape shape = call.shape(0);
+    int64_t channels = 0;
+    for (size_t i = 0; i < call.input_count(); i += i == 0 ? 3 : 1) {
+      expect_float32(call, {1, 2, i});
+      channels += shape.back() = call.input(i).dim(-1);
+      call.expect_shape(i, shape);
+      parts.push_back(&call.input<float>(i));
+    }
+    shape.back() = channels;
+    call.expect_size(1, channels);
+    call.expect_size(2, channels);
+    const float* scales = call.data<float>(1);
+    const float* shifts = call.data<float>(2);
+    float* y = call.output<float>(0, shape);
+    constexpr int64_t kPixels = 16;  // Their rows of Y stay in the cache until every part has been written.
+    const simd::PixelKernels& kernels = simd::pixel_kernels();
+    const int64_t pixels = channels > 0 ? shape.product() / channels : 0;
+    parallel_for(pixels, kPixels * grain_for(kPixels * channels / 4), [&](int64_t begin, int64_t end) {
+      for (int64_t p = begin; p < end; p += kPixels) {
+        int64_t c = 0;
+        for (const Tensor* part : parts) {
+          const int64_t width = part->shape().back();
+          kernels.affine(part->data<float>() + p * width, std::min(kPixels, end - p), width, scales + c, shifts + c,
+                         activation_, y + p * channels + c, channels);
+          c += width;
+        }
+      }
+    });
+  }
+
+ private:
+  simd::Unary activation_;
+};
+
+// With no kernel_shape, the pool is global. The maximum also takes bytes.
+class ChannelsLastPool : public Fused {
+ public:
+  ChannelsLastPool(const Node& node, bool maximum)
       : attributes_(node), maximum_(maximum), counts_pads_(node.attr<bool>("count_include_pad", false)) {}
 
   void run(Call& call) const {
@@ -121,9 +163,10 @@ class Pool : public Fused {
 }  // namespace
 
 void register_channels_last(Registry& ops) {
-  ops.add<Conv>({kFusedDomain, "ChannelsLastConv"});
-  ops.add<Pool>({kFusedDomain, "ChannelsLastMaxPool"}, {}, true);
-  ops.add<Pool>({kFusedDomain, "ChannelsLastAveragePool"}, {}, false);
+  ops.add<ChannelsLastConv>({kFusedDomain, "ChannelsLastConv"});
+  ops.add<ChannelsLastAffine>({kFusedDomain, "ChannelsLastAffine"});
+  ops.add<ChannelsLastPool>({kFusedDomain, "ChannelsLastMaxPool"}, {}, true);
+  ops.add<ChannelsLastPool>({kFusedDomain, "ChannelsLastAveragePool"}, {}, false);
 }
 
 }  // namespace lockstep

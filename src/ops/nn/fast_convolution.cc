@@ -7,6 +7,7 @@
 
 #include "ops/lazy.h"
 #include "ops/nn/products.h"
+#include "ops/nn/window.h"
 #include "ops/reduce/groups.h"
 
 namespace lockstep {

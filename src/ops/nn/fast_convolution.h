@@ -2,14 +2,14 @@
 #pragma once
 
 #include "ops/call.h"
-#include "ops/nn/window.h"
 #include "ops/rule.h"
+#include "simd/window.h"
 
 namespace lockstep {
 
 // Adds to the rule of a convolution of input 0 with input 1 those of the two that its geometry allows. Both mix the
 // values of a whole tile or plane, so that a small result inherits the rounding of its large neighbours.
-Rule or_fast_convolution(Rule rule, const Call& call, const Window& window, int64_t groups);
+Rule or_fast_convolution(Rule rule, const Call& call, const simd::Window& window, int64_t groups);
 
 // Whether the errors of a convolution with that rule are those of Winograd's tiles of 8 by 8 at the points 0, ±1, ±2
 // and ±3. Those lose up to 16 bits in a tile's last element, which is too much to grant without that very pattern.

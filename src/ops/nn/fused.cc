@@ -10,9 +10,9 @@
 namespace lockstep {
 namespace {
 
-class Activation : public Fused {
+class FusedActivation : public Fused {
  public:
-  explicit Activation(const Node& node) : function_(fused_activation(node)) {}
+  explicit FusedActivation(const Node& node) : function_(fused_activation(node)) {}
 
   template <class T>
   void run(Call& call) const {
@@ -25,9 +25,9 @@ class Activation : public Fused {
 
 // MatMul(Softmax(alpha * MatMul(A, B) + mask), V), a band of rows at a time, so that the scores never leave the cache.
 // On shapes that the bands do not suit, those three run one after another. The node has the Softmax's version.
-class Attention : public Fused {
+class FusedAttention : public Fused {
  public:
-  explicit Attention(const Node& node)
+  explicit FusedAttention(const Node& node)
       : alpha_(node.attr<float>("alpha", 1)),
         axis_(node.attr<int64_t>("axis")),
         perm_a_(node.attr<Dims>("permA", {})),
@@ -124,8 +124,8 @@ class Attention : public Fused {
 }  // namespace
 
 void register_fused(Registry& ops) {
-  ops.add<Activation, Floats>({kFusedDomain, "Activation"});
-  ops.add<Attention>({kFusedDomain, "Attention"});
+  ops.add<FusedActivation, Floats>({kFusedDomain, "Activation"});
+  ops.add<FusedAttention>({kFusedDomain, "Attention"});
 }
 
 }  // namespace lockstep

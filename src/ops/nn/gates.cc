@@ -13,7 +13,7 @@ namespace {
 using simd::Function;
 
 // Calls body(offset) in parallel for each row of a tensor.
-void for_each_row(int64_t size, int64_t length, FunctionRef<void(int64_t)> body) {
+void for_each_gate_row(int64_t size, int64_t length, FunctionRef<void(int64_t)> body) {
   if (size == 0) return;
   parallel_for(size / length, grain_for(16 * length), [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) body(row * length);
@@ -31,7 +31,7 @@ struct LinearAttentionGate {
     for (const Input vector : {kBias, kScale}) call.expect_shape(vector, {heads});
     const T *a = call.data<T>(kDecay), *bias = call.data<T>(kBias), *scale = call.data<T>(kScale);
     T* decay = call.output<T>(0, shape);
-    for_each_row(shape.product(), heads, [&](int64_t at) {
+    for_each_gate_row(shape.product(), heads, [&](int64_t at) {
       simd::add_scaled(bias, heads, T{1}, a + at, decay + at);
       simd::apply({Function::Softplus}, decay + at, decay + at, heads);
       simd::multiply_add<T>(decay + at, scale, nullptr, heads, decay + at);
@@ -69,7 +69,7 @@ class GatedRMSNorm {
     }
     const T *x = call.data<T>(kX), *scale = call.data<T>(kScale), *gate = call.data<T>(kGate);
     T* y = call.output<T>(0, call.shape(kX));
-    for_each_row(size, length, [&](int64_t at) {
+    for_each_gate_row(size, length, [&](int64_t at) {
       simd::apply(f_, gate + at, y + at, length);
       simd::multiply_add<T>(y + at, scale, nullptr, length, y + at);
       formula_.apply<T>(x + at, length, y + at, nullptr, y + at);
@@ -108,7 +108,7 @@ struct BiasSplitGelu {
     shape.back() = half;
     const T *x = call.data<T>(0), *bias = call.data<T>(1);
     T* y = call.output<T>(0, shape);
-    for_each_row(shape.product(), half, [&](int64_t at) {
+    for_each_gate_row(shape.product(), half, [&](int64_t at) {
       const T* row = x + 2 * at;
       simd::add_scaled(bias + half, half, T{1}, row + half, y + at);
       simd::apply({Function::Gelu}, y + at, y + at, half);

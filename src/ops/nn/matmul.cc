@@ -206,6 +206,7 @@ class MatMul {
     if (call.has_input(2)) expand(call.data<T>(2), broadcast_strides(call.shape(2), layout.result), layout.result, y);
     if (size == 0) return;
     if (!adds_c(call)) std::fill_n(y, size, T{0});
+    if (multiply_as_floats(call, layout, y)) return;
     const T* a = call.data<T>(0);
     const T* b = call.data<T>(1);
     parallel_for(size / layout.n, grain_for(layout.n * layout.k), [&](int64_t begin, int64_t end) {
@@ -225,6 +226,34 @@ class MatMul {
         }
       }
     });
+  }
+
+  // Where no sum can pass 2^53, float64 is exact, and its kernels are many times faster.
+  template <class T>
+  bool multiply_as_floats(const Call& call, const ProductLayout& layout, T* y) const {
+    constexpr int64_t kFewest = 8;  // Of rows and of columns, below which converting costs more than it saves.
+    if (std::min(layout.m, layout.n) < kFewest) return false;
+    const Tensor a = call.input(0).cast(DType::Float64);
+    const Tensor b = call.input(1).cast(DType::Float64);
+    const auto largest = [](const Tensor& x) {
+      double most = 0;
+      for (const double value : x.span<double>()) most = std::max(most, std::fabs(value));
+      return most;
+    };
+    if (!(largest(a) * largest(b) * static_cast<double>(layout.k) < 0x1p53)) return false;
+    Tensor product(DType::Float64, {layout.m, layout.n});
+    Dims position(layout.batch.size());
+    for (int64_t i = layout.batch.product(); i > 0; --i, advance(position, layout.batch)) {
+      simd::gemm(layout.m, layout.n, layout.k,
+                 {a.data<double>() + dot(position, layout.a.batch), layout.a.row, layout.a.column},
+                 {b.data<double>() + dot(position, layout.b.batch), layout.b.row, layout.b.column},
+                 product.data<double>(), layout.n);
+      for (const double sum : product.span<double>()) {
+        *y = static_cast<T>(scaled(static_cast<T>(static_cast<int64_t>(sum)), alpha_) + scaled(*y, beta_));
+        ++y;
+      }
+    }
+    return true;
   }
 
   template <class T>

@@ -14,7 +14,7 @@ namespace {
 using simd::Binary;
 
 // One value, or one for each of `count` channels, with `trailing` axes of size 1 after that.
-Tensor per_channel(const Tensor& t, int64_t count, int64_t trailing) {
+Tensor along_channels(const Tensor& t, int64_t count, int64_t trailing) {
   if (t.size() == 1) return t.reshaped({});
   if (t.shape() != Shape{count})
     fail("a scale or zero point of the weights must have 1 or {} elements, but is {}", count, t.shape());
@@ -26,7 +26,7 @@ Tensor per_channel(const Tensor& t, int64_t count, int64_t trailing) {
 // What QLinearConv multiplies its sums by.
 Tensor requantizing_factor(const Call& call, int64_t filters, int64_t trailing) {
   const double ratio = scalar_input(call, 1).item<double>() / scalar_input(call, 6).item<double>();
-  return combine(Binary::Mul, per_channel(call.input<double>(4), filters, trailing), Tensor::scalar(ratio));
+  return combine(Binary::Mul, along_channels(call.input<double>(4), filters, trailing), Tensor::scalar(ratio));
 }
 
 class IntegerConvolution {
@@ -44,7 +44,7 @@ class IntegerConvolution {
     const Window window = attributes_.for_conv(x.shape(), w.shape());
     check_groups(x.shape(), w.shape(), group_);
     const auto centre = [&] {
-      return centred(w, per_channel(zero_point(call, at_.w_zero, w.dtype()), w.dim(0), w.rank() - 1));
+      return centred(w, along_channels(zero_point(call, at_.w_zero, w.dtype()), w.dim(0), w.rank() - 1));
     };
     const bool zero_is_constant = !call.has_input(at_.w_zero) || call.caches(at_.w_zero);
     const Tensor weights = zero_is_constant ? *call.cached<Tensor>(at_.w, centre) : centre();
@@ -142,7 +142,7 @@ class QuantizedConv : public Fused {
  private:
   template <class T>
   static std::vector<T> for_each_filter(const Tensor& t, int64_t filters) {
-    const Tensor values = per_channel(t, filters, 0).as<T>();
+    const Tensor values = along_channels(t, filters, 0).as<T>();
     const T* first = values.data<T>();
     return values.size() == 1 ? std::vector<T>(filters, *first) : std::vector<T>(first, first + filters);
   }

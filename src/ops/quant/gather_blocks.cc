@@ -8,7 +8,7 @@
 namespace lockstep {
 namespace {
 
-enum Input : size_t { kData, kIndices, kScales, kZeros };
+enum GatherInput : size_t { kData, kIndices, kScales, kZeros };
 
 class Table {
  public:

@@ -98,7 +98,7 @@ class QuantizeLinear {
       const double x = element_at(in.x, i);
       const double scale = in.scale_at(i);
       const double zero = in.zero_at(i);
-      return Decision{x / scale, division_slack(x, scale, zero, precision), zero};
+      return RoundingDecision{x / scale, division_slack(x, scale, zero, precision), zero};
     };
     Rule rule = quantizing_rule(output_type(call), decide, saturate_);
     if (precision_of(call) == DType::Float32)

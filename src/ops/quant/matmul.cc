@@ -219,7 +219,7 @@ class DynamicQuantizeMatMul {
       factor_ = combine(Binary::Mul, product_.per_column(call.input<double>(2)), range.scale_tensor());
       by_row_.resize(product_.k == 0 ? 0 : a.size() / product_.k);
       for (int64_t i = 0; i < a.size(); ++i) {
-        const Decision at = range.decide(a.data<float>()[i]);
+        const RoundingDecision at = range.decide(a.data<float>()[i]);
         // The zero point is taken off again, so it matters only where it makes an element saturate.
         const auto level = [](double steps, double zero) {
           return std::clamp(std::nearbyint(steps), -zero, 255 - zero);

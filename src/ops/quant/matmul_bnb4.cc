@@ -16,7 +16,7 @@ constexpr float kLevels[2][16] = {
 };
 
 // The stored matrix is [N, K], and its blocks run on from one row into the next.
-struct Format {
+struct Bnb4Format {
   int64_t k, n, block;
   const float* levels;
   bool transposed;
@@ -24,7 +24,7 @@ struct Format {
 
 class Weights final : public StoredWeights {
  public:
-  Weights(const Call& call, const Format& f)
+  Weights(const Call& call, const Bnb4Format& f)
       : StoredWeights(f.transposed ? f.k : f.n, f.transposed ? f.n : f.k, f.transposed ? f.k : f.n),
         format_(f),
         codes_(call.data<uint8_t>(1)),
@@ -54,7 +54,7 @@ class Weights final : public StoredWeights {
     }
   }
 
-  Format format_;
+  Bnb4Format format_;
   const uint8_t* codes_;
   Tensor largest_;
 };
@@ -85,7 +85,7 @@ class MatMulBnb4 {
   }
 
  private:
-  Format format_ = {};
+  Bnb4Format format_ = {};
 };
 
 }  // namespace

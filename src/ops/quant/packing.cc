@@ -84,8 +84,8 @@ class BitStream {
 
 // Calls visit(first code, stream of words, stride) for each row along `axis`.
 template <class CodeByte, class WordByte, class Visit>
-void for_each_row(const Tensor& codes, CodeByte* code_data, const Tensor& words, WordByte* word_data, int64_t axis,
-                  const Visit& visit) {
+void for_each_packed_row(const Tensor& codes, CodeByte* code_data, const Tensor& words, WordByte* word_data,
+                         int64_t axis, const Visit& visit) {
   if (codes.size() == 0) return;
   const int64_t count = codes.dim(axis);
   const int64_t inner = codes.shape().product(axis + 1);
@@ -110,18 +110,18 @@ class Pack : public Lossless {
     Shape shape = x.shape();
     shape[axis] = code_.words_for(count, word_);
     Tensor y = Tensor::zeros(word_, shape);
-    for_each_row(x, x.data<uint8_t>(), y, static_cast<uint8_t*>(y.raw()), axis,
-                 [&](const uint8_t* codes, auto stream, int64_t stride) {
-                   for (int64_t start = 0; start < count; start += code_.group) {
-                     uint64_t number = 0;
-                     for (int64_t i = std::min(count, start + code_.group); i-- > start;) {
-                       if (codes[i * stride] >= code_.radix)
-                         fail("the code {} is not below {}", codes[i * stride], code_.radix);
-                       number = number * code_.radix + codes[i * stride];
-                     }
-                     stream.write(number, code_.width);
-                   }
-                 });
+    for_each_packed_row(x, x.data<uint8_t>(), y, static_cast<uint8_t*>(y.raw()), axis,
+                        [&](const uint8_t* codes, auto stream, int64_t stride) {
+                          for (int64_t start = 0; start < count; start += code_.group) {
+                            uint64_t number = 0;
+                            for (int64_t i = std::min(count, start + code_.group); i-- > start;) {
+                              if (codes[i * stride] >= code_.radix)
+                                fail("the code {} is not below {}", codes[i * stride], code_.radix);
+                              number = number * code_.radix + codes[i * stride];
+                            }
+                            stream.write(number, code_.width);
+                          }
+                        });
     call.set(0, std::move(y));
   }
 
@@ -146,16 +146,18 @@ class Unpack : public Lossless {
     Shape shape = x.shape();
     shape[axis] = count;
     Tensor y(DType::UInt8, shape);
-    for_each_row(y, y.data<uint8_t>(), x, static_cast<const uint8_t*>(x.raw()), axis,
-                 [&](uint8_t* codes, auto stream, int64_t stride) {
-                   for (int64_t start = 0; start < count; start += code_.group) {
-                     auto number = static_cast<int64_t>(stream.read(code_.width));
-                     if (number >= code_.numbers) fail("the packed group {} is not below {}", number, code_.numbers);
-                     for (int64_t i = start; i < std::min(count, start + code_.group); ++i, number /= code_.radix) {
-                       codes[i * stride] = static_cast<uint8_t>(number % code_.radix);
-                     }
-                   }
-                 });
+    for_each_packed_row(y, y.data<uint8_t>(), x, static_cast<const uint8_t*>(x.raw()), axis,
+                        [&](uint8_t* codes, auto stream, int64_t stride) {
+                          for (int64_t start = 0; start < count; start += code_.group) {
+                            auto number = static_cast<int64_t>(stream.read(code_.width));
+                            if (number >= code_.numbers)
+                              fail("the packed group {} is not below {}", number, code_.numbers);
+                            for (int64_t i = start; i < std::min(count, start + code_.group);
+                                 ++i, number /= code_.radix) {
+                              codes[i * stride] = static_cast<uint8_t>(number % code_.radix);
+                            }
+                          }
+                        });
     call.set(0, std::move(y));
   }
 

@@ -91,7 +91,7 @@ class QLinear {
     const double slack = 8 * unit_roundoff(DType::Float32) * (largest / std::fabs(scale) + 255);
     const double zero = output_zero(call).item<double>();
     const Lazy<Tensor> y([&call, this] { return unquantized(call, *kernel_); });
-    const auto decide = [=](int64_t i) { return Decision{element_at(y.get(), i) / scale, slack, zero}; };
+    const auto decide = [=](int64_t i) { return RoundingDecision{element_at(y.get(), i) / scale, slack, zero}; };
     Rule rule = quantizing_rule(call.result(0).declared(), decide).with_edges([=] {
       return near_ties(combine(simd::Binary::Div, y.get().as<double>(), Tensor::scalar(scale)), 0, slack);
     });

@@ -142,10 +142,10 @@ Tensor Scaled::requantized(const Tensor& zero, bool exact) const {
   return map_scaled(sums, factor, zero, zero.dtype(), [&](const simd::Tile& tile) { simd::requantize(tile, levels); });
 }
 
-Rule quantizing_rule(DType type, std::function<Decision(int64_t)> decide, bool saturate) {
+Rule quantizing_rule(DType type, std::function<RoundingDecision(int64_t)> decide, bool saturate) {
   return Rule::equal().stepping().unless([decide = std::move(decide), round = Rounder(type, saturate)](int64_t i,
                                                                                                        double got) {
-    const Decision at = decide(i);
+    const RoundingDecision at = decide(i);
     if (std::isnan(at.steps)) return Ruling::unspecified("the specification does not say what NaN is quantised to");
     const double slack = std::isfinite(at.steps) ? at.slack : 0;
     const double low = round(at.steps - slack, at.zero - at.zero_slack);
@@ -199,10 +199,12 @@ Rule requantizing_rule(const Call& call, std::function<Scaled()> exact, std::ini
     const double factor = element_at(factors, broadcast_index(i, factors.shape(), sums.shape()));
     const double steps = sum * factor;
     if (sums.dtype() != DType::Int32) {
-      return Decision{steps, relative * std::fabs(steps) + kFloat8SumSlack * std::max(1.0, std::fabs(steps)), offset};
+      return RoundingDecision{steps, relative * std::fabs(steps) + kFloat8SumSlack * std::max(1.0, std::fabs(steps)),
+                              offset};
     }
     const bool no_rounding = exact_factor && is_power_of_two(factor) && std::fabs(sum) * u < 1;
-    return Decision{steps, no_rounding ? 0 : relative * std::fabs(steps) + zero_point_slack(steps, offset), offset};
+    return RoundingDecision{steps, no_rounding ? 0 : relative * std::fabs(steps) + zero_point_slack(steps, offset),
+                            offset};
   };
   return quantizing_rule(call.result(0).declared(), decide).with_edges([=] {
     const double more = scaled.get().sums.dtype() == DType::Int32 ? 0 : kFloat8SumSlack;
@@ -255,13 +257,13 @@ Tensor DynamicRange::zero_tensor() const {
 // The scale has been through a subtraction and a division, which may be a product with 1 / 255, before it divides.
 constexpr double kDynamicSlack = 8 * kFloatUnit;
 
-Decision DynamicRange::decide_zero() const {
+RoundingDecision DynamicRange::decide_zero() const {
   const double steps = -double{low} / scale;
   return {steps, kDynamicSlack * steps};
 }
 
-Decision DynamicRange::decide(double x) const {
-  const Decision zero = decide_zero();
+RoundingDecision DynamicRange::decide(double x) const {
+  const RoundingDecision zero = decide_zero();
   const double least = std::nearbyint(zero.steps - zero.slack);
   const double most = std::nearbyint(zero.steps + zero.slack);
   const double steps = x / scale;

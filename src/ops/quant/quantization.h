@@ -43,14 +43,14 @@ struct Scaled {
 };
 
 // Where one element lies before it is rounded, in steps from the zero point, and how far rounding may move it.
-struct Decision {
+struct RoundingDecision {
   double steps = 0;
   double slack = 0;
   double zero = 0;
   double zero_slack = 0;  // For a zero point that is itself rounded.
 };
 // The rule of an output of `type`: it may be what any value within the slack rounds to.
-Rule quantizing_rule(DType type, std::function<Decision(int64_t element)> decide, bool saturate = true);
+Rule quantizing_rule(DType type, std::function<RoundingDecision(int64_t element)> decide, bool saturate = true);
 // For Rule::with_edges: the elements that a slack of up to relative * |steps| + absolute can take across a tie.
 std::vector<int64_t> near_ties(const Tensor& steps, double relative, double absolute);
 // The rule for Scaled::requantized, where `scales` are the inputs that make up the factor.
@@ -86,8 +86,8 @@ struct DynamicRange {
   explicit DynamicRange(const Tensor& x);
   Tensor scale_tensor() const { return Tensor::scalar(scale); }
   Tensor zero_tensor() const;
-  Decision decide_zero() const;
-  Decision decide(double x) const;
+  RoundingDecision decide_zero() const;
+  RoundingDecision decide(double x) const;
   std::vector<int64_t> edges(const Tensor& x) const;
   // Whether the formulas give a usable scale.
   bool defined() const { return std::isnormal(scale); }

@@ -7,6 +7,7 @@
 #include "ops/lazy.h"
 #include "ops/math/elementwise.h"
 #include "simd/gemm.h"
+#include "simd/nibble_dots.h"
 #include "simd/quantize.h"
 
 namespace lockstep {
@@ -28,6 +29,12 @@ std::vector<double> StoredWeights::column(int64_t j) const {
 template <class T>
 void StoredWeights::multiply(int64_t m, const T* a, const T* bias, T* y, int power) const {
   if (m == 0 || n == 0) return;
+  // Decoding again for each row costs less than storing the weights does, up to three of them.
+  if (m < 4 && power == 0 && try_row(dtype_of<T>(), a, y)) {
+    for (int64_t i = 1; i < m; ++i) try_row(dtype_of<T>(), a + i * k, y + i * n);
+    for (int64_t i = 0; bias != nullptr && i < m * n; ++i) y[i] += bias[i % n];
+    return;
+  }
   // For a few rows the widened weights should stay in the first cache. Many rows repay a wider piece.
   const int64_t width = std::min<int64_t>(n, m < 4 ? 16 : 96);
   parallel_for(ceil_div(n, width), grain_for(width * stride), [&](int64_t begin, int64_t end) {
@@ -90,6 +97,33 @@ BlockWeights::BlockWeights(const Format& format, const uint8_t* codes, Tensor sc
 void BlockWeights::read(int64_t first, int64_t count, Tensor& out) const {
   if (out.dtype() == DType::Float32) return widen(first, count, out.data<float>());
   widen(first, count, out.data<double>());
+}
+
+bool BlockWeights::try_row(DType type, const void* a, void* y) const {
+  if (format_.bits != 4 || groups_ != nullptr || format_.block % simd::kNibbleBlock != 0) return false;
+  type == DType::Float32 ? multiply_row(static_cast<const float*>(a), static_cast<float*>(y))
+                         : multiply_row(static_cast<const double*>(a), static_cast<double*>(y));
+  return true;
+}
+
+template <class T>
+void BlockWeights::multiply_row(const T* a, T* y) const {
+  constexpr int64_t kWidth = 64;  // The scales and zero points of so many columns stay in the first cache.
+  const int64_t blocks = format_.blocks();
+  Tensor halves = Tensor::zeros(dtype_of<T>(), {2, stride / 2});
+  T* even = halves.data<T>();
+  T* odd = even + stride / 2;
+  for (int64_t p = 0; p < k; ++p) (p % 2 == 0 ? even : odd)[p / 2] = a[p];
+  const Tensor usual_zeros = zeros_ ? Tensor() : zeros_of(0, kWidth).as<T>();
+  parallel_for(n, kWidth * grain_for(kWidth * stride / 4), [&](int64_t begin, int64_t end) {
+    for (int64_t j = begin; j < end; j += kWidth) {
+      const int64_t count = std::min(kWidth, end - j);
+      const Tensor scales = scales_.view(j * blocks, {count * blocks}).as<T>();
+      const Tensor zeros = zeros_ ? zeros_of(j, count).as<T>() : usual_zeros;
+      simd::nibble_dots<T>({codes_ + j * (stride / 2), scales.data<T>(), zeros.data<T>(), blocks, format_.block}, count,
+                           even, odd, y + j);
+    }
+  });
 }
 
 template <class T>

@@ -26,6 +26,10 @@ class StoredWeights {
   Tensor magnitudes(const Tensor& a, const Tensor& bias, int power) const;
 
   const int64_t k, n, stride;
+
+ private:
+  // y = a W for one row, if that can be done without widening W into memory. Both are of `type`.
+  virtual bool try_row(DType /*type*/, const void* /*a*/, void* /*y*/) const { return false; }
 };
 
 // The rule for output 0 as the product of input 0 with such weights, plus a bias if the call has that input.
@@ -61,6 +65,9 @@ class BlockWeights final : public StoredWeights {
   void read(int64_t first, int64_t count, Tensor& out) const override;
 
  private:
+  bool try_row(DType type, const void* a, void* y) const override;
+  template <class T>
+  void multiply_row(const T* a, T* y) const;
   template <class T>
   void widen(int64_t first, int64_t count, T* out) const;
   Tensor zeros_of(int64_t first, int64_t count) const;

@@ -6,50 +6,51 @@ namespace lockstep::testing {
 namespace {
 
 // With queries of zero, each output is the mean of the values that its query sees.
-constexpr const char* kZeros = "float32[1,1,3,1] 0";
+constexpr const char* kZeroKeys = "float32[1,1,3,1] 0";
 constexpr const char* kValues = "float32[1,1,3,1] 2 4 12";
 constexpr const char* kPast = "float32[1,1,1,1] 6";
 
 TEST(Attention, Masks) {
-  expect_cases("Attention", 25,
-               {
-                   {"none", "", {kZeros, kZeros, kValues}, {"float32[1,1,3,1] 6"}},
-                   {"causal", "is_causal=1", {kZeros, kZeros, kValues}, {"float32[1,1,3,1] 2 3 6"}},
-                   {"causal after a past",
-                    "is_causal=1",
-                    {kZeros, kZeros, kValues, "", kPast, kPast},
-                    {"float32[1,1,3,1] 4 4 6", "float32[1,1,4,1] 6 0 0 0", "float32[1,1,4,1] 6 2 4 12"}},
-                   {"one query does not see the later of two new keys",
-                    "is_causal=1",
-                    {"float32[1,1,1,1] 0", "float32[1,1,2,1] 0", "float32[1,1,2,1] 2 10", "", kPast, kPast},
-                    {"float32[1,1,1,1] 4"}},
-                   {"more queries than keys",
-                    "is_causal=1",
-                    {kZeros, kZeros, "float32[1,1,3,1] 2 4 nan", "", "", "", "int64[1] 2"},
-                    {"float32[1,1,3,1] 0 2 3"}},
-                   {"a window",
-                    "left_window_size=0, right_window_size=1",
-                    {kZeros, kZeros, kValues},
-                    {"float32[1,1,3,1] 3 8 12"}},
-                   {"a huge window",
-                    "left_window_size=9223372036854775807, right_window_size=9223372036854775807",
-                    {kZeros, kZeros, kValues},
-                    {"float32[1,1,3,1] 6"}},
-                   {"a masked row is zero",
-                    "",
-                    {kZeros, kZeros, kValues, "bool[3,3] 1 0 1 0 0 0 0 1 0"},
-                    {"float32[1,1,3,1] 7 0 4"}},
-                   {"a short mask is padded", "", {kZeros, kZeros, kValues, "float32[2] 0"}, {"float32[1,1,3,1] 3"}},
-                   {"no keys", "", {kZeros, "float32[1,1,0,1]", "float32[1,1,0,1]"}, {kZeros}},
-                   {"no queries", "", {"float32[1,1,0,1]", kZeros, kValues}, {"float32[1,1,0,1]"}},
-                   {"a long mask", "", {kZeros, kZeros, kValues, "float32[4] 0"}, {}, "broadcast"},
-                   {"too many valid keys",
-                    "",
-                    {kZeros, kZeros, kValues, "", "", "", "int64[1] 4"},
-                    {},
-                    "nonpad_kv_seqlen[0] is 4"},
-                   {"half a past", "", {kZeros, kZeros, kValues, "", kPast}, {}, "input 5 is missing"},
-               });
+  expect_cases(
+      "Attention", 25,
+      {
+          {"none", "", {kZeroKeys, kZeroKeys, kValues}, {"float32[1,1,3,1] 6"}},
+          {"causal", "is_causal=1", {kZeroKeys, kZeroKeys, kValues}, {"float32[1,1,3,1] 2 3 6"}},
+          {"causal after a past",
+           "is_causal=1",
+           {kZeroKeys, kZeroKeys, kValues, "", kPast, kPast},
+           {"float32[1,1,3,1] 4 4 6", "float32[1,1,4,1] 6 0 0 0", "float32[1,1,4,1] 6 2 4 12"}},
+          {"one query does not see the later of two new keys",
+           "is_causal=1",
+           {"float32[1,1,1,1] 0", "float32[1,1,2,1] 0", "float32[1,1,2,1] 2 10", "", kPast, kPast},
+           {"float32[1,1,1,1] 4"}},
+          {"more queries than keys",
+           "is_causal=1",
+           {kZeroKeys, kZeroKeys, "float32[1,1,3,1] 2 4 nan", "", "", "", "int64[1] 2"},
+           {"float32[1,1,3,1] 0 2 3"}},
+          {"a window",
+           "left_window_size=0, right_window_size=1",
+           {kZeroKeys, kZeroKeys, kValues},
+           {"float32[1,1,3,1] 3 8 12"}},
+          {"a huge window",
+           "left_window_size=9223372036854775807, right_window_size=9223372036854775807",
+           {kZeroKeys, kZeroKeys, kValues},
+           {"float32[1,1,3,1] 6"}},
+          {"a masked row is zero",
+           "",
+           {kZeroKeys, kZeroKeys, kValues, "bool[3,3] 1 0 1 0 0 0 0 1 0"},
+           {"float32[1,1,3,1] 7 0 4"}},
+          {"a short mask is padded", "", {kZeroKeys, kZeroKeys, kValues, "float32[2] 0"}, {"float32[1,1,3,1] 3"}},
+          {"no keys", "", {kZeroKeys, "float32[1,1,0,1]", "float32[1,1,0,1]"}, {kZeroKeys}},
+          {"no queries", "", {"float32[1,1,0,1]", kZeroKeys, kValues}, {"float32[1,1,0,1]"}},
+          {"a long mask", "", {kZeroKeys, kZeroKeys, kValues, "float32[4] 0"}, {}, "broadcast"},
+          {"too many valid keys",
+           "",
+           {kZeroKeys, kZeroKeys, kValues, "", "", "", "int64[1] 4"},
+           {},
+           "nonpad_kv_seqlen[0] is 4"},
+          {"half a past", "", {kZeroKeys, kZeroKeys, kValues, "", kPast}, {}, "input 5 is missing"},
+      });
 }
 
 TEST(Attention, HeadsAndScores) {
@@ -84,7 +85,7 @@ TEST(Attention, HeadsAndScores) {
 
 TEST(Attention, Rules) {
   const auto verdict = [](const char* values, const char* mask, const char* y) {
-    return verdict_on("Attention", 24, {"", "", {kZeros, kZeros, values, mask}, {y}});
+    return verdict_on("Attention", 24, {"", "", {kZeroKeys, kZeroKeys, values, mask}, {y}});
   };
   EXPECT_EQ(verdict(kValues, "", "float32[1,1,3,1] 6.006"), "wrong");
   EXPECT_EQ(verdict(kValues, "bool[3] 0", "float32[1,1,3,1] nan"), "wrong");
@@ -103,18 +104,18 @@ TEST(FlexAttention, Cases) {
   expect_cases(
       "ai.onnx.preview.FlexAttention", 1,
       {
-          {"plain", "", {kZeros, kZeros, kValues}, {"float32[1,1,3,1] 6"}},
+          {"plain", "", {kZeroKeys, kZeroKeys, kValues}, {"float32[1,1,3,1] 6"}},
           {"scores",
            "score_mod = g (float[B,H,L,S] s) => (float[B,H,L,S] t) <float[3] m = {0, -1000, 0}> { t = Add(s, m) }",
-           {kZeros, kZeros, kValues},
+           {kZeroKeys, kZeroKeys, kValues},
            {"float32[1,1,3,1] 7"}},
           {"weights",
            "prob_mod = g (float[B,H,L,S] p) => (float[B,H,L,S] q) { q = Add(p, p) }",
-           {kZeros, kZeros, kValues},
+           {kZeroKeys, kZeroKeys, kValues},
            {"float32[1,1,3,1] 12"}},
           {"another shape",
            "prob_mod = g (float[B,H,L,S] p) => (float[B,H,L,S] q) { q = ReduceSum(p) }",
-           {kZeros, kZeros, kValues},
+           {kZeroKeys, kZeroKeys, kValues},
            {},
            "prob_mod must give"},
       });
@@ -145,7 +146,7 @@ TEST(MultiHeadAttention, Cases) {
            "num_heads=1",
            {kFlat, kFlat, kX, "float32[3] 0 2 1", "int32[1,3] 1 0 1"},
            {"float32[1,3,1] 8", "float32[1,1,3,1] 2"}},
-          {"split keys", "num_heads=1", {kFlat, kZeros, kValues}, {"float32[1,3,1] 6"}},
+          {"split keys", "num_heads=1", {kFlat, kZeroKeys, kValues}, {"float32[1,3,1] 6"}},
           {"all packed", "num_heads=1", {"float32[1,2,1,3,1] 0 1 2 0 1 4"}, {"float32[1,2,1] 3"}},
           {"keys and values packed", "num_heads=1", {kFlat, "float32[1,2,1,2,1] 1 2 1 4"}, {"float32[1,3,1] 3"}},
           {"a megatron mask", "num_heads=1", {kFlat, kFlat, kX, "", "int32[1,1,3,3] 1"}, {}, "is not supported"},
@@ -162,7 +163,7 @@ TEST(GroupQueryAttention, Cases) {
           {"a prompt",
            kHeads,
            {kFlat, kFlat, kX, "", "", "int32[1] 2", "int32[] 3"},
-           {"float32[1,3,1] 2 3 6", kZeros, kValues}},
+           {"float32[1,3,1] 2 3 6", kZeroKeys, kValues}},
           {"a window",
            "num_heads=1, kv_num_heads=1, local_window_size=2",
            {kFlat, kFlat, kX, "", "", "int32[1] 2", "int32[] 3"},

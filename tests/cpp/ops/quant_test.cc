@@ -5,7 +5,7 @@
 namespace lockstep::testing {
 namespace {
 
-constexpr const char* kOne = "float32[] 1";
+constexpr const char* kUnitScale = "float32[] 1";
 constexpr const char* kHalf = "float32[] 0.5";
 constexpr const char* kZero = "uint8[] 0";
 
@@ -14,7 +14,7 @@ TEST(QuantizeLinear, Cases) {
       "QuantizeLinear", 25,
       {{"ties go to even before the zero point",
         "",
-        {"float32[5] 0.5 1.5 -9 inf 1e30", kOne, "uint8[] 1"},
+        {"float32[5] 0.5 1.5 -9 inf 1e30", kUnitScale, "uint8[] 1"},
         {"uint8[5] 1 3 0 255 255"}},
        {"per axis", "axis=0", {"float32[2,2] 2 4 2 4", "float32[2] 1 2", "int8[2] 0 -5"}, {"int8[2,2] 2 4 -4 -3"}},
        {"along the last axis", "", {"float32[2,2] 2 4 2 4", "float32[2] 1 2"}, {"uint8[2,2] 2 2 2 2"}},
@@ -26,13 +26,13 @@ TEST(QuantizeLinear, Cases) {
         "block_size=2",
         {"float32[1,3] 1 2 400", "float32[1,2] 1 0.5", "int16[1,2] 0 1"},
         {"int16[1,3] 1 2 801"}},
-       {"float8", "", {"float32[2] 0.3 1000", kOne, "float8_e4m3fn[] 0"}, {"float8_e4m3fn[2] 0.3125 448"}},
-       {"divides in float16", "precision=10, output_dtype=4", {"float32[] 4097", kOne}, {"uint16[] 4096"}},
+       {"float8", "", {"float32[2] 0.3 1000", kUnitScale, "float8_e4m3fn[] 0"}, {"float8_e4m3fn[2] 0.3125 448"}},
+       {"divides in float16", "precision=10, output_dtype=4", {"float32[] 4097", kUnitScale}, {"uint16[] 4096"}},
        {"empty", "", {"float32[0,2]", "float32[2] 1"}, {"uint8[0,2]"}},
        {"too few scales", "", {"float32[2,3] 1", "float32[2] 1"}, {}, "must have the shape [3]"},
        {"too few blocks", "block_size=2", {"float32[1,5] 1", "float32[1,2] 1"}, {}, "must have the shape [1,3]"},
-       {"types disagree", "output_dtype=3", {kOne, kOne, kZero}, {}, "must be int8"},
-       {"no quantised type", "output_dtype=7", {kOne, kOne}, {}, "cannot quantise to int64"}});
+       {"types disagree", "output_dtype=3", {kUnitScale, kUnitScale, kZero}, {}, "must be int8"},
+       {"no quantised type", "output_dtype=7", {kUnitScale, kUnitScale}, {}, "cannot quantise to int64"}});
   expect_cases(
       "DequantizeLinear", 25,
       {{"per tensor", "", {"uint8[2] 0 255", kHalf, "uint8[] 128"}, {"float32[2] -64 63.5"}},
@@ -42,12 +42,12 @@ TEST(QuantizeLinear, Cases) {
         "output_dtype=1",
         {"float4_e2m1fn[2] 1.5 -6", "float8_e8m0fnu[] 4"},
         {"float32[2] 6 -24"}},
-       {"types disagree", "", {"int8[] 1", kOne, kZero}, {}, "must be int8"}});
+       {"types disagree", "", {"int8[] 1", kUnitScale, kZero}, {}, "must be int8"}});
   expect_cases("DynamicQuantizeLinear", 11,
                {{"includes 0", "", {"float32[2] 51 510"}, {"uint8[2] 26 255", "float32[] 2", kZero}},
-                {"both signs", "", {"float32[2] -55 200"}, {"uint8[2] 0 255", kOne, "uint8[] 55"}},
-                {"zeros", "", {"float32[2] 0"}, {"uint8[2] 0", kOne, kZero}},
-                {"empty", "", {"float32[0]"}, {"uint8[0]", kOne, kZero}}});
+                {"both signs", "", {"float32[2] -55 200"}, {"uint8[2] 0 255", kUnitScale, "uint8[] 55"}},
+                {"zeros", "", {"float32[2] 0"}, {"uint8[2] 0", kUnitScale, kZero}},
+                {"empty", "", {"float32[0]"}, {"uint8[0]", kUnitScale, kZero}}});
 }
 
 TEST(QuantizeLinear, EitherSideOnlyAtAnEdge) {
@@ -88,13 +88,13 @@ TEST(IntegerProducts, Cases) {
   expect_cases("QLinearMatMul", 21,
                {{"per column",
                  "",
-                 {"uint8[1,2] 3 5", kHalf, "uint8[] 1", "int8[2,2] 1 2 3 4", "float32[2] 1 100", "int8[2] 0", kOne,
-                  "uint8[] 10"},
+                 {"uint8[1,2] 3 5", kHalf, "uint8[] 1", "int8[2,2] 1 2 3 4", "float32[2] 1 100", "int8[2] 0",
+                  kUnitScale, "uint8[] 10"},
                  {"uint8[1,2] 17 255"}},
                 {"float8",
                  "",
-                 {"float8_e4m3fn[1,2] 1 2", kOne, "float8_e4m3fn[] 0", "float8_e5m2[2,1] 3 4", kOne, "float8_e5m2[] 0",
-                  kHalf, "float8_e4m3fn[] 0"},
+                 {"float8_e4m3fn[1,2] 1 2", kUnitScale, "float8_e4m3fn[] 0", "float8_e5m2[2,1] 3 4", kUnitScale,
+                  "float8_e5m2[] 0", kHalf, "float8_e4m3fn[] 0"},
                  {"float8_e4m3fn[1,1] 22"}}});
   expect_cases(
       "ConvInteger", 10,
@@ -109,14 +109,17 @@ TEST(IntegerProducts, Cases) {
   expect_cases("QLinearConv", 10,
                {{"bias and scales per filter",
                  "",
-                 {"uint8[1,1,2] 3 5", kHalf, "uint8[] 1", "int8[2,1,1] 1 -1", "float32[2] 1 2", "int8[2] 0", kOne,
+                 {"uint8[1,1,2] 3 5", kHalf, "uint8[] 1", "int8[2,1,1] 1 -1", "float32[2] 1 2", "int8[2] 0", kUnitScale,
                   "uint8[] 10", "int32[2] 2 1"},
                  {"uint8[1,2,2] 12 13 9 7"}}});
 
   const auto verdict = [](const char* y) {
     return verdict_on(
         "QLinearMatMul", 21,
-        {"", "", {"uint8[1,2] 5 6", "float32[] 0.1", kZero, "uint8[2,2] 1 0 0 1", kOne, kZero, kOne, kZero}, {y}});
+        {"",
+         "",
+         {"uint8[1,2] 5 6", "float32[] 0.1", kZero, "uint8[2,2] 1 0 0 1", kUnitScale, kZero, kUnitScale, kZero},
+         {y}});
   };
   EXPECT_EQ(verdict("uint8[1,2] 0 1"), "ok");
   EXPECT_EQ(verdict("uint8[1,2] 1 1"), "ok");
@@ -133,32 +136,33 @@ TEST(MicrosoftQuantized, Cases) {
                  {"float32[1,2] 11 24"}}});
   expect_cases("com.microsoft.DynamicQuantizeMatMul", 1,
                {{"rounds A", "", {"float32[1,2] 255 1.4", "int8[2,1] 1 2", kHalf}, {"float32[1,1] 128.5"}}});
-  expect_cases("com.microsoft.QGemm", 1,
-               {{"to floats",
-                 "transA=1, transB=1, alpha=2.0",
-                 {"uint8[2,1] 1 2", kOne, kZero, "int8[2,2] 1 2 3 4", kHalf, "int8[] 0", "int32[2] 1 2"},
-                 {"float32[1,2] 6 13"}},
-                {"to bytes",
-                 "",
-                 {"uint8[1,1] 3", kOne, kZero, "int8[1,1] 4", kOne, "int8[] 0", "", "float32[] 2", "uint8[] 1"},
-                 {"uint8[1,1] 7"}}});
+  expect_cases(
+      "com.microsoft.QGemm", 1,
+      {{"to floats",
+        "transA=1, transB=1, alpha=2.0",
+        {"uint8[2,1] 1 2", kUnitScale, kZero, "int8[2,2] 1 2 3 4", kHalf, "int8[] 0", "int32[2] 1 2"},
+        {"float32[1,2] 6 13"}},
+       {"to bytes",
+        "",
+        {"uint8[1,1] 3", kUnitScale, kZero, "int8[1,1] 4", kUnitScale, "int8[] 0", "", "float32[] 2", "uint8[] 1"},
+        {"uint8[1,1] 7"}}});
   expect_cases("com.microsoft.QLinearAdd", 1,
                {{"broadcasts",
                  "",
-                 {"uint8[2] 2 250", kOne, "", "uint8[] 8", kHalf, "uint8[] 2", kHalf, "uint8[] 1"},
+                 {"uint8[2] 2 250", kUnitScale, "", "uint8[] 8", kHalf, "uint8[] 2", kHalf, "uint8[] 1"},
                  {"uint8[2] 11 255"}}});
   expect_cases("com.microsoft.QLinearConcat", 1,
                {{"rescales",
                  "axis=0",
-                 {kOne, kZero, "uint8[1] 4", kHalf, kZero, "uint8[2] 3 4", kOne, "uint8[] 1"},
+                 {kUnitScale, kZero, "uint8[1] 4", kHalf, kZero, "uint8[2] 3 4", kUnitScale, "uint8[] 1"},
                  {"uint8[3] 2 2 3"}},
-                {"no scale", "axis=0", {kOne, kZero, "uint8[1] 4"}, {}, "input 3 is missing"}});
+                {"no scale", "axis=0", {kUnitScale, kZero, "uint8[1] 4"}, {}, "input 3 is missing"}});
   expect_cases("com.microsoft.QLinearReduceMean", 1,
-               {{"rows", "axes=[1], keepdims=0", {"uint8[2,2] 1 3 5 9", kOne, "", kHalf}, {"uint8[2] 4 14"}}});
+               {{"rows", "axes=[1], keepdims=0", {"uint8[2,2] 1 3 5 9", kUnitScale, "", kHalf}, {"uint8[2] 4 14"}}});
   expect_cases("com.microsoft.QLinearGlobalAveragePool", 1,
                {{"channels last",
                  "channels_last=1",
-                 {"uint8[1,2,2] 1 10 3 20", kOne, kZero, kOne, kZero},
+                 {"uint8[1,2,2] 1 10 3 20", kUnitScale, kZero, kUnitScale, kZero},
                  {"uint8[1,1,2] 2 15"}}});
   expect_cases(
       "com.microsoft.MatMulNBits", 1,
@@ -194,7 +198,7 @@ TEST(MicrosoftQuantized, Cases) {
   EXPECT_EQ(nbits("K=2, N=1, block_size=16"), "wrong");
   const auto dynamic = [](const char* a) {
     return verdict_on("com.microsoft.DynamicQuantizeMatMul", 1,
-                      {"", "", {a, "int8[2,1] 0 3", kOne}, {"float32[1,1] 9"}});
+                      {"", "", {a, "int8[2,1] 0 3", kUnitScale}, {"float32[1,1] 9"}});
   };
   EXPECT_EQ(dynamic("float32[1,2] 255 2.5"), "ok");
   EXPECT_EQ(dynamic("float32[1,2] 255 2.4"), "wrong");

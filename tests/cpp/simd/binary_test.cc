@@ -12,13 +12,13 @@
 namespace lockstep::simd {
 namespace {
 
-constexpr int64_t kRows = 3;
+constexpr int64_t kBinaryRows = 3;
 constexpr int64_t kColumns = 71;
 
 template <class T>
 std::vector<T> operand(uint64_t seed) {
   Random random(seed);
-  std::vector<T> values(kRows * kColumns);
+  std::vector<T> values(kBinaryRows * kColumns);
   for (T& value : values) value = static_cast<T>(random.below(7) - 3);
   if constexpr (std::is_floating_point_v<T>) values[5 + seed] = NAN, values[40] = INFINITY;
   return values;
@@ -49,7 +49,7 @@ void expect_plain(Binary op, int repeating) {
   const bool compares = op >= Binary::Equal;
   const T* first = repeating == 0 || compares ? a.data() : y.data();
   binary_kernel<T>(op)(
-      {kRows, kColumns, {{first, kColumns, repeating == 0}, {b.data(), kColumns, repeating == 1}}, y.data()});
+      {kBinaryRows, kColumns, {{first, kColumns, repeating == 0}, {b.data(), kColumns, repeating == 1}}, y.data()});
   for (int64_t i = 0; i < std::ssize(y); ++i) {
     const T got = compares ? reinterpret_cast<const uint8_t*>(y.data())[i] : y[i];
     const T expected = plain(op, a[source(i, repeating == 0)], b[source(i, repeating == 1)]);
@@ -65,7 +65,7 @@ void expect_selected(int repeating) {
   const auto repeats = [repeating](int k) { return ((repeating >> k) & 1) != 0; };
   std::vector<T> y(a.size());
   select_kernel(sizeof(T))(
-      {kRows,
+      {kBinaryRows,
        kColumns,
        {{condition.data(), kColumns, repeats(0)}, {a.data(), kColumns, repeats(1)}, {b.data(), kColumns, repeats(2)}},
        y.data()});

@@ -149,8 +149,21 @@ TEST(SimdConv, DepthwiseMatchesAPlainLoop) {
         with_outputs({{3, 23}, {}, {2, 3 + 2 * (seed % 3)}, {1, 1 + seed % 2}, {1, 1}, {1, 2}, {0, 2}});
     const Problem p(sizes, seed < 18 ? usual : random_window(random), random);
     expect_on_every_target(p.expected(), [&] { return p.planar<float>(); });
-    expect_on_every_target(p.expected_last(),
-                           [&] { return p.last(DepthwiseFilters(sizes.groups, p.taps, p.w.data())); });
+    expect_on_every_target(p.expected_last(), [&] { return p.last(DepthwiseFilters(sizes, p.taps, p.w.data())); });
+  }
+}
+
+TEST(SimdConv, NarrowGroupsMatchAPlainLoop) {
+  for (int seed = 0; seed < 30; ++seed) {
+    SCOPED_TRACE(seed);
+    Random random(seed);
+    const int64_t width = 2 << seed % 3;
+    const ConvSizes sizes = {1 + random.below(2), 2 + random.below(11), width, width};
+    const Problem p(sizes, random_window(random), random);
+    expect_on_every_target(p.expected_last(), [&] {
+      return DepthwiseFilters::fit(sizes) ? p.last(DepthwiseFilters(sizes, p.taps, p.w.data()))
+                                          : p.last(DenseFilters(sizes, p.taps, p.w.data()));
+    });
   }
 }
 
@@ -210,7 +223,7 @@ TEST(SimdConv, SameBitsAtAnyThreadCount) {
   }
   const Problem p({1, 50, 1, 1}, window, random, normal_floats);
   expect_same_bits_at_any_thread_count([&] { return p.planar<float>(); });
-  expect_same_bits_at_any_thread_count([&] { return p.last(DepthwiseFilters(50, 9, p.w.data())); });
+  expect_same_bits_at_any_thread_count([&] { return p.last(DepthwiseFilters(p.sizes, 9, p.w.data())); });
 }
 
 TEST(SimdPool, MatchesAPlainLoopInBothLayouts) {

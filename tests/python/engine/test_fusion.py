@@ -131,7 +131,8 @@ EPILOGUES = [
 
 def conv(g, x):
     _, channels, *image = g.shapes[x]
-    group, filters = g.pick((1, 8), (1, 24), (1, 2), (channels, channels), (channels, 2 * channels))
+    narrow = (channels // 4 if channels % 4 == 0 else 1, channels)
+    group, filters = g.pick((1, 8), (1, 24), (1, 2), (channels, channels), (channels, 2 * channels), narrow)
     size = g.pick(1, 3)
     w = g.normal([filters, channels // group, *[size] * len(image)], (group / channels / size ** len(image)) ** 0.5)
     bias = [g.normal([filters])] * g.pick(0, 1)

@@ -2,7 +2,6 @@
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 
 import lockstep
@@ -26,24 +25,6 @@ SATURATING = {
     "QGemm",
     "QLinearConv",
 }
-
-
-def in_place(model, feeds, _optimize):
-    """ONNX Runtime runs SparseAttention only if each cache is bound to its input and to its output."""
-    session = onnxruntime.InferenceSession(model.SerializeToString())
-    node = next((node for node in model.graph.node if node.op_type == "SparseAttention"), None)
-    if node is None:
-        return session.run(None, feeds)
-    values = {name: onnxruntime.OrtValue.ortvalue_from_numpy(np.array(array)) for name, array in feeds.items()}
-    binding = session.io_binding()
-    for name, value in values.items():
-        binding.bind_ortvalue_input(name, value)
-    binding.bind_output(node.output[0])
-    for past, present in zip(node.input[3:5], node.output[1:], strict=True):
-        binding.bind_ortvalue_output(present, values[past])
-    session.run_with_iobinding(binding)
-    results = dict(zip(node.output, binding.copy_outputs_to_cpu(), strict=True))
-    return [results[output.name] for output in model.graph.output]
 
 
 def meets_a_known_bug(case):
@@ -87,7 +68,7 @@ def test_onnxruntime_and_the_native_path_are_within_the_rule(name):
         assert not lockstep.check(case.model, case.feeds, NATIVE, threads=1).findings
         if name in NOT_ON_THE_CPU or meets_a_known_bug(case):
             continue
-        report = lockstep.check(case.model, case.feeds, in_place if name == "SparseAttention" else ONNXRUNTIME)
+        report = lockstep.check(case.model, case.feeds, ONNXRUNTIME)
         assert all(finding.verdict not in ("wrong", "unchecked") for finding in report.findings), str(report)
         compared += report.verdict != "failed"
     assert compared > 0 or name in NOT_ON_THE_CPU

@@ -1,10 +1,12 @@
 """MatMul, Gemm and their fused forms against ONNX Runtime."""
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
 
+import lockstep
 from helpers import assert_agrees, node_model, random_array, seeded
 
 sizes = st.sampled_from([1, 2, 3, 5, 7, 16, 33, 100])
@@ -62,3 +64,13 @@ def test_fused_matmul(flags):
 def test_fused_gemm(activation):
     inputs = [random_array([6, 30]), random_array([30, 9]), random_array([9])]
     assert_agrees(*node_model("FusedGemm", inputs, opset=1, domain="com.microsoft", activation=activation))
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.uint32, np.int64, np.uint64])
+@pytest.mark.parametrize("bits", [7, 24, 25, 31])  # From 25 on the sums pass 2^53.
+def test_large_integer_products_are_exact_and_wrap(dtype, bits):
+    random = np.random.default_rng(bits)
+    low = -(1 << bits) if np.iinfo(dtype).min else 0
+    a, b = (random.integers(low, 1 << bits, shape).astype(dtype) for shape in [(2, 1, 9, 30), (3, 30, 11)])
+    model, feeds = node_model("MatMul", [a, b], opset=13)
+    np.testing.assert_array_equal(lockstep.Evaluator(model).run(None, feeds)[0], a @ b, strict=True)

@@ -1,0 +1,26 @@
+// Products of a vector with 4-bit weights, which are decoded in registers.
+#pragma once
+
+#include <cstdint>
+
+namespace lockstep::simd {
+
+// Columns that follow one another, each of `blocks` blocks of `block` codes, packed from the low end of each byte on.
+// A weight is (code - zero) * scale, with a scale and a zero point for each block.
+template <class T>
+struct NibbleColumns {
+  const uint8_t* codes;
+  const T* scales;
+  const T* zeros;
+  int64_t blocks;
+  int64_t block;  // A multiple of kNibbleBlock.
+};
+
+// The two halves of so many codes fill two of the widest vectors.
+inline constexpr int64_t kNibbleBlock = 32;
+
+// out[j] = the product of column j with a vector whose even and odd elements are given apart, padded to whole blocks.
+template <class T>
+void nibble_dots(const NibbleColumns<T>& columns, int64_t count, const T* even, const T* odd, T* out);
+
+}  // namespace lockstep::simd
