@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from lockstep._model.sources import model_files, named_paths, value_files
-from lockstep._util.files import write_text
+from lockstep._util.files import write_files, write_text
 from lockstep._util.outputs import Outputs, current_outputs
 
 # For each kind of argument that is read, the files that it stands for.
@@ -42,6 +42,11 @@ def add_reports(parser: argparse.ArgumentParser, **summaries: str) -> None:
         add_output(parser, _REPORTS[name], f"--{name}", metavar="FILE", help=summary)
 
 
+def add_node_data(parser: argparse.ArgumentParser) -> None:
+    summary = "write each node's figures as node data for Model Explorer, a file for each"
+    add_output(parser, "folder", "--node-data", metavar="DIR", help=summary)
+
+
 def claim(outputs: Outputs, args: argparse.Namespace) -> None:
     """Raises unless every output can be written with no input lost."""
     for name, kind in getattr(args, "reads", {}).items():
@@ -58,3 +63,13 @@ def write_reports(args: argparse.Namespace, **renderers: Callable[[], str]) -> N
             if path := getattr(args, name):
                 with outputs.attempt():
                     write_text(path, render())
+
+
+def write_node_data(args: argparse.Namespace, render: Callable[[], dict[str, bytes]]) -> None:
+    """Writes the files of `add_node_data`, if they were asked for."""
+    if args.node_data:
+        with current_outputs() as outputs, outputs.attempt():
+            files = render()
+            for name in files:
+                outputs.claim_file(os.path.join(args.node_data, name))
+            write_files(args.node_data, files)

@@ -7,7 +7,9 @@ import importlib
 import os
 import sys
 from collections.abc import Sequence
+from typing import Any
 
+from lockstep import _core
 from lockstep._cli import _limits
 from lockstep._cli._guard import BAD_INPUT, INTERRUPTED, guarded
 from lockstep._util import VERSION
@@ -24,7 +26,7 @@ COMMANDS = {
     "replay": "run test cases against their stored outputs, or judge a device's recordings",
     "convert": "convert a model to ONNX or from it, and check the result",
     "diff": "tell whether two models compute the same, and where they first part",
-    "precision": "find the nodes to keep in float32 when a model goes to float16 or bfloat16",
+    "precision": "find the nodes to keep in float32 when a model goes to float16, int8 or int4",
     "probe": "write a model with its intermediates exposed, for recording elsewhere",
     "reduce": "shrink a model while a test of your own still fails",
     "runtimes": "list the runtimes that can be checked, with their versions",
@@ -33,15 +35,46 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     try:
+        if "_ARGCOMPLETE" in os.environ:  # A shell is asking, and has put the arguments into COMP_LINE.
+            from lockstep._cli import _completion
+
+            _completion.answer(_parser(os.environ["COMP_LINE"].split()[1:]))
         args = _parse(list(sys.argv[1:] if argv is None else argv))
     except KeyboardInterrupt:  # Some commands take a second to import.
         return INTERRUPTED
     return guarded(f"lockstep {args.command}", lambda: int(args.run(args)), args)
 
 
-def _parse(arguments: list[str]) -> argparse.Namespace:
+class _PrintAndExit(argparse.Action):
+    """Prints what `const` makes of the flag's values."""
+
+    def __call__(self, parser: argparse.ArgumentParser, args: Any, values: Any, flag: Any = None) -> None:
+        print(self.const(*values))
+        parser.exit()
+
+
+def _version() -> str:
+    chosen = _core.chosen_instruction_set()
+    sets = (f"{name} (in use)" if name == chosen else name for name in _core.compiled_instruction_sets())
+    return f"lockstep {VERSION}\nONNX opsets: up to {_core.newest_opset()}\ninstruction sets: {', '.join(sets)}"
+
+
+def _completion_script(shell: str) -> str:
+    from lockstep._cli import _completion
+
+    return _completion.script(shell)
+
+
+def _parser(arguments: list[str]) -> argparse.ArgumentParser:
+    """It has the flags of the command that the arguments begin with, and no other's."""
     parser = argparse.ArgumentParser(prog="lockstep", description="An engine and a referee for ONNX models.")
-    parser.add_argument("--version", action="version", version=f"lockstep {VERSION}")
+    summary = "print the version, the newest opset and the instruction sets of this build"
+    parser.add_argument("--version", action=_PrintAndExit, const=_version, nargs=0, help=summary)
+    summary = "print the script that makes a shell complete commands, flags and runtimes"
+    shells = ["bash", "zsh", "fish"]
+    parser.add_argument(
+        "--completion", action=_PrintAndExit, const=_completion_script, nargs=1, choices=shells, help=summary
+    )
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     chosen = [name for name in arguments[:1] if name in COMMANDS]
     for name in chosen or COMMANDS:  # Building every parser takes longer than a small model takes to run.
@@ -53,6 +86,11 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
             if name != "runtimes":
                 _limits.add_arguments(subparser)
             subparser.set_defaults(run=module.run, argv=arguments)
+    return parser
+
+
+def _parse(arguments: list[str]) -> argparse.Namespace:
+    parser = _parser(arguments)
     if not arguments or arguments == ["help"]:
         parser.print_help(sys.stdout if arguments else sys.stderr)
         parser.exit(0 if arguments else BAD_INPUT)

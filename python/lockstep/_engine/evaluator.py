@@ -283,7 +283,10 @@ class Evaluator:
         return {"": None, **feeds, **dict(zip(wanted, values, strict=True))} if intermediate else values
 
     def _check_shapes(self, values: dict[str, Any]) -> None:
-        from onnx.reference.shape_annotation_checker import SymbolBindings, check_value_against_type
+        try:
+            from onnx.reference.shape_annotation_checker import SymbolBindings, check_value_against_type
+        except ImportError:
+            raise LockstepError("checking shape annotations needs a newer onnx: pip install --upgrade onnx") from None
 
         bindings = SymbolBindings()
         for name, value in values.items():

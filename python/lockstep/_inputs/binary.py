@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import zipfile
 import zlib
 from typing import IO
@@ -18,6 +19,7 @@ from lockstep._util.arrays import Array
 from lockstep._util.text import counted
 from lockstep.errors import LockstepError
 
+_IN_DATA_SET = re.compile(r"test_data_set_([0-9]{1,9})/(.+)", re.DOTALL)
 PICKLE_SUFFIXES = (".pt", ".pth", ".ckpt", ".pkl", ".pickle", ".joblib", ".pdtensor")
 PICKLE_ADVICE = (
     "it is a pickle, which is never loaded, since that can run any code. Pass the tensors in Python, or save them with "
@@ -54,9 +56,19 @@ def load_numpy(file: IO[bytes]) -> dict[str, Array]:
     return arrays
 
 
-def read_numpy(file: IO[bytes], wanted: Wanted) -> Feeds:
+def read_numpy(file: IO[bytes], wanted: Wanted) -> list[Feeds]:
+    """One set, and any more that are under test_data_set_N/, as `lockstep run --output` writes them."""
+    sets: dict[int, dict[str, Array]] = {}
+    for name, array in load_numpy(file).items():
+        later = None if name in wanted.whole.types else _IN_DATA_SET.fullmatch(name)
+        sets.setdefault(int(later[1]) if later else 0, {})[later[2] if later else name] = array
+    if missing := set(range(len(sets))) - sets.keys():  # The later sets would be paired with other inputs.
+        raise LockstepError(f"it has test_data_set_{max(sets)}/, but nothing of set {min(missing)}")
+    return [_fitted(sets[number], wanted) for number in sorted(sets)] or [{}]
+
+
+def _fitted(arrays: dict[str, Array], wanted: Wanted) -> Feeds:
     """Arrays that have no names go by their order."""
-    arrays = load_numpy(file)
     if arrays and list(arrays) == [f"arr_{i}" for i in range(len(arrays))] and not arrays.keys() & wanted.types.keys():
         if len(arrays) != len(wanted.required):
             raise wanted.needs_names(counted(len(arrays), "unnamed array"))

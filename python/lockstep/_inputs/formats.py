@@ -54,7 +54,7 @@ def read_path(path: str, wanted: Wanted) -> Reading:
         if suffix in _ADVICE:
             raise LockstepError(f"{_ADVICE[suffix]}, since this format is not read")
         if format_of(stream.peek()) in ("npy", "zip"):
-            return Reading([binary.read_numpy(stream, wanted)])
+            return Reading(binary.read_numpy(stream, wanted))
         if suffix in (".npz", ".npy"):
             raise LockstepError("it is not an .npz or .npy file")
         if suffix in binary.PICKLE_SUFFIXES:

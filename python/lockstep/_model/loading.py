@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from typing import IO, TYPE_CHECKING, TypeAlias
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import IO, TYPE_CHECKING, TypeAlias, TypeVar
 
 from lockstep import _core
 from lockstep._inputs.gathering import InputSource, inputs_beside
 from lockstep._inputs.stated import stated_inputs
-from lockstep._model import tarballs
+from lockstep._model import tarballs, text_forms
 from lockstep._model.folders import model_in
 from lockstep._model.paddle import models as paddle_models
 from lockstep._model.sources import paddle_files
@@ -21,22 +21,38 @@ from lockstep.errors import LockstepError
 if TYPE_CHECKING:
     import onnx
 
-# A path is that of a protobuf file, an archive, a file in ONNX's text syntax, a test case, or a folder of one model.
+# A path is that of a protobuf file, an archive, a file in one of ONNX's three forms of text, a test case, or a folder
+# of one model.
 ModelSource: TypeAlias = "str | os.PathLike[str] | bytes | IO[bytes] | onnx.ModelProto | _core.Model"
 
+_Read = TypeVar("_Read")
 _OF_FRAMEWORKS = (".pt", ".pth", ".ckpt", ".safetensors", ".h5", ".keras", ".tflite", ".pkl", ".joblib")
+
+
+def _read(path: str, load: Callable[[str], _Read], parse: Callable[[bytes, str], _Read]) -> _Read:
+    """Has the engine load the file, or parse the message in it if it is in a form that only the onnx package reads."""
+    try:
+        if (message := text_forms.message_of_file(path)) is not None:
+            return parse(message, path)
+    except LockstepError as error:
+        raise type(error)(f"{path}: {error}") from None
+    return load(path)
+
+
+def _binary(data: bytes) -> bytes:
+    return text_forms.message_of(data) or data
 
 
 def _contents(source: object) -> tuple[bytes, str]:
     """The bytes of a model that is not given by its path, and the file beside which its external data lies."""
     if isinstance(source, (bytes, bytearray, memoryview)):
-        return bytes(source), ""
+        return _binary(bytes(source)), ""
     if hasattr(source, "SerializeToString") and hasattr(source, "graph"):
         return source.SerializeToString(), ""
     if hasattr(source, "read"):
         data, name = source.read(), getattr(source, "name", None)
         file = os.path.abspath(name) if isinstance(name, str) and os.path.isfile(name) else ""
-        return data.encode() if isinstance(data, str) else data, file
+        return _binary(data.encode() if isinstance(data, str) else data), file
     raise TypeError(f"expected a model as a path, bytes, an open file or a ModelProto, not {type(source).__name__}")
 
 
@@ -75,7 +91,7 @@ def to_model(
         with _with_advice(path):
             format_name, files = tarballs.identify([path])
             if format_name == "onnx":
-                return _core.load_model(model_in(path))
+                return _read(model_in(path), _core.load_model, _core.parse_model)
         if inputs is None and not shapes:
             inputs = inputs_beside(path)
         with tarballs.unpacked(files, stated_inputs(inputs, shapes)) as (files, stated):
@@ -94,7 +110,7 @@ def to_message(source: ModelSource) -> bytes:
     if isinstance(source, _core.Model):
         return source.serialize()
     if isinstance(source, (str, os.PathLike)):
-        return _core.load_message(model_in(to_path(source)))
+        return _read(model_in(to_path(source)), _core.load_message, _core.parse_message)
     return _core.parse_message(*_contents(source))
 
 
@@ -103,6 +119,16 @@ def to_proto(source: ModelSource) -> onnx.ModelProto:
     import onnx
 
     return source if isinstance(source, onnx.ModelProto) else onnx.ModelProto.FromString(to_message(source))
+
+
+def newer_opsets(model: _core.Model) -> list[str]:
+    """A note for each of ONNX's own operator sets that the model imports in a version that this build lacks."""
+    return [
+        f"The model comes from a newer onnx: it has opset {version} of {domain or 'ai.onnx'}, and Lockstep knows those"
+        f" up to {newest}. Upgrade Lockstep, or export the model with an older opset."
+        for domain, version in model.opsets.items()
+        if 0 < (newest := _core.newest_opset(domain)) < version
+    ]
 
 
 def plain_file(source: str | os.PathLike[str]) -> str | None:

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from lockstep import _core
 from lockstep._inputs.given import Given
 from lockstep._inputs.preprocessing import COMPANIONS, files_beside, folder_of
-from lockstep._model import tarballs
+from lockstep._model import tarballs, text_forms
 from lockstep._model.folders import onnx_files
 from lockstep._model.paddle.models import find_files
 from lockstep._util.files import files_under, to_path
@@ -46,6 +46,7 @@ def model_files(source: object) -> Iterator[str]:
     for path in named_paths(source):
         yield path
         yield from (file for name in COMPANIONS for file in files_beside(folder_of(path), name))
+        yield from (os.path.join(os.path.dirname(path), name) for name in text_forms.external_data(path))
         with contextlib.suppress(LockstepError):  # Loading it will say what is wrong.
             format_name, files = tarballs.identify([to_path(path)])
             yield from map(os.fsdecode, _core.model_files(to_path(path))) if format_name == "onnx" else files

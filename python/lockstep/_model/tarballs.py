@@ -19,10 +19,11 @@ from typing import IO
 
 from lockstep import _core, limits
 from lockstep._inputs.stated import Stated
+from lockstep._model import text_forms
 from lockstep._util.text import printable
 from lockstep.errors import LockstepError
 
-_USUAL_NAME = "model.tar.gz"
+USUAL_NAME = "model.tar.gz"
 _SYMBOL, _SHAPES, _PARAMETERS = "symbol.json", "shapes.json", ".params"
 # SageMaker's tabular algorithms put the checkpoint in a zip of this name.
 _INNER_ZIP = re.compile(r"model_algo-\d+")
@@ -47,12 +48,14 @@ def is_tarball(path: str) -> bool:
 
 def identify(paths: Sequence[str]) -> tuple[str, list[str]]:
     """The name of a model's format, and all its files. A tarball stands for the checkpoint in it."""
+    if len(paths) == 1 and text_forms.is_one(paths[0]):  # Its names could make it pass for MXNet's JSON.
+        return "onnx", list(paths)
     format_name, files = _core.identify(paths)
     if format_name != "onnx":
         return format_name, files
     path = files[0]
     if os.path.isdir(path) and not any(name.endswith(".onnx") for name in os.listdir(path)):
-        path = os.path.join(path, _USUAL_NAME)
+        path = os.path.join(path, USUAL_NAME)
     return ("mxnet", [path]) if is_tarball(path) else (format_name, files)
 
 

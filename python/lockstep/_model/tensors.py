@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from lockstep import _core
 
 if TYPE_CHECKING:
+    import numpy as np
     import onnx
 
 # Before onnx took up ml_dtypes, it marked an integer array as holding another type by the name of its one field.
@@ -36,6 +37,20 @@ def from_array_extended(tensor: Any, name: str | None = None) -> onnx.TensorProt
     if not name:
         proto.ClearField("name")
     return proto
+
+
+def dtype_of(element: int) -> np.dtype[Any]:
+    """That of an element type's number. onnx before 1.19 gives a wider one for each that numpy lacks."""
+    import onnx
+
+    dtype: np.dtype[Any] = to_array_extended(onnx.TensorProto(data_type=element, dims=[0])).dtype
+    return dtype
+
+
+def element_of(dtype: Any) -> int:
+    import numpy as np
+
+    return from_array_extended(np.empty(0, dtype)).data_type
 
 
 def to_array_extended(tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Any:

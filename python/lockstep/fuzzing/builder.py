@@ -20,8 +20,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import onnx
-from onnx import defs, helper, numpy_helper
+from onnx import defs, helper
 
+from lockstep._model.tensors import from_array_extended
 from lockstep._util.arrays import Array
 from lockstep.fuzzing import elements, oracle
 from lockstep.fuzzing.choices import Choices, Discard, Domain, Shape
@@ -201,7 +202,7 @@ class Builder(Choices):
         """An initializer."""
         array = np.asarray(array)
         name = self.name("c")
-        self._graph.initializer.append(numpy_helper.from_array(array, name))
+        self._graph.initializer.append(from_array_extended(array, name))
         return Value(self, name, array)
 
     def sequence(self, arrays: Sequence[Array], element: int) -> Value:
@@ -254,7 +255,7 @@ class Builder(Choices):
 
     def _attribute(self, node: onnx.NodeProto, key: str, value: Any) -> onnx.AttributeProto:
         if isinstance(value, np.ndarray):
-            return helper.make_attribute(key, numpy_helper.from_array(value))
+            return helper.make_attribute(key, from_array_extended(value))
         schema = schema_of(node.op_type, self.opsets[node.domain], node.domain)
         stated: Any = schema.attributes[key].type if schema and key in schema.attributes else None
         kind: Any = None if stated is None else int(stated)

@@ -7,8 +7,9 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
-from onnx import TensorProto, helper
+from onnx import TensorProto
 
+from lockstep._model import tensors
 from lockstep._util.arrays import Array
 
 FLOAT, UINT8, INT8, UINT16, INT16, INT32, INT64, STRING, BOOL, FLOAT16, DOUBLE, UINT32, UINT64 = range(1, 14)
@@ -42,25 +43,7 @@ def named(name: str) -> int:
 
 @functools.cache
 def dtype_of(element: int) -> np.dtype[Any]:
-    narrow = getattr(ml_dtypes, _NARROW[element]) if element in _NARROW else None
-    return np.dtype(narrow or helper.tensor_dtype_to_np_dtype(element))
-
-
-_NARROW = {
-    BFLOAT16: "bfloat16",
-    FLOAT8E4M3FN: "float8_e4m3fn",
-    FLOAT8E4M3FNUZ: "float8_e4m3fnuz",
-    FLOAT8E5M2: "float8_e5m2",
-    FLOAT8E5M2FNUZ: "float8_e5m2fnuz",
-    UINT4: "uint4",
-    INT4: "int4",
-    FLOAT4E2M1: "float4_e2m1fn",
-    FLOAT8E8M0: "float8_e8m0fnu",
-    UINT2: "uint2",
-    INT2: "int2",
-    FLOAT6E2M3: "float6_e2m3fn",
-    FLOAT6E3M2: "float6_e3m2fn",
-}
+    return tensors.dtype_of(element)
 
 
 @functools.cache

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import AttributeProto, helper, numpy_helper
+from onnx import AttributeProto, helper
 
+from lockstep._model.tensors import from_array_extended, to_array_extended
 from lockstep._util.arrays import Array
 from lockstep.fuzzing import elements
 from lockstep.fuzzing.builder import Builder, Discard, Value, schema_of
@@ -78,7 +79,7 @@ def _insert_no_op(b: Builder, piece: Piece) -> None:
     added = b.model().graph
     piece.nodes[position:position] = added.node
     piece.inputs.update(b.feeds)
-    piece.constants.update((tensor.name, numpy_helper.to_array(tensor)) for tensor in added.initializer)
+    piece.constants.update((tensor.name, to_array_extended(tensor)) for tensor in added.initializer)
 
 
 def _is_tensor(values: dict[str, Any], name: str) -> bool:
@@ -210,7 +211,7 @@ def _change_type(b: Builder, piece: Piece) -> None:
             if attribute.name == "to" and attribute.i == old:
                 attribute.i = new
             elif attribute.HasField("t") and scales.isdisjoint(node.output):
-                attribute.t.CopyFrom(numpy_helper.from_array(converted(numpy_helper.to_array(attribute.t))))
+                attribute.t.CopyFrom(from_array_extended(converted(to_array_extended(attribute.t))))
 
 
 MUTATIONS: dict[str, Callable[[Builder, Piece], None]] = {

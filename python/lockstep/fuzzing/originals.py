@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from lockstep import _core
 from lockstep._inputs.gathering import InputSource, gather
 from lockstep._model import protos
 from lockstep._model.loading import ModelSource, to_model
 from lockstep._model.outline import Outline
+from lockstep._model.tensors import from_array_extended, to_array_extended
 from lockstep._util.arrays import Array
 from lockstep.errors import LockstepError
 from lockstep.fuzzing import elements
@@ -51,7 +52,7 @@ class Piece:
     def model(self) -> onnx.ModelProto:
         graph = onnx.GraphProto(name="mutant", node=self.nodes)
         graph.input.extend(helper.make_value_info(name, self._type(name)) for name in self.inputs)
-        graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in self.constants.items())
+        graph.initializer.extend(from_array_extended(array, name) for name, array in self.constants.items())
         graph.output.extend(onnx.ValueInfoProto(name=name) for name in dict.fromkeys(self.outputs))
         around = self.around
         version = max(around.ir_version, 4)  # From then on an initializer need not be an input.
@@ -112,7 +113,7 @@ class _Traced:
         graph = self._model.graph
         self._nodes = list(graph.node)
         self._outputs = {output.name for output in graph.output}
-        self._weights = {t.name: numpy_helper.to_array(t) for t in graph.initializer if t.name not in original.feeds}
+        self._weights = {t.name: to_array_extended(t) for t in graph.initializer if t.name not in original.feeds}
         self._values = {**original.feeds, **self._weights, **dict(zip(exposed.output_names, results, strict=True))}
         del graph.initializer[:]
         self._reads = [list(dict.fromkeys(node.reads)) for node in outline.nodes]

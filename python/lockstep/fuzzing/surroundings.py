@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from lockstep._model.tensors import from_array_extended
 from lockstep.fuzzing.builder import Builder, Value
 from lockstep.fuzzing.elements import BFLOAT16
 
@@ -41,4 +42,4 @@ def respell_constants(b: Builder, model: onnx.ModelProto) -> None:
         floats = [name for name, value in b.feeds.items() if getattr(value, "dtype", None) == "float32"]
         if floats:
             name = b.pick(floats)
-            graph.initializer.append(onnx.numpy_helper.from_array(np.full_like(b.feeds[name], b.pick((0, 1))), name))
+            graph.initializer.append(from_array_extended(np.full_like(b.feeds[name], b.pick((0, 1))), name))

@@ -116,3 +116,15 @@ def test_expansion_is_limited(nested):
         lockstep.convert(path, inputs={"data": X})
     with lockstep.limits.applied(max_expansion=100_000):
         assert lockstep.convert(path, inputs={"data": X}).model.output_names == ["fc_output"]
+
+
+def test_a_suite_finds_it_with_the_inputs_beside_it(tmp_path):
+    for name in ("fetched", "pointer", "other"):
+        (tmp_path / name).mkdir()
+    tarball(CHECKPOINT, "fetched/model.tar.gz")
+    np.savez("fetched/inputs.npz", data=X)
+    (tmp_path / "pointer/model.tar.gz").write_text("version https://git-lfs.github.com/spec/v1\n")
+    tarball({"labels.txt": b""}, "other/data.tar.gz")
+    report = lockstep.suite(".", "lockstep", jobs=1, store="store").to_dict()
+    verdicts = {model["name"]: model["results"]["lockstep"]["verdict"] for model in report["models"]}
+    assert verdicts == {"fetched": "ok", "pointer/model.tar.gz": "error"}

@@ -12,11 +12,10 @@ import json
 import math
 import os
 import shutil
-import signal
-import sys
 import tempfile
 from typing import Any
 
+from lockstep._process import system
 from lockstep._process.remote import serve_function
 
 TIMEOUT = 1800
@@ -116,27 +115,19 @@ def export(
     paddle2onnx.export(program, stem + ".pdiparams", stem + ".onnx", **options)
 
 
-def export_and_exit(request: dict[str, Any]) -> None:
-    status = 1
-    try:
-        log = os.open(os.path.join(request["folder"], "log"), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
-        os.dup2(log, 1)
-        os.dup2(log, 2)
+def export_in_a_fork(text: str) -> int:
+    request = json.loads(text)
+
+    def attempt() -> int:
         tempfile.tempdir = request["folder"]  # So that an abort leaves nothing behind.
-        signal.alarm(TIMEOUT)
-        export(**request)
-        status = 0
-    except Exception as error:
-        print(f"[ERROR] {type(error).__name__}: {error}")
-    finally:
-        sys.stdout.flush()
-        os._exit(status)
+        try:
+            export(**request)
+        except Exception as error:
+            print(f"[ERROR] {type(error).__name__}: {error}")
+            return 1
+        return 0
 
-
-def export_in_a_fork(request: str) -> int:
-    if (child := os.fork()) == 0:
-        export_and_exit(json.loads(request))
-    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    return system.in_a_fork(attempt, os.path.join(request["folder"], "log"), TIMEOUT)
 
 
 def serve(connection: int) -> None:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from onnx import helper, numpy_helper
+from onnx import helper
 
+from lockstep._model.tensors import from_array_extended
 from lockstep.fuzzing import elements
 from lockstep.fuzzing.builder import Builder, Shape, tensor_type
 from lockstep.fuzzing.operators._data import bounded, ceiling
@@ -33,8 +34,8 @@ def constant(b: Builder) -> None:
         element, shape = b.type("T", elements.NUMBERS), b.shape((1, 3), empty=0)
         flat = np.sort(b.sample(range(math.prod(shape)), b.integer(1, math.prod(shape))))
         indices = flat if b.chance() else np.stack(np.unravel_index(flat, shape), -1)
-        values = numpy_helper.from_array(b.values(element, flat.shape), b.name("sparse"))
-        (y,) = b.node(sparse_value=helper.make_sparse_tensor(values, numpy_helper.from_array(indices), shape))
+        values = from_array_extended(b.values(element, flat.shape), b.name("sparse"))
+        (y,) = b.node(sparse_value=helper.make_sparse_tensor(values, from_array_extended(indices), shape))
         b.expose(b.add("Identity", y), tensor_type(element, shape))
     else:
         shape = (b.integer(1, 5),) if name.endswith("s") else ()
