@@ -3,7 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from lockstep._util import VERSION, address_space  # noqa: F401 (it must come before numpy)
+from lockstep._process.system import spare_address_space as _spare_address_space
+from lockstep._util import VERSION
 from lockstep.errors import LimitError, LockstepError, UnsupportedError
 
 if TYPE_CHECKING:
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from lockstep._suite.running import suite as suite
     from lockstep.export import check_export as check_export
     from lockstep.fuzzing.campaign import fuzz as fuzz
+
+_spare_address_space()
 
 __version__ = VERSION
 __all__ = [

@@ -14,6 +14,9 @@ _Result = TypeVar("_Result")
 
 def get_limits(*, defaults: bool = False) -> dict[str, Any]: ...
 def set_limits(limits: dict[str, Any]) -> None: ...
+def machine_memory() -> int: ...
+def compiled_instruction_sets() -> list[str]: ...
+def chosen_instruction_set() -> str: ...
 def watched(work: Callable[[], _Result], prefix: str, code: int) -> _Result: ...
 def check_json_depth(text: bytes) -> None: ...
 def out_of_memory(what: str) -> str: ...
@@ -236,6 +239,53 @@ class NarrowSimulator:
     def watch_each(self, feeds: _Values, watch: Callable[[int, list[Any], list[Any]], None]) -> None:
         """Shows `watch` each node's position, its float32 outputs, and those that it gives when it alone is narrow."""
 
+def without_round_trips(converted: Model, original: Model) -> Model:
+    """Without the casts to float16 and back that a converter has put between two float32 nodes."""
+
+def with_nodes_named_apart(model: Model) -> tuple[Model, list[tuple[str, str, str]]]:
+    """And for each node that had no name or shared it: its old name, its first output and its new name."""
+
+# Quantised copies.
+
+def is_quantized(model: Model) -> bool: ...
+def agreement_of(original: Any, copy: Any, scores: bool) -> dict[str, Any]:
+    """The `cosine`, `signal`, `noise`, `labels`, `changed`, `expected_changes` and `divergence` of one output."""
+
+class MixedModel:
+    """A float model in which any choice of nodes can be made to compute as they do in its quantised copy."""
+
+    def __init__(
+        self, original: Model, copy: Model, feeds: _Values, interface: Mapping[str, str], op_types: AbstractSet[str]
+    ) -> None:
+        """`interface` has the original's names for the copy's inputs and outputs. No `op_types` means all."""
+
+    def changed(self) -> list[tuple[int, bool, bool, list[int]]]:
+        """Each node's position in the original, whether it is quantised, whether it has weights, its quantisers."""
+
+    def quantizers(self) -> list[tuple[str, Literal["static", "dynamic", "weight"]]]: ...
+    def paired(self) -> list[str]:
+        """The original's computed floats that have a counterpart in the copy."""
+
+class MixedRun:
+    """A mixed model on one set of inputs."""
+
+    def __init__(self, model: MixedModel, feeds: _Values) -> None: ...
+    def run(self, selection: Sequence[bool], names: Sequence[str], *, keep: bool) -> list[Any]:
+        """Reruns only what lies after the nodes in which the selection differs from the last that was kept."""
+
+    @property
+    def kept_bytes(self) -> int: ...
+
+class Survey:
+    """The errors within a quantised copy, in decibels, gathered over data sets."""
+
+    def __init__(self, model: MixedModel) -> None: ...
+    def add(self, run: MixedRun) -> None: ...
+    def tensors(self) -> list[float]: ...
+    def alone(self) -> list[float]: ...
+    def ranges(self) -> list[dict[str, Any]]:
+        """The fields of `lockstep._compare.damage.QuantizerUse` that are measured."""
+
 # Judging.
 
 def check(
@@ -300,6 +350,7 @@ def generate_steps(
     model: Model, feeds: _Values, *, seed: int, steps: int | None, states: Mapping[str, str], config: object
 ) -> tuple[list[_Generated], list[str]]: ...
 def takes_padding(model: Model) -> bool: ...
+def size_named(text: str, sizes: Mapping[str, int]) -> int | None: ...
 def open_sizes(model: Model) -> list[tuple[str, int, str]]: ...
 def states_of(model: Model, named: Mapping[str, str], config: object = None) -> tuple[dict[str, str], str, str]: ...
 def reduce(

@@ -9,7 +9,7 @@ import shlex
 from lockstep._check.checking import check
 from lockstep._cli import _common, _paths, _preprocessing, _progress
 from lockstep._inputs.gathering import parse_shapes
-from lockstep._report import junit, text
+from lockstep._report import junit, node_data, text
 from lockstep._report.report import Report
 
 
@@ -26,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         html="write the report as one offline page",
         junit="write the report as JUnit XML, with a test for each node",
     )
+    _paths.add_node_data(parser)
     _common.add_budget(parser)
     _common.add_reproducers(parser, "each wrong finding")
     parser.add_argument("--threads", type=_common.whole_number, default=0, metavar="N", help="the oracle's threads")
@@ -54,6 +55,7 @@ def run(args: argparse.Namespace) -> int:
     _paths.write_reports(
         args, json=report.to_json, junit=lambda: junit.render(report, args.fail_on), html=lambda: _page(report)
     )
+    _paths.write_node_data(args, lambda: node_data.of_check(report))
     _common.print_verdict(text.render(report, _next_command(args, report)))
     return report.exit_code(args.fail_on)
 

@@ -8,7 +8,6 @@ import itertools
 import os
 import shlex
 import shutil
-import signal
 import subprocess
 import tempfile
 from typing import Any
@@ -16,6 +15,7 @@ from typing import Any
 from lockstep import _core
 from lockstep._cli import _common, _progress
 from lockstep._model.case_folders import claim_case, write_case
+from lockstep._process import system
 from lockstep._util.files import to_path
 from lockstep._util.outputs import current_outputs
 from lockstep._util.text import counted, printable
@@ -93,13 +93,10 @@ def _run_command(template: str, folder: str, timeout: float) -> int | None:
         "{}", shlex.quote(os.path.join(folder, "model.onnx"))
     )
     quiet = subprocess.DEVNULL
-    with subprocess.Popen(
-        command, shell=True, stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True
-    ) as process:
+    with system.start_group(command, shell=True, stdin=quiet, stdout=quiet, stderr=quiet) as process:
         try:
             return process.wait(timeout)
         except subprocess.TimeoutExpired:
             return None
         finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
+            system.kill_group(process.pid)

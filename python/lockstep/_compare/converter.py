@@ -9,6 +9,7 @@ import onnx.defs
 from onnxruntime.capi import _pybind_state
 from onnxruntime.transformers.float16 import DEFAULT_OP_BLOCK_LIST
 
+from lockstep import _core
 from lockstep._model.outline import Node, Outline
 
 
@@ -51,6 +52,27 @@ def without_float16(outline: Outline, floats: Collection[str]) -> list[Node]:
         if any(name in floats and "tensor(float16)" not in formal.types for name, formal in operands):
             found.append(node)
     return found
+
+
+def counting(outline: Outline, floats: Collection[str], integers: Collection[str]) -> list[Node]:
+    """The nodes that compute whole numbers from open sizes by way of floats, as T5 does its buckets of positions.
+
+    In a narrower type they give other numbers at some sizes, whatever they give at the sizes that were tried.
+    """
+    if not _core.open_sizes(outline.model):
+        return []
+    sized = outline.after(node.index for node in outline.nodes if node.op_type in ("Shape", "Size"))
+    found: dict[Node, None] = {}
+    for node in outline.nodes:
+        whole = node.op_type in ("Floor", "Ceil", "Round") or (node.op_type == "Cast" and node.outputs[0] in integers)
+        if whole and node.inputs[0] in floats and outline.graph.is_constant(node.outputs[0]):
+            before = outline.behind(node.outputs, lambda name: name not in floats)
+            if any(name in integers and name in sized for each in before for name in each.inputs):
+                found |= dict.fromkeys(before)
+    # A weight stays in float32 only if all its readers do.
+    weights = {name for node in found for name in node.inputs if name in floats and name in outline.initializers}
+    found |= dict.fromkeys(reader for name in weights for reader in outline.readers[name])
+    return [node for node in found if not always_kept(node) and not breaks_if_kept(node, floats)]
 
 
 def untyped(outline: Outline, kept: Sequence[bool], floats: Collection[str]) -> list[str]:

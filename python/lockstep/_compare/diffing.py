@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import math
 import os
 import time
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from lockstep._compare.gaps import check_max_error
+from lockstep._compare.assessing import Assessment
+from lockstep._compare.gaps import check_budget, check_max_error
 from lockstep._compare.interfaces import Interfaces
 from lockstep._compare.outputs import clear_by_the_graphs
 from lockstep._compare.reaching import Search
@@ -59,7 +59,7 @@ def diff(
     """Tells whether two models compute the same but for rounding and, if not, where they first part.
 
     Both run on the oracle, so no runtime's error comes into it. Where the graphs differ and the inputs do not show it,
-    other values and sizes are tried.
+    other values and sizes are tried. The nodes of a quantised copy are ranked by the damage that each does.
 
     Args:
         original: A ModelProto, its bytes, or the path of a model, an archive or a test case.
@@ -67,6 +67,7 @@ def diff(
         inputs: The original's, as for `check`. The copy gets them in its own types.
         max_error: Accepts, as `imprecise`, outputs that are off by up to this share of their largest value.
         budget: Seconds for trying other values and sizes. What is left untried makes the verdict `incomplete`.
+            The ranking may take as long again.
         prompt, preprocessing: As for `check`.
 
     Raises:
@@ -75,21 +76,21 @@ def diff(
     inputs = given(inputs, original, prompt, preprocessing)
     if max_error is not None:
         check_max_error(max_error)
-    if budget is not None and not 0 < budget <= math.inf:
-        raise LockstepError(f"the budget must be a positive number of seconds, not {budget}")
+    check_budget(budget)
     names = label(original, "the original"), label(copy, "the copy")
     first = Outline(to_model(original, inputs=inputs, shapes=shapes))
     sampling = Sampling(samples, seed, quick, thorough, steps, state, data_set)
     data = sample(first.model, inputs, sampling, source=original, shapes=shapes)
     second = _load_copy(copy, data.feeds, names[1])
     if isinstance(second, Remark):
-        reports = [DiffReport(findings=[second])]
+        report = _merge([DiffReport(findings=[second])])
     else:
         models = Models(
             Interfaces(first, second, names[1]), Weights(first, second), names[0], max_error, dict(state or {})
         )
-        reports = _compare(models, data, seed, budget)
-    report = _merge(reports)
+        assessment = Assessment(models)
+        report = _merge(_compare(models, data, seed, budget, assessment))
+        assessment.add_to(report, budget or _LEAST_SECONDS, made_up=data.is_made_up)
     report.original, report.copy, report.inputs, report.notes = *names, data.infos, data.notes + report.notes
     report.sets = data.sets
     if report.tokens:
@@ -115,7 +116,7 @@ def _load_copy(copy: ModelSource, feeds: list[Feeds], name: str) -> Outline | Re
         raise
 
 
-def _compare(models: Models, data: Sample, seed: int, budget: float | None) -> list[DiffReport]:
+def _compare(models: Models, data: Sample, seed: int, budget: float | None, assessment: Assessment) -> list[DiffReport]:
     reports = [DiffReport(findings=list(models.interfaces.losses({name for feeds in data.feeds for name in feeds})))]
     search = None
     extremes = []
@@ -128,6 +129,7 @@ def _compare(models: Models, data: Sample, seed: int, budget: float | None) -> l
         run = Run(models, feeds)
         reports.append(run.report(index))
         reports[-1].tokens = run.tokens(index)
+        assessment.note(run)
         budget = budget or max(_LEAST_SECONDS, _MOST_COMPARISONS * (time.monotonic() - started))
         if search is None and run.is_whole and (defaults := models.interfaces.defaults(feeds)):
             run = Run(models, feeds | defaults)  # The search varies only what is fed.

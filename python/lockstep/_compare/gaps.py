@@ -45,6 +45,11 @@ def check_max_error(max_error: float) -> None:
         raise LockstepError(f"the largest error must be a positive number, such as 0.01, not {max_error}")
 
 
+def check_budget(budget: float | None) -> None:
+    if budget is not None and not 0 < budget <= math.inf:
+        raise LockstepError(f"the budget must be a positive number of seconds, not {budget}")
+
+
 @dataclass
 class Gap:
     """The difference between a value and its copy."""

@@ -2,48 +2,60 @@
 
 from __future__ import annotations
 
-import functools
-import math
-from collections.abc import Collection, Mapping, Sequence
+import os
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import ml_dtypes
 import numpy as np
 
 from lockstep import _core
-from lockstep._compare import converter
+from lockstep._compare.accuracy import METRICS, Metric, Scoring
+from lockstep._compare.blocking import BlockListSearch
 from lockstep._compare.diffing import label
-from lockstep._compare.gaps import Gap, check_max_error, compare, largest_magnitude, leaves
-from lockstep._compare.results import NodeLoss, OutputChange, PrecisionReport, Remark
-from lockstep._compare.search import smallest_passing
+from lockstep._compare.gaps import check_budget, check_max_error, leaves
+from lockstep._compare.quantizing import Quantizing
+from lockstep._compare.results import PrecisionReport, Remark
+from lockstep._compare.rewriter import Values
+from lockstep._compare.schemes import Scheme
 from lockstep._inputs.feeds import Feeds
 from lockstep._inputs.gathering import InputSource
 from lockstep._inputs.given import Prompt, given
 from lockstep._inputs.preprocessing import PreprocessingOptions
 from lockstep._inputs.sampling import Sampling, sample
 from lockstep._model.loading import ModelSource, to_model
-from lockstep._model.outline import Node, Outline
+from lockstep._model.outline import Outline
+from lockstep._model.sources import model_files, value_files
 from lockstep._report.results import Unjudged
-from lockstep._util.arrays import Array, is_float
-from lockstep._util.text import counted
-from lockstep.errors import LimitError, LockstepError, UnsupportedError
+from lockstep._util.arrays import is_float
+from lockstep._util.files import to_path
+from lockstep._util.outputs import current_outputs
+from lockstep.errors import LockstepError
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-# Some 20 roundings of each type: what a sound network of ordinary depth stays within.
-DEFAULT_MAX_ERROR = {"float16": 0.01, "bfloat16": 0.08}
-# A runtime rounds at other places than we do, and a search stops just short of its limit. So it aims lower.
-_AIM = 0.7
-_INHERITED = 0.7  # How suspect a node is, against the reader that its rounding feeds.
+# For the floats, some 20 roundings: what a sound network of ordinary depth stays within.
+DEFAULT_MAX_ERROR = {"float16": 0.01, "bfloat16": 0.08, "int8": 0.1, "int4": 0.2}
+DEFAULT_LIMITS = {"cosine": 0.01, "top1": 0.05, "kl": 0.05}
+"""For the other metrics, whatever the type."""
+_DEFAULT_SECONDS = 120
 
 
+@current_outputs()  # The inputs that are protected at the start stay so until the model is written.
 def precision(
     model: ModelSource,
     inputs: InputSource = None,
     *,
     to: str = "float16",
+    metric: Metric = "max",
     max_error: float | None = None,
+    output: str | os.PathLike[str] | None = None,
+    method: str | None = None,
+    op_types: Sequence[str] | None = None,
+    per_tensor: bool = False,
+    reduce_range: bool = False,
+    block_size: int | None = None,
+    budget: float | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     samples: int | None = None,
     seed: int = 0,
@@ -53,37 +65,92 @@ def precision(
     state: Mapping[str, str] | None = None,
     data_set: int | None = None,
     prompt: Prompt = None,
+    progress: Callable[[str, int, int], None] | None = None,
     **preprocessing: Unpack[PreprocessingOptions],
 ) -> PrecisionReport:
-    """Finds the nodes that overflow or lose the most in a narrower type, and a few to keep in float32.
+    """Finds the nodes that lose the most in a narrower type or when quantised, and a few to keep as they are.
 
     Args:
         model: A float32 model: a ModelProto, its bytes, or the path of a model, an archive or a test case.
         inputs: As for `check`. The list holds for these inputs, so give real ones.
-        to: "float16" or "bfloat16".
-        max_error: The error allowed in each output, as a share of its largest value.
-        prompt, preprocessing: As for `check`.
+        to: "float16", "bfloat16", "int8" or "int4".
+        metric: What `max_error` limits in each output: "max", the error as a share of its largest value; "cosine",
+            1 - cosine; "top1", the share of changed labels; or "kl", the divergence of its scores.
+        output: Where to write the model, if a list meets the limit. The file is run before it is put in place.
+        method: "static", the default for int8, "dynamic", or "weights", the only one for int4.
+        op_types, per_tensor, reduce_range: For the static and dynamic quantisers: the operators to quantise, one
+            scale for a whole weight, and weights of 7 bits.
+        block_size: How many weights share a scale, with the method "weights".
+        budget: Seconds for ranking the quantised nodes and shortening their list.
+        prompt, progress, preprocessing: As for `check`.
 
     Raises:
-        LockstepError: The model, the inputs or an argument is invalid.
+        LockstepError: The model, the inputs or an argument is invalid, or ONNX Runtime's tool fails on the model.
     """
-    inputs = given(inputs, model, prompt, preprocessing)
     if to not in DEFAULT_MAX_ERROR:
-        raise LockstepError(f"the type must be float16 or bfloat16, not '{to}'")
-    limit = DEFAULT_MAX_ERROR[to] if max_error is None else max_error
+        raise LockstepError(f"the type must be float16, bfloat16, int8 or int4, not '{to}'")
+    if metric not in METRICS:
+        raise LockstepError(f"the metric must be max, cosine, top1 or kl, not '{metric}'")
+    scheme = Scheme(to, method, op_types, per_tensor, reduce_range, block_size)
+    limit = DEFAULT_LIMITS.get(metric, DEFAULT_MAX_ERROR[to]) if max_error is None else max_error
     check_max_error(limit)
+    check_budget(budget)
+    path = None if output is None else _claimed(to_path(output), to, model, inputs)
+    inputs = given(inputs, model, prompt, preprocessing)
     outline = Outline(to_model(model))
+    report = PrecisionReport(
+        model=label(model, "the model"), to=to, metric=metric, max_error=limit, node_count=len(outline.nodes)
+    )
+    if scheme.quantizes and _core.is_quantized(outline.model):
+        raise LockstepError(
+            f"{report.model} is quantised already: give its float original, or compare the two with `lockstep diff`"
+        )
     sampling = Sampling(samples, seed, quick, thorough, steps, state, data_set)
     data = sample(outline.model, inputs, sampling, source=model, shapes=shapes)
     # A node is not kept in float32 for the sake of values that the model will never see.
     if data_set is None:
         data.feeds = [feeds for feeds, info in zip(data.feeds, data.sets, strict=True) if not info.extreme]
         data.sets = [info for info in data.sets if not info.extreme]
-    report = PrecisionReport(model=label(model, "the model"), to=to, max_error=limit, node_count=len(outline.nodes))
     report.inputs, report.sets, report.notes = data.infos, data.sets, data.notes
 
+    rights = _right_outputs(outline, data.feeds, report)
+    if report.findings:
+        report.unjudged = [Unjudged(finding.kind, finding.reason, finding.nodes) for finding in report.findings]
+        return report
+    scoring = Scoring(outline, rights[0], state or {}, metric)
+    if metric != "max" and scoring.error(scoring.tally(rights[:1], rights[:1]), metric) is None:
+        needs = {"cosine": "floats", "top1": "labels or scores of classes", "kl": "scores of classes"}[metric]
+        raise LockstepError(f"the metric '{metric}' needs an output of {needs}, and {report.model} has none")
+    if not scheme.quantizes:
+        BlockListSearch(outline, data.feeds, rights, scoring, report).fill(path)
+        return report
+    if data.is_made_up:
+        report.notes.append(
+            "The inputs are generated, and a quantised model holds only for data like them. Give real ones."
+        )
+    Quantizing(outline.model, data.feeds, rights, scoring, scheme, report).fill(
+        path, budget or _DEFAULT_SECONDS, lambda stage: progress(stage, 0, 0) if progress else None
+    )
+    return report
+
+
+def _claimed(path: str, to: str, model: ModelSource, inputs: InputSource) -> str:
+    """Raises unless the model can be written there."""
+    if to == "bfloat16":
+        raise LockstepError(
+            "ONNX Runtime's converter makes no bfloat16 models, so there is only the list: drop --output"
+        )
+    with current_outputs() as outputs:
+        outputs.protect(model_files(model))
+        outputs.protect(value_files(inputs))
+        outputs.claim_file(path, "an ONNX model")
+    return path
+
+
+def _right_outputs(outline: Outline, sets: list[Feeds], report: PrecisionReport) -> Values:
+    """The oracle's. What keeps them from being a yardstick becomes a finding."""
     rights = []
-    for feeds in data.feeds:
+    for feeds in sets:
         outputs, refusals, unrepeatable = _core.watch_exact(outline.model, feeds, None)
         for index, message, unsupported in refusals:
             if not unsupported:
@@ -96,157 +163,11 @@ def precision(
                 reason = f"the output '{name}' is mostly NaN in float32, which would hide any error"
                 report.findings.append(Remark("unchecked", [], reason, kind="low-resolution"))
         if report.findings:
-            report.unjudged = [Unjudged(finding.kind, finding.reason, finding.nodes) for finding in report.findings]
-            return report
-        rights.append(outputs)
-    _BlockListSearch(outline, data.feeds, rights, report).fill()
-    return report
+            break
+        rights.append(dict(zip(outline.model.output_names, outputs, strict=True)))
+    return rights
 
 
 def _is_mostly_nan(value: Any) -> bool:
     floats = [part for part in leaves(value) if is_float(part.dtype)]
     return 2 * sum(int(np.isnan(part).sum()) for part in floats) > sum(part.size for part in floats)
-
-
-class _BlockListSearch:
-    """Tries block lists, as ONNX Runtime's converter would apply them."""
-
-    def __init__(self, outline: Outline, feeds: list[Feeds], rights: list[list[Any]], report: PrecisionReport) -> None:
-        self._outline, self._feeds, self._rights, self._report = outline, feeds, rights, report
-        self._simulator = _core.NarrowSimulator(outline.model, report.to)
-        self._forced: set[str] = set()
-        self._range = ml_dtypes.finfo(report.to)
-        self._losses: dict[Node, NodeLoss] = {}
-        self._floats = {name for name, dtype in outline.input_types.items() if dtype == np.float32}
-        self._tried: dict[tuple[frozenset[str], bool], list[OutputChange]] = {}
-
-    def fill(self) -> None:
-        report = self._report
-        self._look_at_weights()
-        for feeds in self._feeds:
-            self._simulator.watch_each(feeds, self._note_loss)
-        if not self._floats:
-            raise LockstepError(f"{report.model} has no float32 tensor, so there is nothing to make narrower")
-        lossy = [loss for loss in self._losses.values() if loss.loss]
-        report.losses = sorted(lossy, key=lambda loss: (not loss.trouble, 0 if loss.trouble else -loss.loss))
-        if report.to == "float16":
-            self._forced = {node.name for node in converter.without_float16(self._outline, self._floats)}
-        report.unblocked = self._changes([], casts=True)
-        if found := self._search():
-            self._adopt(*found)
-        else:
-            report.outputs = self._changes(self._ranked(), casts=False)
-            worst = [loss.name for loss in report.losses[:1]]
-            report.findings.append(Remark("wrong", worst, "no block list meets the limit"))
-        report.trials = len(self._tried)
-
-    def _search(self) -> tuple[Collection[str], bool] | None:
-        """The nodes to keep, and whether the casts between them may stay."""
-        limit, ranked = self._report.max_error, self._ranked()
-        if self._passes([], casts=True, limit=limit):
-            return [], True
-        for casts in (True, False):
-            for aim in (_AIM * limit, limit):
-                found = smallest_passing(ranked, functools.partial(self._passes, casts=casts, limit=aim))
-                # Some users remove the casts in any case, and the list should hold for them too.
-                if found is not None and self._passes(found, casts=False, limit=limit):
-                    return found, casts
-        return None
-
-    def _adopt(self, names: Collection[str], casts: bool) -> None:
-        report = self._report
-        listed = [node for node in self._outline.nodes if node.name in names or node.name in self._forced]
-        report.node_block_list = list(dict.fromkeys(node.name for node in listed))
-        report.needs_cast_removal, report.needs_names = not casts, not all(node.named for node in listed)
-        report.needs_types = converter.untyped(self._outline, self._kept(names), self._floats)
-        report.outputs = self._changes(names, casts=casts)
-        if listed:
-            report.findings.append(Remark("imprecise", report.node_block_list, "these nodes must stay in float32"))
-        if self._forced:
-            report.notes.append(
-                f"Listed whatever the error, for want of a float16 form: {counted(len(self._forced), 'node')}."
-            )
-
-    def _kept(self, names: Collection[str]) -> list[bool]:
-        listed = {*names, *self._forced}
-        return [node.name in listed or converter.always_kept(node) for node in self._outline.nodes]
-
-    def _passes(self, names: Collection[str], *, casts: bool, limit: float) -> bool:
-        return all(change.gap.relative <= limit for change in self._changes(names, casts=casts))
-
-    def _changes(self, names: Collection[str], *, casts: bool) -> list[OutputChange]:
-        """For each output, at its worst. With `casts`, a tensor between two kept nodes is rounded all the same."""
-        key = frozenset(names), casts
-        if key not in self._tried:
-            kept = self._kept(names)
-            weights = converter.kept_weights(self._outline, kept)
-            sets = [self._try(*case, kept, weights, casts) for case in zip(self._feeds, self._rights, strict=True)]
-            self._tried[key] = [max(each, key=lambda change: change.gap.relative) for each in zip(*sets, strict=True)]
-        return self._tried[key]
-
-    def _try(
-        self, feeds: Feeds, rights: list[Any], kept: list[bool], weights: set[str], casts: bool
-    ) -> list[OutputChange]:
-        names = self._outline.model.output_names
-        try:
-            outputs = self._simulator.run(feeds, kept, weights, casts)
-        except (UnsupportedError, LimitError):
-            raise
-        except LockstepError as error:  # Such as a size that was computed in floats.
-            return [OutputChange(name, "wrong", Gap(math.inf, math.inf, mismatch=str(error))) for name in names]
-        return [
-            OutputChange.of(name, compare(right, output, self._report.max_error))
-            for name, right, output in zip(names, rights, outputs, strict=True)
-        ]
-
-    def _look_at_weights(self) -> None:
-        for name in self._outline.weights:
-            weight = self._outline.weight(name)
-            if weight.dtype == np.float32:
-                self._floats.add(name)
-                largest = largest_magnitude(weight)
-                if largest > float(self._range.max) or 0 < largest < float(self._range.smallest_subnormal):
-                    self._report.clamped.append(name)
-
-    def _note_loss(self, index: int, wides: list[Any], narrows: list[Any]) -> None:
-        node = self._outline.nodes[index]
-        for name, wide, narrow in zip(node.outputs, wides, narrows, strict=True):
-            if not isinstance(wide, np.ndarray):
-                continue
-            if wide.dtype == np.float32:
-                self._floats.add(name)
-            if name not in self._outline.weights:
-                loss = self._loss(node, wide, narrow)
-                if node not in self._losses or loss.loss > self._losses[node].loss:
-                    self._losses[node] = loss
-
-    def _loss(self, node: Node, wide: Array, narrow: Array | None) -> NodeLoss:
-        largest = largest_magnitude(wide) if wide.dtype == np.float32 else 0.0
-        if narrow is None or narrow.shape != wide.shape:
-            return NodeLoss(node.name, node.op_type, math.inf, largest, "fails")
-        loss = compare(wide, narrow).relative_rms
-        if loss == math.inf:
-            overflows = largest > float(self._range.max)
-            return NodeLoss(node.name, node.op_type, loss, largest, "overflow" if overflows else "nan")
-        underflows = 0 < largest < float(self._range.smallest_normal) and loss > float(self._range.eps)
-        return NodeLoss(node.name, node.op_type, loss, largest, "underflow" if underflows else None)
-
-    def _ranked(self) -> list[str]:
-        """The names that a block list may hold, the most suspect first."""
-        outline = self._outline
-        clamped = set(self._report.clamped)
-        scores: dict[Node, float] = {}
-        for node in reversed(outline.nodes):
-            own = min(self._losses[node].loss, 1.0) if node in self._losses else 0.0
-            readers = [scores.get(reader, 0.0) for name in node.outputs for reader in outline.readers[name]]
-            stored = 0.0 if clamped.isdisjoint(node.reads + node.outputs) else 0.5
-            scores[node] = max(own, stored, _INHERITED * max(readers, default=0.0))
-        barred = self._forced | {node.name for node in outline.nodes if converter.breaks_if_kept(node, self._floats)}
-        candidates = [
-            node
-            for node in outline.nodes
-            if not converter.always_kept(node)
-            and node.name not in barred
-            and not self._floats.isdisjoint(node.reads + node.outputs)
-        ]
-        return list(dict.fromkeys(node.name for node in sorted(candidates, key=lambda node: -scores[node])))

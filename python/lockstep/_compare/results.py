@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import json
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from lockstep._check.judging import Difference, decide
+from lockstep._compare import recipes
+from lockstep._compare.accuracy import METRICS, Accuracy, Metric, percent
+from lockstep._compare.damage import Damage, TensorNoise, ranking_lines
 from lockstep._compare.divergences import Divergence
-from lockstep._compare.gaps import Gap
+from lockstep._compare.gaps import Gap, compare
 from lockstep._compare.weights import WeightChange
 from lockstep._inputs.feeds import InputInfo, SetInfo
 from lockstep._report import coverage, tokens
@@ -21,6 +23,8 @@ from lockstep._util.text import counted, paragraphs
 
 _MOST_DIVERGENCES = 3
 _MOST_LISTED = 8
+
+_Values = Sequence[Mapping[str, Any]]
 
 
 @dataclass
@@ -60,6 +64,26 @@ class OutputChange:
             name, difference.verdict, gap, resolution=difference.resolution, elements=difference.evidence.elements
         )
 
+    @classmethod
+    def at_worst(cls, name: str, share: float, rights: _Values, results: _Values) -> OutputChange:
+        """On the data set where it is furthest off, if it may be off by this share of its largest value."""
+        changes = (
+            cls.of(name, compare(right[name], got[name], share)) for right, got in zip(rights, results, strict=True)
+        )
+        return max(changes, key=lambda change: change.gap.relative)
+
+    @classmethod
+    def by_metric(
+        cls, accuracy: Accuracy, metric: Metric, limit: float, rights: _Values, results: _Values
+    ) -> OutputChange:
+        """As a limit on a metric judges it. That is on the whole output, so no element is out."""
+        if metric == "max":
+            return cls.at_worst(accuracy.name, limit, rights, results)
+        gap, error = cls.at_worst(accuracy.name, 0, rights, results).gap, accuracy.error(metric)
+        if error is None:
+            return cls(accuracy.name, "unchecked", gap, reason=f"the metric '{metric}' does not apply to it")
+        return cls(accuracy.name, "ok" if error <= limit else "wrong", gap, reason=f"{METRICS[metric]} {error:.2g}")
+
 
 @dataclass
 class _Result(JsonReport):
@@ -69,6 +93,12 @@ class _Result(JsonReport):
     notes: list[str] = field(default_factory=list)
     unjudged: list[Unjudged] = field(default_factory=list)
     sets: list[SetInfo] = field(default_factory=list)
+    accuracy: list[Accuracy] = field(default_factory=list, kw_only=True)
+    """Each output's cosine, kept labels and divergence, over all the data sets."""
+    snr: list[TensorNoise] = field(default_factory=list, kw_only=True, repr=False)
+    """The signal-to-noise ratio of each tensor, in the order of the graph."""
+    damage: Damage | None = field(default=None, kw_only=True, repr=False)
+    """The quantised nodes, ranked."""
 
     @property
     def verdict(self) -> Verdict:
@@ -133,8 +163,20 @@ class NodeLoss:
 
 
 @dataclass
+class HeldBack:
+    """The score on the inputs that neither the calibration nor the search saw."""
+
+    which: str
+    accuracy: list[Accuracy]
+    first_accuracy: list[Accuracy]
+    """That of the first list, which is the same unless it failed."""
+    independent: bool = True
+    """False if the first list missed the limit, so that the next were searched for on these inputs too."""
+
+
+@dataclass
 class PrecisionReport(_Result):
-    """The result of `precision`. `outputs` are those with the block list, and `unblocked` those without."""
+    """The result of `precision`. `outputs` are those with the list, and `unblocked` those without."""
 
     model: str = "the model"
     to: str = "float16"
@@ -153,6 +195,20 @@ class PrecisionReport(_Result):
     """The float32 tensors that must first be declared, since ONNX cannot infer their type."""
     node_count: int = 0
     trials: int = 0
+    metric: Metric = "max"
+    unblocked_accuracy: list[Accuracy] = field(default_factory=list)
+    written: str | None = None
+    """The model's file, if one was asked for and has passed its check."""
+    method: str | None = None
+    """How it is quantised: "static", "dynamic" or "weights". The fields from here on are for int8 and int4."""
+    nodes_to_exclude: list[str] = field(default_factory=list)
+    quantizer_options: dict[str, Any] = field(default_factory=dict)
+    """The other keywords of ONNX Runtime's quantiser."""
+    renamed: list[recipes.Renaming] = field(default_factory=list)
+    """The nodes that must get these names first."""
+    nodes_with_weights: int = 0
+    quantized_with_weights: int = 0
+    held_back: HeldBack | None = None
 
     def __str__(self) -> str:
         return render_precision(self)
@@ -213,7 +269,9 @@ def render_diff(report: DiffReport) -> str:
     others = [_weight(change) for change in report.weights if change.name not in explained and report.findings]
     counts, rejoined = report.tensors, [divergence.tensor for divergence in report.partings if divergence not in shown]
     return paragraphs(
-        [f"{report.verdict.upper()}  {report.original} and {report.copy}: {_diff_gist(report)}"],
+        [f"{report.verdict.upper()}  {diff_headline(report)}"],
+        ranking_lines(report.damage if report.findings else None),
+        _accuracy("Accuracy:", report.accuracy if report.findings else []),
         _remarks(each for each in report.findings if each.kind not in ("parting", "weight")),
         *(_divergence(divergence, changes, first=not i) for i, divergence in enumerate(shown[:_MOST_DIVERGENCES])),
         [f"  They also part at {some([each.tensor for each in shown[_MOST_DIVERGENCES:]])}"]
@@ -231,6 +289,16 @@ def render_diff(report: DiffReport) -> str:
         [*_worth(report), *(f"  {note}" for note in report.notes)],
         input_lines(report.inputs, report.sets),
     )
+
+
+def diff_headline(report: DiffReport) -> str:
+    kept = min((each.top1 for each in report.accuracy if each.top1 is not None), default=1)
+    labels = f"; the copy keeps {percent(kept)} of the labels" if kept < 1 and report.findings else ""
+    return f"{report.original} and {report.copy}: {_diff_gist(report)}{labels}"
+
+
+def _accuracy(title: str, accuracy: list[Accuracy]) -> list[str]:
+    return [f"  {title}", *_first([str(each) for each in accuracy], "    ")] if accuracy else []
 
 
 def _diff_gist(report: DiffReport) -> str:
@@ -275,34 +343,94 @@ def _divergence(divergence: Divergence, changes: dict[str, WeightChange], *, fir
 
 
 def render_precision(report: PrecisionReport) -> str:
-    troubled = [_loss(loss, report.to) for loss in report.losses if loss.trouble]
-    lossy = [_loss(loss, report.to) for loss in report.losses if not loss.trouble][:5]
-    best = "With the list below:" if report.node_block_list else "With every node in float32 that can be:"
     return paragraphs(
-        [f"{report.verdict.upper()}  {report.model} in {report.to}: {_precision_gist(report)}"],
-        _remarks(finding for finding in report.findings if finding.verdict == "unchecked"),
-        ["  Out of range:", *_first(troubled, "    ")] * bool(troubled),
-        [f"  Constants beyond the range of {report.to}: {some(report.clamped)}"] * bool(report.clamped),
-        ["  Losing the most, each on its own:", *_first(lossy, "    ")] * bool(lossy),
-        _outputs(f"With the whole model in {report.to}:", report.unblocked),
-        _outputs(best, report.outputs if report.findings else []),
+        [f"{report.verdict.upper()}  {precision_headline(report)}"],
+        _remarks(each for each in report.findings if each.verdict in ("unchecked", "failed") or each.kind == "file"),
+        *(_quantized(report) if report.method else _narrowed(report)),
+        [f"  Wrote {report.written}, and checked it on our engine and on ONNX Runtime."] * bool(report.written),
         [f"  {note}" for note in report.notes],
         input_lines(report.inputs, report.sets),
-        _recipe(report) if report.verdict in ("ok", "imprecise") else [],
+        recipe_lines(report),
     )
 
 
+def _narrowed(report: PrecisionReport) -> Iterator[Iterable[str]]:
+    troubled = [loss_in_words(loss, report.to) for loss in report.losses if loss.trouble]
+    lossy = [loss_in_words(loss, report.to) for loss in report.losses if not loss.trouble][:5]
+    yield ["  Out of range:", *_first(troubled, "    ")] * bool(troubled)
+    yield [f"  Constants beyond the range of {report.to}: {some(report.clamped)}"] * bool(report.clamped)
+    yield ["  Losing the most, each on its own:", *_first(lossy, "    ")] * bool(lossy)
+    whole = f"With the whole model in {report.to}:"
+    best = "With the list below:" if report.node_block_list else "With every node in float32 that can be:"
+    if report.metric == "max":
+        yield from (_outputs(whole, report.unblocked), _outputs(best, report.outputs if report.findings else []))
+    else:
+        yield from (
+            _accuracy(whole, report.unblocked_accuracy),
+            _accuracy(best, report.accuracy if report.findings else []),
+        )
+
+
+def _quantized(report: PrecisionReport) -> Iterator[Iterable[str]]:
+    yield ranking_lines(report.damage)
+    for title, accuracy in accuracy_tables(report):
+        lines = [f"{each}, error {each.max:.2g}" if report.metric == "max" else str(each) for each in accuracy]
+        yield [f"  {title}:", *_first(lines, "    ")]
+
+
+def accuracy_tables(report: PrecisionReport) -> list[tuple[str, list[Accuracy]]]:
+    """Each with its title."""
+    where = ", on ONNX Runtime" * bool(report.method)
+    tables = [(f"With every node in {report.to}{where}", report.unblocked_accuracy)]
+    if report.nodes_to_exclude or report.node_block_list:
+        tables.append((f"With the list{where}", report.accuracy))
+    elif report.method and report.accuracy != report.unblocked_accuracy:
+        tables.append(("The same, calibrated on all the inputs", report.accuracy))
+    if (held := report.held_back) and report.accuracy:
+        if not held.independent:
+            tables.append(
+                (f"On the {held.which} kept back, with a first list that missed the limit", held.first_accuracy)
+            )
+        title = (
+            f"On the {held.which} kept back"
+            if held.independent
+            else "On those, with the list, which was fitted to them too"
+        )
+        tables.append((title, held.accuracy))
+    return [(title, accuracy) for title, accuracy in tables if accuracy]
+
+
+def precision_headline(report: PrecisionReport) -> str:
+    how = {None: "", "weights": ", weights only"}.get(report.method, f", {report.method}")
+    return f"{report.model} in {report.to}{how}: {_precision_gist(report)}"
+
+
 def _precision_gist(report: PrecisionReport) -> str:
-    limit = f"an error of {report.max_error:g}"
+    limit = {
+        "max": f"an error of {report.max_error:g}",
+        "cosine": f"{report.max_error:g} of a cosine of 1",
+        "top1": f"{100 * report.max_error:g}% of changed labels",
+        "kl": f"a divergence of {report.max_error:g}",
+    }[report.metric]
+    if report.verdict in ("incomplete", "failed"):
+        return "its error cannot be measured" if report.verdict == "incomplete" else "no model that works was made"
+    if report.method:
+        share = f"{report.quantized_with_weights:,} of {counted(report.nodes_with_weights, 'node')} with weights"
+        return {
+            "ok": f"no node needs float to stay within {limit}",
+            "imprecise": f"leave {counted(len(report.nodes_to_exclude), 'node')} in float to stay within {limit},"
+            f" with {share} quantised",
+            "wrong": f"no list that leaves any weights quantised stays within {limit}",
+        }[report.verdict]
     return {
         "ok": f"no node needs float32 to stay within {limit}",
         "imprecise": f"keep {len(report.node_block_list):,} of {counted(report.node_count, 'node')} in float32"
         f" to stay within {limit}",
         "wrong": f"no block list stays within {limit}",
-    }.get(report.verdict, "its error cannot be measured")
+    }[report.verdict]
 
 
-def _loss(loss: NodeLoss, to: str) -> str:
+def loss_in_words(loss: NodeLoss, to: str) -> str:
     troubles = {
         "overflow": f"overflows: it reaches {loss.largest:.3g}",
         "underflow": f"underflows: it reaches only {loss.largest:.3g}",
@@ -312,28 +440,13 @@ def _loss(loss: NodeLoss, to: str) -> str:
     return f"{loss.op_type} '{loss.name}' {troubles.get(loss.trouble or '', f'is off by {loss.loss:.1e}')}"
 
 
-def _literal(names: list[str]) -> str:
-    # JSON's strings are Python's too, but for the surrogate pairs that it makes of rare characters.
-    return f"[{', '.join(json.dumps(name) if name.isascii() else ascii(name) for name in names)}]"
-
-
-def _recipe(report: PrecisionReport) -> Iterator[str]:
+def recipe_lines(report: PrecisionReport) -> Iterator[str]:
     """Python that is ready to paste, given the ModelProto `model`."""
-    yield f"node_block_list = {_literal(report.node_block_list)}"
-    if report.to != "float16":
+    if report.verdict not in ("ok", "imprecise"):
         return
-    if report.needs_names:
-        yield "for node in model.graph.node:"
-        yield "    node.name = node.name or next(filter(None, node.output))"
-    if report.needs_types:
-        yield f"for name in {_literal(report.needs_types)}:"
-        yield "    model.graph.value_info.add(name=name).type.tensor_type.elem_type = 1  # float32"
-    if report.needs_cast_removal:
-        yield "# float16.convert_float_to_float16 alone rounds between two listed nodes, which is too much here."
-        yield "from onnxruntime.transformers.onnx_model import OnnxModel"
-        yield "halved = OnnxModel(model)"
-        yield "halved.convert_float_to_float16(use_symbolic_shape_infer=False, node_block_list=node_block_list)"
-        yield "model = halved.model"
-    else:
-        yield "from onnxruntime.transformers.float16 import convert_float_to_float16"
-        yield "model = convert_float_to_float16(model, keep_io_types=True, node_block_list=node_block_list)"
+    if report.method:
+        yield from recipes.quantizing(report.method, report.nodes_to_exclude, report.quantizer_options, report.renamed)
+        return
+    yield f"node_block_list = {recipes.literal(report.node_block_list)}"
+    if report.to == "float16":
+        yield from recipes.halving(report.needs_types, names=report.needs_names, cast_removal=report.needs_cast_removal)

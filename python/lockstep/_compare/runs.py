@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
+from lockstep._compare.damage import TensorNoise
 from lockstep._compare.divergences import Divergence, find_divergences, measure
 from lockstep._compare.interfaces import Interfaces
 from lockstep._compare.outputs import OutputJudge
@@ -72,6 +74,15 @@ class Run:
             finding.data_set, finding.trial = data_set, trial
         return report
 
+    def results(self) -> dict[str, Any]:
+        """The copy's outputs that both models have computed, by the original's names."""
+        copy = self.differences.copy if self.differences else None
+        return {
+            known: copy.outputs[name]
+            for name, known in self._models.interfaces.originals.items()
+            if copy and name not in copy.missing and known not in self.original.missing
+        }
+
     def tokens(self, data_set: int) -> Tokens | None:
         return self.differences.tokens(data_set) if self.differences else None
 
@@ -122,6 +133,7 @@ class _Differences:
         same = sum(pair.same for pair in pairs.values())
         by_name = sum(pair.by == "name" for pair in pairs.values())
         report.tensors = TensorCounts(same, len(pairs) - same, len(b.sketches) - len(pairs), by_name)
+        report.snr = list(self._noise(pairs))
         unknown = list(self._gaps_in_knowledge())
         report.findings += [*overflowed, *self._changes(differing), *unknown, *self._judged.doubts()]
         report.unjudged = [Unjudged(each.kind, each.reason, each.nodes) for each in unknown] + self._judged.unjudged()
@@ -134,6 +146,14 @@ class _Differences:
         if extra := [name for name in b.outputs if name not in self._originals]:
             report.notes.append(f"Only the copy has the output {', '.join(map(repr, extra))}.")
         return report
+
+    def _noise(self, pairs: dict[str, Pair]) -> Iterator[TensorNoise]:
+        """Estimated from the sketches, whose signed sums keep a tensor's energy."""
+        copies = {pair.original: name for name, pair in reversed(pairs.items())}
+        for name, sketch in self._a.sketches.items():
+            if name in copies and sketch.sums.size:
+                node = self._a.outline.producers[name]
+                yield TensorNoise(name, node.name, node.op_type, sketch.decibels(self._b.sketches[copies[name]]))
 
     def _changes(self, differing: list[str]) -> Iterator[Remark]:
         explained: set[str] = set()

@@ -82,6 +82,11 @@ class Sketch:
         scale = max(_norm(self.sums), _norm(other.sums))
         return _norm(self.sums - other.sums) / scale if scale else 0.0
 
+    def decibels(self, copy: Sketch) -> float:
+        """The signal-to-noise ratio of a copy of this tensor."""
+        signal, noise = _norm(self.sums), _norm(self.sums - copy.sums) if self.kind == copy.kind else math.inf
+        return math.inf if not noise else 20 * math.log10(signal / noise) if signal / noise else -math.inf
+
     def within(self, other: Sketch, noise: float, unit: float) -> bool:
         if self.kind != other.kind:
             return False

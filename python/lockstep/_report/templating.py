@@ -21,7 +21,7 @@ def fill(template: Path, **values: Any) -> str:
     """Renders a template. In a page, every value is escaped, and its control characters are spelt out."""
     is_page = template.name.endswith(".html.jinja")
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(template.parent),
+        loader=jinja2.FileSystemLoader([template.parent, TEMPLATES]),
         autoescape=is_page,
         finalize=_shown if is_page else None,
         undefined=jinja2.StrictUndefined,

@@ -12,7 +12,7 @@ from lockstep._inputs.feeds import InputInfo, SetInfo
 from lockstep._report import coverage, tokens
 from lockstep._report.layers import Repeated, alike, ranges, repeated_findings, unnumbered
 from lockstep._report.results import Account, Coverage, Evidence, Finding, NodeInfo, OutputResult, Results, Workaround
-from lockstep._util.text import counted, paragraphs
+from lockstep._util.text import counted, listed, paragraphs
 
 _MOST_FINDINGS = 20
 _MOST_LISTED = 5
@@ -119,7 +119,7 @@ def repeated_lines(group: Repeated, sets: Sequence[SetInfo] = ()) -> Iterator[st
     if others:
         yield f"  likewise {some(list(map(name_of, others)), 2 if group.layers else _MOST_LISTED)}"
     if folders := [each.reproducer.folder for each in others if each.reproducer and each.reproducer.folder]:
-        yield f"  their reproducers: {_few(folders, 2)}"
+        yield f"  their reproducers: {listed(folders, 2)}"
 
 
 def name_of(finding: Finding) -> str:
@@ -147,12 +147,12 @@ def finding_lines(finding: Finding, sets: Sequence[SetInfo] = ()) -> Iterator[st
     purpose = next((f" ({each.purpose})" for each in sets if each.number == finding.data_set and each.purpose), "")
     where = f", in data set {finding.data_set}{purpose}{later}" if sets[1:] or finding.data_set else ""
     yield f"{subject}: {finding.verdict}{cause}{extent}{where}"
-    listed = [f"  {node_line(node) if len(nodes) > 1 else _signature(node)}" for node in nodes]
+    lines = [f"  {node_line(node) if len(nodes) > 1 else _signature(node)}" for node in nodes]
     if finding.parts:
-        listed = [f"  {line}" for line in _operator_lines(finding)]
-    elif len(listed) > _MOST_NODES:
-        listed[_MOST_LISTED:-_MOST_LISTED] = [f"  ... {len(listed) - 2 * _MOST_LISTED:,} more; --json lists them all"]
-    yield from listed
+        lines = [f"  {line}" for line in _operator_lines(finding)]
+    elif len(lines) > _MOST_NODES:
+        lines[_MOST_LISTED:-_MOST_LISTED] = [f"  ... {len(lines) - 2 * _MOST_LISTED:,} more; --json lists them all"]
+    yield from lines
     if finding.reason:
         lead = f"the runtime {finding.failure}: " if finding.failure else ""
         yield f"  {'explained by ' if finding.verdict == 'imprecise' else lead}{finding.reason}"
@@ -215,7 +215,7 @@ def _signature(node: NodeInfo) -> str:
 
 def some(names: list[str], most: int = _MOST_LISTED) -> str:
     """The first few, quoted."""
-    return _few([f"'{name}'" for name in names], most)
+    return listed([f"'{name}'" for name in names], most)
 
 
 def _summary(report: Results) -> Iterator[str]:
@@ -251,18 +251,14 @@ def _summary(report: Results) -> Iterator[str]:
 def exercise_lines(covered: Coverage) -> Iterator[str]:
     """What the inputs made the model do."""
     if covered.sizes:
-        sizes = [f"{name} {_few(list(map(str, values)), _MOST_SIZES)}" for name, values in covered.sizes.items()]
-        yield f"Sizes tried: {_few(sizes, _MOST_SIZES, '; ')}"
+        sizes = [f"{name} {listed(list(map(str, values)), _MOST_SIZES)}" for name, values in covered.sizes.items()]
+        yield f"Sizes tried: {listed(sizes, _MOST_SIZES, '; ')}"
     if covered.branches:
         yield f"Branches and bodies taken: {some(covered.branches)}"
     if covered.idle:
         groups = alike(covered.idle, str, unnumbered)
         idle = [first + f" ({len(others):,} more like it)" * bool(others) for first, *others in groups]
-        yield f"Never acted: {_few(idle, 3)}"
-
-
-def _few(items: list[str], most: int, separator: str = ", ") -> str:
-    return separator.join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
+        yield f"Never acted: {listed(idle, 3)}"
 
 
 def input_lines(
@@ -278,7 +274,7 @@ def input_lines(
         yield f"    {name}: {info.type}, {info.generated}{'' if others else flag}"
     if sets[1:] and any(each.purpose for each in sets):
         purposes = [f"{each.number} {each.purpose or 'given'}" for each in sets]
-        yield f"  Data sets{' (the first is shown above)' * bool(generated)}: {_few(purposes, _MOST_SETS, '; ')}"
+        yield f"  Data sets{' (the first is shown above)' * bool(generated)}: {listed(purposes, _MOST_SETS, '; ')}"
 
 
 def like_inputs(inputs: list[InputInfo]) -> list[list[InputInfo]]:

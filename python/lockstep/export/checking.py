@@ -24,13 +24,13 @@ from lockstep._inputs.nesting import Inputs, Path, spell
 from lockstep._model import protos
 from lockstep._report.report import Report, merge
 from lockstep._report.results import GRAVITY, Finding, OutputResult, Unjudged
+from lockstep._util.text import listed
 from lockstep.errors import LockstepError
 from lockstep.export import arguments, existing, graphs, registry
 from lockstep.export.framework import DynamicAxes, Framework
 from lockstep.export.judging import Judgement
 from lockstep.export.localising import localise, name_of
 from lockstep.export.report import ExportFinding, ExportReport, OpsetResult
-from lockstep.export.sizes import listed
 from lockstep.export.subject import (
     Attempt,
     Subject,

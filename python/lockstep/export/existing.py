@@ -13,13 +13,13 @@ import onnx
 from lockstep._inputs.nesting import Path, spell
 from lockstep._model.loading import plain_file, to_model, to_proto
 from lockstep._report.results import Evidence, Finding, Unjudged
+from lockstep._util.text import listed
 from lockstep.cases import attach_functions
 from lockstep.errors import LockstepError
 from lockstep.export import causes, graphs, matching, pairing
 from lockstep.export.framework import DynamicAxes
 from lockstep.export.localising import layer_of
 from lockstep.export.report import ExportReport, Layer
-from lockstep.export.sizes import listed
 from lockstep.export.subject import Attempt, Subject, Trial, describe, quietly
 
 

@@ -17,6 +17,7 @@ from onnx import external_data_helper
 from lockstep import _core
 from lockstep._inputs.nesting import Inputs
 from lockstep._model import protos
+from lockstep._model.tensors import dtype_of
 from lockstep._util.files import writing
 from lockstep.errors import LockstepError
 
@@ -31,7 +32,7 @@ def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
 
 def element_type(info: onnx.ValueInfoProto) -> np.dtype[Any] | None:
     code = info.type.tensor_type.elem_type
-    return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code)) if code else None
+    return dtype_of(code) if code else None
 
 
 def as_declared(value: Any, info: onnx.ValueInfoProto) -> Any:

@@ -19,12 +19,12 @@ from lockstep._model.loading import to_model
 from lockstep._model.outline import Node
 from lockstep._report.results import NodeInfo
 from lockstep._util.arrays import Array, is_float
+from lockstep._util.text import listed
 from lockstep.export import weights
 from lockstep.export.graph_values import GraphValues, tells_something
 from lockstep.export.localising import layer_of
 from lockstep.export.pairing import distance
 from lockstep.export.report import Layer
-from lockstep.export.sizes import listed
 from lockstep.export.subject import Attempt, Subject, Trial
 from lockstep.export.tracing import Trace
 

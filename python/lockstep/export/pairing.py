@@ -16,10 +16,10 @@ from lockstep import _core
 from lockstep._inputs.gathering import describe
 from lockstep._inputs.nesting import Inputs, Path, spell
 from lockstep._util.arrays import Array
+from lockstep._util.text import listed
 from lockstep.errors import LimitError, LockstepError
 from lockstep.export import graphs
 from lockstep.export.framework import Dim, DynamicAxes
-from lockstep.export.sizes import listed
 
 _MOST_ORDERS = 120
 _MOST_AXES = 5

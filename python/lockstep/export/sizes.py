@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import ast
-import contextlib
-import operator
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
+from lockstep import _core
 from lockstep._inputs.nesting import Inputs
 from lockstep._util.arrays import Array
 from lockstep.export import variations
@@ -22,27 +20,11 @@ Tie: TypeAlias = Mapping[str, int]
 # A bound on a size is tried only if the tensors stay about as large as the user's.
 _MOST_GROWTH = 8
 _MOST_TIES = 12
-_MOST_NAMED = 4
-_OPERATORS: dict[type, Callable[[int, int], int]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.FloorDiv: operator.floordiv,
-}
 
 
 def _evaluate(formula: str, sizes: Mapping[str, int]) -> int | None:
-    """The value of a name such as `past + seq` or `2*n`, if it is arithmetic on these sizes."""
-
-    def value(node: Any) -> int:
-        if isinstance(node, ast.BinOp):
-            return _OPERATORS[type(node.op)](value(node.left), value(node.right))
-        return sizes[node.id] if isinstance(node, ast.Name) else operator.index(node.value)
-
-    with contextlib.suppress(SyntaxError, ValueError, LookupError, TypeError, AttributeError, ZeroDivisionError):
-        tree = ast.parse(formula.strip(), mode="eval").body
-        return value(tree) if isinstance(tree, ast.BinOp) else None
-    return None
+    """The value of a name such as `past + seq` or `2*n`, if it is arithmetic on the other sizes."""
+    return _core.size_named(formula, {name: size for name, size in sizes.items() if name != formula})
 
 
 class Sizes:
@@ -134,12 +116,6 @@ class Sizes:
 
     def _allows(self, name: str, size: int) -> bool:
         return self._dims[name].min <= size <= (self._dims[name].max or size)
-
-
-def listed(items: Sequence[str]) -> str:
-    """A cache has a dimension in each of its many tensors."""
-    more = f" and {len(items) - _MOST_NAMED:,} more" if items[_MOST_NAMED:] else ""
-    return ", ".join(items[:_MOST_NAMED]) + more
 
 
 def _distinct(ties: Sequence[Tie]) -> list[Tie]:

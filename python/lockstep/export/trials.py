@@ -10,9 +10,10 @@ import numpy as np
 
 from lockstep._inputs.nesting import Inputs
 from lockstep._util.arrays import is_float
+from lockstep._util.text import listed
 from lockstep.export import variations
 from lockstep.export.framework import DynamicAxes
-from lockstep.export.sizes import Sizes, Tie, listed
+from lockstep.export.sizes import Sizes, Tie
 from lockstep.export.subject import Subject, Trial, quietly
 
 

@@ -172,8 +172,44 @@ def test_what_cannot_be_met_or_measured():
         assert (report.exit_code(), report.findings[0].nodes) == (3, ["y"])
     with pytest.raises(lockstep.LockstepError, match="no float32 tensor"):
         lockstep.precision(parse("(int64[2] x) => (int64[2] y) { y = Neg(x) }"))
-    with pytest.raises(lockstep.LockstepError, match="float16 or bfloat16"):
-        lockstep.precision(rms_norm(), to="int8")
+    with pytest.raises(lockstep.LockstepError, match="float16, bfloat16, int8 or int4"):
+        lockstep.precision(rms_norm(), to="int2")
+
+
+def test_the_written_model_needs_no_more_work(tmp_path):
+    model = rms_norm()
+    for node in model.graph.node:
+        node.name = "same" if node.op_type != "MatMul" else ""
+    report = lockstep.precision(model, X, output=tmp_path / "half.onnx")
+    written = onnx.load(report.written)
+    onnx.checker.check_model(written, full_check=True)
+    assert {weight.data_type for weight in written.graph.initializer} == {onnx.TensorProto.FLOAT16}
+    assert max(errors(model, written, X)) <= report.max_error
+
+
+def test_a_model_that_misses_the_limit_is_not_written(tmp_path):
+    report = lockstep.precision(rms_norm(), X, metric="cosine", max_error=1e-30, output=tmp_path / "half.onnx")
+    assert (report.verdict, report.written, list(tmp_path.iterdir())) == ("wrong", None, [])
+
+
+def test_whole_numbers_from_sizes_are_right_at_sizes_that_were_not_tried(tmp_path):
+    """As in T5's buckets of positions. In float16 some logarithms round across a whole number."""
+    model = parse(
+        """(float[N,16] x) => (float[N,16] y) {
+            shape = Shape(x)  count = Gather(shape, zero)  end = Add(count, one)  places = Range(one, end, one)
+            [real] p = Cast<to=1>(places)  [log] l = Log(p)  [spread] s = Mul(l, gain)  [whole] bucket = Cast<to=7>(s)
+            bias = Gather(table, bucket)  y = Add(x, bias) }""",
+        zero=np.int64(0),
+        one=np.int64(1),
+        gain=np.float32(30),
+        table=(256, 16),
+    )
+    long = {"x": normal(500, 16)}
+    report = lockstep.precision(model, X, output=tmp_path / "half.onnx")
+    assert (report.node_block_list, report.unblocked[0].verdict) == (["real", "log", "spread", "whole"], "ok")
+    assert errors(model, halved(model, report, blocked=False), long)[0] > 0.1
+    for narrow in (onnx.load(report.written), halved(model, report)):
+        assert max(errors(model, narrow, long)) <= report.max_error
 
 
 def test_the_search_drops_all_that_it_can():
