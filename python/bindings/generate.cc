@@ -6,6 +6,7 @@
 
 #include "bindings.h"
 #include "report.h"
+#include "verify/inputs/expression.h"
 #include "verify/inputs/sizes.h"
 
 namespace lockstep::python {
@@ -21,7 +22,7 @@ nb::dict choices_of(const Generated& set) {
   return choices;
 }
 
-nb::list convert(const std::vector<Generated>& sets) {
+nb::list to_list(const std::vector<Generated>& sets) {
   nb::list list;
   for (const Generated& set : sets) {
     list.append(nb::make_tuple(to_python(set.feeds), choices_of(set), to_texts(set.notes), to_text(set.purpose),
@@ -70,7 +71,7 @@ nb::tuple sets(const Model& model, const nb::dict& given, const Shapes& shapes, 
                              states,
                              to_config(config)};
   const std::vector<Generated> made = without_gil([&] { return generate_sets(model, request); });
-  return nb::make_tuple(convert(made), made[0].twin ? nb::object(to_python(*made[0].twin)) : nb::none());
+  return nb::make_tuple(to_list(made), made[0].twin ? nb::object(to_python(*made[0].twin)) : nb::none());
 }
 
 nb::tuple steps_after(const Model& model, const nb::dict& first, uint64_t seed, std::optional<int64_t> steps,
@@ -78,7 +79,7 @@ nb::tuple steps_after(const Model& model, const nb::dict& first, uint64_t seed, 
   const Feeds feeds = to_feeds(first, model.graph);
   const InputRequest request{.seed = seed, .steps = steps, .states = states, .config = to_config(config)};
   std::vector<std::string> notes;
-  const nb::list made = convert(without_gil([&] { return generate_steps(model, feeds, request, notes); }));
+  const nb::list made = to_list(without_gil([&] { return generate_steps(model, feeds, request, notes); }));
   return nb::make_tuple(made, to_texts(notes));
 }
 
@@ -125,6 +126,10 @@ void bind_generate(nb::module_& m) {
   m.def(
       "takes_padding", [](const Model& model) { return States(model).takes_padding(); }, "model"_a,
       "Whether texts of different lengths can share a batch.");
+  m.def(
+      "size_named",
+      [](const std::string& text, const inputs::Assignment& sizes) { return inputs::size_named(text, sizes); },
+      "text"_a, "sizes"_a, "The size that a symbol or an expression stands for, if those in it have sizes.");
   m.def("open_sizes", open_sizes, "model"_a, "Each open size of the inputs: the input, the axis and its name.");
   m.def("states_of", states_of, "model"_a, "named"_a, "config"_a.none() = nb::none(),
         "The output that feeds each state, the input of tokens, and the output of their scores.");

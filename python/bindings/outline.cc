@@ -49,7 +49,7 @@ NodeSet leading_to(const Slicer& graph, NodeSet nodes, nb::handle stops) {
                           [&](size_t, const std::string& name) { return !nb::bool_(stops(to_text(name))); });
 }
 
-nb::object to_array(const Attribute& attribute) {
+nb::object attribute_array(const Attribute& attribute) {
   if (!attribute.tensors.empty()) return to_python(attribute.tensors[0]);
   const auto of = [&]<class T>(const std::vector<T>& values) {
     Tensor tensor(dtype_of<T>(), {std::ssize(values)});
@@ -66,7 +66,7 @@ nb::object weight(const Slicer& graph, const std::string& name) {
   const auto producer = graph.producer(name);
   if (!producer || graph.node(*producer).op_type != "Constant" || graph.node(*producer).attributes.size() != 1)
     return nb::none();
-  return to_array(graph.node(*producer).attributes[0]);
+  return attribute_array(graph.node(*producer).attributes[0]);
 }
 
 nb::tuple settings(const Slicer& graph, size_t index) {
@@ -77,7 +77,7 @@ nb::tuple settings(const Slicer& graph, size_t index) {
   }
   nb::dict values;
   for (const Attribute& attribute : node.attributes) {
-    if (attribute.graphs.empty()) values[to_text(attribute.name)] = to_array(attribute);
+    if (attribute.graphs.empty()) values[to_text(attribute.name)] = attribute_array(attribute);
   }
   return nb::make_tuple(node.version, values);
 }

@@ -32,7 +32,7 @@ auto in_python(const Work& work) {
 
 class PythonSession final : public Session {
  public:
-  PythonSession(const nb::object& session, std::vector<ValueInfo> outputs, ModelFolder::Saved files)
+  PythonSession(const nb::object& session, std::vector<ValueInfo> outputs, ModelFolder::Saved files = {})
       : files_(std::move(files)), session_(share(session)), outputs_(std::move(outputs)) {}
   PythonSession(const PythonSession&) = delete;
   PythonSession& operator=(const PythonSession&) = delete;
@@ -77,36 +77,27 @@ class PythonRuntime final : public Runtime {
       : runtime_(runtime), source_(source), whole_(whole) {}
 
   std::unique_ptr<Session> prepare(const Model& model, const SessionOptions& options) override {
-    if (is_large(model) || (weight_bytes(model.graph) > kCheapMessage && has("maps_weights"))) {
-      const ModelFolder::Saved files = (folder_ ? *folder_ : folder_.emplace(whole_)).save(model);
-      is_large(model) ? make_room() : drop_mapped_pages();
-      return in_python([&] { return open(nb::cast(files.path), model, options, files); });
-    }
-    std::string bytes = serialize(model);
-    return in_python([&] {
-      const nb::bytes source = to_bytes(bytes);
-      std::string().swap(bytes);
-      return open(source, model, options);
-    });
+    return hand_over(model, [&](nb::handle source) { return open(source, options); });
+  }
+  std::unique_ptr<Session> prepare_ahead(const Model& model) override {
+    return hand_over(model, [&](nb::handle source) { return runtime_.attr("prepare_ahead")(source); });
   }
   std::unique_ptr<Session> prepare_untouched(const Model& model, const SessionOptions& options) override {
     if (source_.is_none()) return prepare(model, options);
-    if (is_large(model)) make_room();
-    return in_python([&] { return open(source_, model, options); });
+    if (weight_bytes(model.graph) > kLargestMessage) make_room();
+    return in_python([&] { return std::make_unique<PythonSession>(open(source_, options), model.graph.outputs); });
   }
   // Asking waits for a worker to start, which it can do during the oracle's first run.
   bool can_disable_optimization() const override { return has("can_disable_optimization"); }
   bool loads_slowly() const override { return has("loads_slowly"); }
+  bool loads_ahead() const override { return has("loads_ahead"); }
   std::vector<std::string> levels() const override { return list("levels"); }
   std::vector<std::string> rewrites() const override { return list("rewrites"); }
 
  private:
   // A message is copied several times on its way into a runtime, and cannot pass 2 GiB.
   static constexpr size_t kCheapMessage = size_t{8} << 20;
-  static bool is_large(const Model& model) {
-    constexpr size_t kLargestMessage = size_t{384} << 20;
-    return weight_bytes(model.graph) > kLargestMessage;
-  }
+  static constexpr size_t kLargestMessage = size_t{384} << 20;
   static void make_room() {
     drop_mapped_pages();
     release_cached_memory();
@@ -118,12 +109,26 @@ class PythonRuntime final : public Runtime {
   std::vector<std::string> list(const char* method) const {
     return in_python([&] { return nb::cast<std::vector<std::string>>(runtime_.attr(method)()); });
   }
-  std::unique_ptr<Session> open(nb::handle source, const Model& model, const SessionOptions& options,
-                                ModelFolder::Saved files = {}) const {
+  // `load` makes a session of the model's path or bytes.
+  std::unique_ptr<Session> hand_over(const Model& model, FunctionRef<nb::object(nb::handle)> load) {
+    const size_t weights = weight_bytes(model.graph);
+    if (weights > kLargestMessage || (weights > kCheapMessage && has("maps_weights"))) {
+      const ModelFolder::Saved files = (folder_ ? *folder_ : folder_.emplace(whole_)).save(model);
+      weights > kLargestMessage ? make_room() : drop_mapped_pages();
+      return in_python(
+          [&] { return std::make_unique<PythonSession>(load(nb::cast(files.path)), model.graph.outputs, files); });
+    }
+    std::string bytes = serialize(model);
+    return in_python([&] {
+      const nb::bytes source = to_bytes(bytes);
+      std::string().swap(bytes);
+      return std::make_unique<PythonSession>(load(source), model.graph.outputs);
+    });
+  }
+  nb::object open(nb::handle source, const SessionOptions& options) const {
     const nb::object level = options.level.empty() ? nb::none() : nb::cast(options.level);
-    const nb::object session = runtime_.attr("prepare")(source, "optimize"_a = options.optimize, "level"_a = level,
-                                                        "disabled"_a = options.disabled);
-    return std::make_unique<PythonSession>(session, model.graph.outputs, std::move(files));
+    return runtime_.attr("prepare")(source, "optimize"_a = options.optimize, "level"_a = level,
+                                    "disabled"_a = options.disabled);
   }
 
   nb::handle runtime_, source_;

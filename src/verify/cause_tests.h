@@ -20,6 +20,8 @@ Explanations one_pass_variance(const SuspectStretch& s);
 Explanations narrow_sums(const SuspectStretch& s);
 Explanations narrow_format(const SuspectStretch& s);
 Explanations approximation(const SuspectStretch& s);
+// An attribute holds a float32, but an optimiser in Python takes the specification's 1e-5 as a float64.
+Explanations decimal_attributes(const SuspectStretch& s);
 Explanations integer_arithmetic(const SuspectStretch& s);
 // Optimisers merge, move or drop the grids of a quantised model, and quantise the wider operand and the bias of a
 // product that has a quantised one.

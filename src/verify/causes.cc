@@ -18,6 +18,7 @@ constexpr Cause kCauses[] = {
     // Any small loss before a quantiser ends as a step, so a step says nothing for an approximation.
     {Reason::Requantising, nullptr, in_stretch::changed_grids},
     {Reason::Approximation, in_node::approximation, in_stretch::approximation},
+    {Reason::Approximation, nullptr, in_stretch::decimal_attributes},
     {Reason::Requantising, nullptr, in_stretch::skipped_grids},
     {Reason::Requantising, nullptr, in_stretch::integer_arithmetic},
     {Reason::NarrowFormat, in_node::narrow_format, in_stretch::narrow_format},

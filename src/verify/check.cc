@@ -294,11 +294,16 @@ class Checker {
   // of this model's if its outputs would show it and do not.
   void drop_what_the_model_does_not_meet() {
     const Budget::Use use(context_.budget);
+    bool one_stands = false;  // Until then the verdict hangs on this, so a spent budget must not decide it.
     std::erase_if(context_.report.findings, [&](const Finding& finding) {
       if (!finding.needs_optimizer || finding.judgement.verdict != Verdict::Wrong ||
-          finding.judgement.kind == Reason::RunsDiffer || !finding.nodes[0].path.empty() || context_.budget.spent() ||
-          !is_ruled_out(finding, subject_, got_, skipped_, runtime_))
+          finding.judgement.kind == Reason::RunsDiffer || !finding.nodes[0].path.empty() ||
+          (one_stands && context_.budget.spent()))
         return false;
+      if (!is_ruled_out(finding, subject_, got_, skipped_, runtime_)) {
+        one_stands = true;
+        return false;
+      }
       context_.report.note(
           fmt::format("Cut out of the model, the {} nodes that make '{}' are computed wrongly. The outputs show that "
                       "they are not within it.",

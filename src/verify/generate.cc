@@ -16,7 +16,7 @@ using inputs::Maker;
 using inputs::Padding;
 using inputs::Recipe;
 using inputs::Stepper;
-using Kind = inputs::Symbol::Kind;
+using SymbolKind = inputs::Symbol::Kind;
 using Range = inputs::Style::Range;
 
 Made first_that_runs(Maker& maker, const Recipe& recipe) {
@@ -119,7 +119,7 @@ class Planner {
       Recipe wanted = list_.recipe(std::move(sizes), Padding::None);
       wanted.empty_state = true;
       std::optional<Made> made = maker_.repaired(wanted, true);
-      wanted.sizes = sizes_.with(base_.sizes, Kind::Batch, 1);
+      wanted.sizes = sizes_.with(base_.sizes, SymbolKind::Batch, 1);
       if (!made) made = maker_.attempt(wanted);
       if (!made->ran() || !list_.is_new(made->recipe.sizes)) return false;
       list_.add(std::move(*made), purpose);
@@ -132,7 +132,7 @@ class Planner {
     // One query against many keys, or one row of an image.
     std::map<int64_t, std::string> lengths;
     for (const inputs::Symbol& symbol : sizes_.symbols()) {
-      if (symbol.kind == Kind::Length) lengths.emplace(base_.sizes.at(symbol.name), symbol.name);
+      if (symbol.kind == SymbolKind::Length) lengths.emplace(base_.sizes.at(symbol.name), symbol.name);
     }
     constexpr size_t kMostAlone = 3;
     if (lengths.size() < 2 || list_.is_frugal() || states_.has_cache() ||
@@ -141,7 +141,8 @@ class Planner {
     for (auto length = lengths.rbegin(); length != lengths.rend() && !list_.is_full(); ++length) {
       Recipe wanted = list_.recipe(base_.sizes, Padding::ByTurns);
       for (const inputs::Symbol& symbol : sizes_.symbols()) {
-        if (symbol.kind == Kind::Length && wanted.sizes[symbol.name] == length->first) wanted.sizes[symbol.name] = 1;
+        if (symbol.kind == SymbolKind::Length && wanted.sizes[symbol.name] == length->first)
+          wanted.sizes[symbol.name] = 1;
       }
       if (!list_.is_new(wanted.sizes)) continue;
       if (Made made = maker_.attempt(wanted); made.ran())

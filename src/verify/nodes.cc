@@ -88,6 +88,8 @@ class NodeChecker {
     };
     Window window{slicer_};
     for (size_t i = begin; i < end && std::all_of(slicer_.reads(i).begin(), slicer_.reads(i).end(), known); ++i) {
+      // An operator that was refused is likely to be again. Tried alone, it spares the loads of a bisection.
+      if (i > begin && (was_refused(i) || was_refused(begin))) break;
       window.nodes.push_back(i);
       inside.insert(slicer_.node(i).outputs.begin(), slicer_.node(i).outputs.end());
     }
@@ -101,6 +103,7 @@ class NodeChecker {
       fetch(window, false);
     } catch (const RuntimeFailure& failure) {
       if (window.nodes.size() == 1) {
+        refused_.insert(slicer_.node(begin).op_type);
         check_refused(window, failure);
         return begin + 1;
       }
@@ -108,11 +111,14 @@ class NodeChecker {
       for (size_t next = begin; next < middle;) next = check_range(next, middle);
       return middle;
     }
+    refused_.erase(slicer_.node(begin).op_type);
     // After a wrong shape or a NaN the rest of the window proves nothing, so it is run again on the right values.
     size_t next = begin;
     for (bool spoilt = false; next <= window.nodes.back() && !spoilt; ++next) spoilt = check_node(window, next);
     return next;
   }
+
+  bool was_refused(size_t index) const { return refused_.contains(slicer_.node(index).op_type); }
 
   // Has the runtime compute every output of the nodes.
   void fetch(Window& window, bool optimize) const {
@@ -420,6 +426,7 @@ class NodeChecker {
   Place place_;
   Screen* screen_;
   Feeds values_;  // What the nodes that are yet to come read: the runtime's own values, or the right ones for wrong.
+  std::set<std::string> refused_;  // The operators whose last node the runtime failed on.
   Verdict gravest_ = Verdict::Ok;
 };
 

@@ -11,15 +11,15 @@ namespace {
 
 // Drawing from a table is several times faster than computing each number, and noise needs no finer tails.
 constexpr size_t kTableSize = 8192;
-constexpr int64_t kBlock = 1024;  // Each has its own stream, so that the thread count does not matter.
+constexpr int64_t kNoiseBlock = 1024;  // Each has its own stream, so that the thread count does not matter.
 
 // Its first block is repeated at its end.
-const std::array<float, kTableSize + kBlock>& normal_table() {
+const std::array<float, kTableSize + kNoiseBlock>& normal_table() {
   static const auto table = [] {
-    std::array<float, kTableSize + kBlock> numbers{};
+    std::array<float, kTableSize + kNoiseBlock> numbers{};
     Random random(0);
     std::generate_n(numbers.begin(), kTableSize, [&] { return static_cast<float>(random.normal()); });
-    std::copy_n(numbers.begin(), kBlock, numbers.begin() + kTableSize);
+    std::copy_n(numbers.begin(), kNoiseBlock, numbers.begin() + kTableSize);
     return numbers;
   }();
   return table;
@@ -176,7 +176,7 @@ Tensor Noise::added_to(Tensor exact, uint64_t run, uint64_t place) const {
     if (moved * values[i] > 0) values[i] = moved;
   }
   const auto& table = normal_table();
-  parallel_for(ceil_div(noisy.size(), kBlock), 16, [&](int64_t first, int64_t last) {
+  parallel_for(ceil_div(noisy.size(), kNoiseBlock), 16, [&](int64_t first, int64_t last) {
     for (int64_t block = first; block < last; ++block) {
       // A random start and a random sign make the table a fresh stream.
       const uint64_t bits = Random(run << 48 ^ place, block).bits();
@@ -188,8 +188,8 @@ Tensor Noise::added_to(Tensor exact, uint64_t run, uint64_t place) const {
                                    .keeps_sign = keeps_sign_,
                                    // One IEEE operation whose result the type can hold does not round.
                                    .spares_float32s = spares_exact_results_ && type == DType::Float32};
-      const int64_t begin = block * kBlock;
-      const int64_t count = std::min(kBlock, noisy.size() - begin);
+      const int64_t begin = block * kNoiseBlock;
+      const int64_t count = std::min(kNoiseBlock, noisy.size() - begin);
       if (sigmas_ && sigmas_.dtype() == DType::Float32) {
         simd::add_noise(values + begin, count, normal, sigmas_.data<float>() + begin, shape);
       } else {

@@ -15,7 +15,7 @@ constexpr double kFarShare = 1.0 / 8;
 // A truncation is off by half a step in the mean, and a wrong zero point by a whole one.
 constexpr double kMostBias = 1.0 / 8;
 constexpr double kThreeSigmas = 0.87;  // Of one rounding.
-constexpr int64_t kSamples = 1 << 14;
+constexpr int64_t kGroupSamples = 1 << 14;
 
 std::unique_ptr<Kernel> kernel_of(Node& node, const Window& window) {
   resolve(node, window.slicer.model().opsets);
@@ -49,7 +49,7 @@ bool is_rounding(const Grid& grid, const Comparison& values) {
   }
   // Equal values are rounded alike, and so count once. What saturates is not rounded at all.
   std::set<std::pair<double, double>> errors;
-  for (const int64_t i : evenly_spaced(values.size(), kSamples)) {
+  for (const int64_t i : evenly_spaced(values.size(), kGroupSamples)) {
     if (grid.clamp(i, values.right(i)) == values.right(i) || std::fabs(error(i)) > kFarSteps)
       errors.emplace(values.right(i), error(i));
   }

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "core/threads.h"
+#include "verify/triage.h"
+
 namespace lockstep {
 namespace {
 
@@ -97,7 +100,8 @@ void Screen::add(size_t node, const Feeds& outputs, bool cleared) {
   usable_[node] = cleared && std::all_of(slicer_.reads(node).begin(), slicer_.reads(node).end(), known);
   if (usable_[node]) pending_.push_back(node);
   pending_bytes_ += bytes_of(node);
-  if ((pending_bytes_ >= kSpanBytes && pending_.size() >= 2 * depth_) || pending_.size() >= kMostSpanNodes) finish();
+  const bool is_full = pending_bytes_ >= kSpanBytes || (pending_bytes_ >= kSpanBytes / 2 && loads_ahead());
+  if ((is_full && pending_.size() >= 2 * depth_) || pending_.size() >= kMostSpanNodes) finish();
 }
 
 // A node whose readers are all in a fusion is at most as many levels from the fusion's end as that has nodes.
@@ -161,6 +165,14 @@ void Screen::drop_repeats(Ends& ends) {
   if (!repeats.empty()) give_up(repeats, Reason::Sampled, kLikeAnotherLayer);
 }
 
+// Two sessions of a node with huge weights would take twice their memory.
+bool Screen::loads_ahead() const {
+  constexpr size_t kQuickBytes = size_t{8} << 20;  // With less than these, a load takes a few milliseconds.
+  constexpr size_t kQuickNodes = 100;
+  return (pending_bytes_ > kQuickBytes || pending_.size() > kQuickNodes) && pending_bytes_ < kSpanBytes &&
+         thread_count() > 1 && context_.runtime->loads_ahead();
+}
+
 // Each phase holds about all of the pending nodes.
 size_t Screen::phases_in_one_session() const {
   if (pending_.empty() || !context_.runtime->loads_slowly()) return 1;
@@ -174,20 +186,21 @@ void Screen::finish() {
   context_.report.screened += std::ssize(pending_);
   if (likeness_) drop_repeats(ends);
   const size_t together = phases_in_one_session();
-  for (size_t first = 0; first < depth_; first += together) {
+  if (together == 1) run_phases(ends, 0, depth_);
+  for (size_t first = 0; together > 1 && first < depth_; first += together) {
     context_.tell("screen", added_, slicer_.size());
     const size_t end = std::min(first + together, depth_);
     std::vector<Group> groups;
     std::optional<RuntimeFailure> failure;
-    if (together > 1 && !context_.budget.spent()) {
+    if (!context_.budget.spent()) {
       for (size_t phase = first; phase < end; ++phase)
         std::ranges::move(groups_in_phase(ends, phase), std::back_inserter(groups));
-      failure = attempt(groups, Sharing::Nothing);
+      if (!groups.empty()) failure = attempt(groups, load(groups, Sharing::Nothing));
       if (!failure) continue;
     }
     // Apart, a node that fails is met in one group of a session, and is left out of the next.
     const size_t known = context_.report.findings.size();
-    for (size_t phase = first; phase < end; ++phase) run(groups_in_phase(ends, phase));
+    run_phases(ends, first, end);
     if (failure) note_if_unrepeated(*failure, groups, known);
   }
   pending_.clear();
@@ -237,17 +250,48 @@ void Screen::note_if_unrepeated(const RuntimeFailure& failure, std::span<const G
           fmt::format("the runtime {} once in the screen for bad fusions: {}", failure.kind(), failure.what()));
 }
 
-// Runs the groups in one session and judges them, unless the runtime fails.
-std::optional<RuntimeFailure> Screen::attempt(std::span<const Group> groups, Sharing sharing) {
-  if (groups.empty()) return std::nullopt;
-  std::vector<Case> parts;
-  for (const Group& group : groups) parts.push_back(search_.cut(group.nodes, values_));
+// One session for each phase. The next one loads while this one runs and is judged.
+void Screen::run_phases(const Ends& ends, size_t first, size_t end) {
+  const bool ahead = loads_ahead();
+  std::vector<Group> expected;
+  std::optional<Batch> next;
+  for (size_t phase = first; phase < end; ++phase) {
+    context_.tell("screen", added_, slicer_.size());
+    const std::vector<Group> groups = groups_in_phase(ends, phase);
+    std::optional<Batch> batch = std::exchange(next, std::nullopt);
+    if (groups != expected) batch.reset();  // Some of their nodes have been blamed since.
+    if (ahead && !context_.budget.spent()) {
+      if (!batch && !groups.empty()) batch = load(groups, Sharing::Inputs, true);
+      expected = phase + 1 < end ? groups_in_phase(ends, phase + 1) : std::vector<Group>();
+      if (!expected.empty()) next = load(expected, Sharing::Inputs, true);
+    }
+    run(groups, std::move(batch));
+  }
+}
+
+Screen::Batch Screen::load(std::span<const Group> groups, Sharing sharing, bool ahead) {
+  Batch batch;
+  for (const Group& group : groups) batch.parts.push_back(search_.cut(group.nodes, values_));
+  Case all = joined(batch.parts, slicer_.model(), sharing);
+  batch.feeds = std::move(all.feeds);
+  try {
+    batch.session = ahead ? context_.runtime->prepare_ahead(all.model) : context_.runtime->prepare(all.model, {});
+  } catch (const RuntimeFailure& failure) {
+    batch.failure = failure;
+  }
+  return batch;
+}
+
+// Runs the groups and judges them, unless the runtime fails.
+std::optional<RuntimeFailure> Screen::attempt(std::span<const Group> groups, Batch batch) {
+  if (batch.failure) return batch.failure;
   std::vector<Value> got;
   try {
-    got = joined(parts, slicer_.model(), sharing).run(*context_.runtime, {});
+    got = std::exchange(batch.session, nullptr)->run(batch.feeds);
   } catch (const RuntimeFailure& failure) {
     return failure;
   }
+  const std::vector<Case>& parts = batch.parts;
   auto next = got.begin();
   for (size_t k = 0; k < groups.size(); ++k) {
     const auto count = std::ssize(parts[k].model.graph.outputs);
@@ -257,13 +301,14 @@ std::optional<RuntimeFailure> Screen::attempt(std::span<const Group> groups, Sha
   return std::nullopt;
 }
 
-void Screen::run(std::span<const Group> groups) {
+void Screen::run(std::span<const Group> groups, std::optional<Batch> loaded) {
   if (groups.empty()) return;
   if (context_.budget.spent()) {
     context_.cut_short = true;
     return give_up(groups, Reason::Budget, "the budget ran out before the screen for bad fusions reached them");
   }
-  const std::optional<RuntimeFailure> failure = attempt(groups, Sharing::Inputs);
+  const std::optional<RuntimeFailure> failure =
+      attempt(groups, loaded ? std::move(*loaded) : load(groups, Sharing::Inputs));
   if (!failure) return;
   const bool refused = failure->kind() == "refused";
   if (groups.size() > 1 && (refused || !context_.budget.spent())) {
@@ -283,36 +328,8 @@ void Screen::run(std::span<const Group> groups) {
   }
 }
 
-// Whether a result is so far from the plain run's that it takes the oracle to say whether that is rounding.
 bool Screen::parts(const Group& group, const std::string& name, const Value& got) const {
-  const Value& plain = values_.at(name);
-  if (identical(got, plain)) return false;
-  if (!plain.is_tensor() || mismatch_in_form(got, plain)) return true;
-  const DType type = plain.tensor().declared();
-  if (!is_float(type) && !(is_integer(type) && group.share > 0)) return true;
-  const Comparison values(got.tensor(), plain.tensor());
-  if (!is_float(type)) {
-    // A step is a thirtieth or so of a quantised tensor's spread, so this many come to the same share.
-    int64_t moved = 0;
-    for (int64_t i = 0; i < values.size(); ++i) {
-      if (std::fabs(values.got(i) - values.right(i)) > 2) return true;
-      moved += values.got(i) != values.right(i) ? 1 : 0;
-    }
-    return static_cast<double>(moved) > std::pow(32 * group.share, 2) * static_cast<double>(values.size());
-  }
-  // Two orders of a long float32 sum are up to 200 u of a typical value apart. In 16 bits, 2^-6 is 32 u or less.
-  const double share = group.share > 0 ? 32 * group.share : std::min(1024 * unit_roundoff(type), 0x1p-6);
-  const double typical = typical_magnitude(plain.tensor());
-  double errors = 0;
-  double squares = 0;
-  for (int64_t i = 0; i < values.size(); ++i) {
-    const double error = values.error(i);
-    const double size = std::isfinite(values.right(i)) ? std::fabs(values.right(i)) + 3 * typical : 0;
-    if (!(error <= share * size)) return true;
-    if (error > 0) errors += (error / size) * (error / size);
-    squares += 1;
-  }
-  return std::sqrt(errors / squares) > (group.share > 0 ? group.share : share / 8);
+  return needs_oracle(got, values_.at(name), group.share);
 }
 
 void Screen::judge(const Group& group, const Case& alone, const std::vector<Value>& got) {

@@ -27,6 +27,14 @@ class Screen {
   struct Group {
     NodeSet nodes;
     double share = 0;  // If not 0, it is too large to judge in full, and may part by this much from the plain run.
+    bool operator==(const Group&) const = default;
+  };
+  // The groups of one session.
+  struct Batch {
+    std::vector<Case> parts;
+    Feeds feeds;
+    std::unique_ptr<Session> session;
+    std::optional<RuntimeFailure> failure;
   };
   using Ends = std::map<size_t, NodeSet, std::greater<>>;  // By level.
   size_t bytes_of(size_t node) const;
@@ -34,8 +42,11 @@ class Screen {
   std::vector<Group> groups_in_phase(const Ends& ends, size_t phase) const;
   void drop_repeats(Ends& ends);
   size_t phases_in_one_session() const;
-  std::optional<RuntimeFailure> attempt(std::span<const Group> groups, Sharing sharing);
-  void run(std::span<const Group> groups);
+  bool loads_ahead() const;
+  void run_phases(const Ends& ends, size_t first, size_t end);
+  Batch load(std::span<const Group> groups, Sharing sharing, bool ahead = false);
+  std::optional<RuntimeFailure> attempt(std::span<const Group> groups, Batch batch);
+  void run(std::span<const Group> groups, std::optional<Batch> loaded = {});
   void note_if_unrepeated(const RuntimeFailure& failure, std::span<const Group> groups, size_t findings);
   void give_up(std::span<const Group> groups, Reason kind, std::string reason);
   bool parts(const Group& group, const std::string& name, const Value& got) const;

@@ -6,9 +6,9 @@
 namespace lockstep {
 namespace {
 
-constexpr double kUseless = 0.5;    // A resolution past this cannot tell a result from half of it.
-constexpr double kClose = 0x1p-6;   // Of an element, or of the typical one: four roundings to bfloat16.
-constexpr int64_t kSamples = 2048;  // They give a root mean square to 2%.
+constexpr double kUseless = 0.5;          // A resolution past this cannot tell a result from half of it.
+constexpr double kClose = 0x1p-6;         // Of an element, or of the typical one: four roundings to bfloat16.
+constexpr int64_t kSpreadSamples = 2048;  // They give a root mean square to 2%.
 
 double median_of(std::vector<double> values) {
   if (values.empty()) return 0;
@@ -158,7 +158,7 @@ class Spread::Hearing {
 
   void test_noise_together() {
     if (!past_rounding_ || !floats()) return;
-    const std::vector<int64_t> samples = evenly_spaced(values_.size(), kSamples);
+    const std::vector<int64_t> samples = evenly_spaced(values_.size(), kSpreadSamples);
     std::optional<Comparison> likeliest;
     if (spread_.likeliest_open_) likeliest.emplace(got_, spread_.likeliest_open_);
     const auto passes = [&](bool after_jumps, bool with_open) {
@@ -216,7 +216,7 @@ class Spread::Hearing {
 
   // The smallest factor, less 1, that shows in half of the elements or in the whole: without jumps, and with them.
   std::pair<double, double> resolutions_of_numbers() const {
-    std::vector<int64_t> samples = evenly_spaced(values_.size(), kSamples);
+    std::vector<int64_t> samples = evenly_spaced(values_.size(), kSpreadSamples);
     const auto drawn = static_cast<double>(samples.size());
     std::erase_if(samples, [&](int64_t i) { return std::isnan(values_.right(i)); });
     // A NaN stays one, whatever went wrong before it. Where the runtime has dropped it, is_near() has judged the rest.

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include "verify/cause_tests.h"
+#include "verify/decimals.h"
 #include "verify/narrowing.h"
 
 namespace lockstep::in_stretch {
@@ -255,6 +256,15 @@ Explanations approximation(const SuspectStretch& s) {
   return rejudge(s, {.reason = fmt::format("{}", fmt::join(reasons, ", or ")),
                      .assumptions = {.approximates = true},
                      .most_gain = kMostGain});
+}
+
+Explanations decimal_attributes(const SuspectStretch& s) {
+  if (!s.referee.oracle().computes_in(DType::Float64)) return {};
+  std::vector<Outputs> readings = with_decimal_attributes(s.referee.oracle());
+  if (readings.empty()) return {};
+  return rejudge(s, {.reason = "a float32 attribute that is read as the decimal number it stands for",
+                     .readings = std::move(readings),
+                     .shown = true});
 }
 
 Explanations integer_arithmetic(const SuspectStretch& s) {

@@ -12,6 +12,7 @@
 #include "verify/check.h"
 #include "verify/generate.h"
 #include "verify/likeness.h"
+#include "verify/triage.h"
 
 namespace lockstep {
 namespace {
@@ -35,11 +36,13 @@ std::vector<Feeds> sets_of(const Model& model, std::initializer_list<int64_t> si
 // Our own engine, which counts its loads.
 struct Counting final : Runtime {
   bool slow = false;
+  bool ahead = false;
   int64_t drops_neg_at = 0;  // At this size it fuses Neg and Sin into Sin.
   bool keeps_first_answer = false;
   int loads = 0;
 
   bool loads_slowly() const override { return slow; }
+  bool loads_ahead() const override { return ahead; }
   std::unique_ptr<Session> prepare(const Model& model, const SessionOptions& options) override {
     ++loads;
     return std::make_unique<Loaded>(*this, model, options.optimize);
@@ -92,6 +95,42 @@ TEST(Loads, AHiddenFusionIsFoundInOneSession) {
   EXPECT_TRUE(reports[0].findings.empty());
   EXPECT_TRUE(blames_the_fusion(reports[1]));
   EXPECT_EQ(reports[1].findings.size(), 5);
+}
+
+TEST(Loads, LoadingAheadCostsNoLoadAndHidesNoFusion) {
+  const Model model = layers(40);
+  for (const int64_t faulty_size : {0, 8}) {
+    std::vector<int> loads;
+    for (const bool ahead : {false, true}) {
+      Counting runtime;
+      runtime.ahead = ahead;
+      runtime.drops_neg_at = faulty_size;
+      const Report report = check_sets(model, sets_of(model, {8}), runtime, {.threads = 2})[0];
+      EXPECT_EQ(report.findings.size(), faulty_size == 0 ? 0 : 40);
+      EXPECT_EQ(report.screened, 121);
+      loads.push_back(runtime.loads);
+    }
+    EXPECT_TRUE(faulty_size != 0 || loads[0] == loads[1]);
+  }
+}
+
+// The upper half is a thousand times the lower, and the elements that are off are 0.
+TEST(Triage, ForgivesOnlyASumThatHasCancelledAmongLargeNeighbours) {
+  const auto needs_oracle_for = [](std::initializer_list<int64_t> elements, float error) {
+    Tensor plain(DType::Float32, {64, 64});
+    for (int64_t i = 0; i < plain.size(); ++i) plain.data<float>()[i] = i < plain.size() / 2 ? 1000 : 1;
+    Tensor got = plain.clone();
+    for (const int64_t i : elements) {
+      plain.data<float>()[i] = 0;
+      got.data<float>()[i] = error;
+    }
+    return needs_oracle(got, plain);
+  };
+  EXPECT_FALSE(needs_oracle_for({70}, 1e-3F));
+  EXPECT_TRUE(needs_oracle_for({70}, 1e-2F));
+  EXPECT_FALSE(needs_oracle_for({4000}, 1e-4F));
+  EXPECT_TRUE(needs_oracle_for({4000}, 1e-3F));
+  EXPECT_TRUE(needs_oracle_for({1, 3, 5, 7, 9, 65, 67, 69, 71, 73, 129, 131, 133, 135, 137, 193, 195}, 1e-3F));
 }
 
 TEST(Loads, AStaleAnswerIsBlamedOnTheHistory) {

@@ -24,7 +24,7 @@ from lockstep._inputs.preprocessing import PreprocessingOptions
 from lockstep._inputs.sampling import Sample, Sampling, sample
 from lockstep._inputs.wanted import within
 from lockstep._model.folders import pipeline_in
-from lockstep._model.loading import ModelSource, plain_file, to_model
+from lockstep._model.loading import ModelSource, newer_opsets, plain_file, to_model
 from lockstep._model.sources import model_files, value_files
 from lockstep._report import tokens
 from lockstep._report.grouping import join_refusals
@@ -166,7 +166,7 @@ def check(
                 report = check_one(source, loaded, data, adapter)
 
         report.model = os.fspath(model) if isinstance(model, (str, os.PathLike)) else "the model"
-        report.inputs, report.notes = data.infos, data.notes + report.notes
+        report.inputs, report.notes = data.infos, newer_opsets(loaded) + data.notes + report.notes
         if report.tokens:
             report.notes += tokens.finish(
                 report.tokens, loaded, data, pipelines.states_in(loaded, state), options_of_text

@@ -18,6 +18,7 @@ from lockstep._check.recordings import Fault, stretch
 from lockstep._inputs.feeds import Feeds
 from lockstep._inputs.fitting import numpy_type
 from lockstep._model.outline import Node, Outline
+from lockstep._model.tensors import element_of
 from lockstep._process.values import NARROW_BITS
 from lockstep._util.files import writing
 from lockstep._util.text import counted
@@ -214,7 +215,7 @@ class Prober:
         proto = onnx.load(path, format="protobuf", load_external_data=False)
         for name in names:
             if name in self._dtypes and not self._types[name].dtype:
-                by_name[name].type.tensor_type.elem_type = onnx.helper.np_dtype_to_tensor_dtype(self._dtypes[name])
+                by_name[name].type.tensor_type.elem_type = element_of(self._dtypes[name])
             proto.graph.output.append(by_name[name])
         listed = {output.name for output in proto.graph.output}
         for place in reversed([i for i, info in enumerate(proto.graph.value_info) if info.name in listed]):

@@ -16,10 +16,9 @@ from lockstep._inputs.gathering import InputSource, gather, gather_recordings
 from lockstep._inputs.wanted import Wanted, within
 from lockstep._model.outline import Node, Outline
 from lockstep._report.report import Report
+from lockstep._report.results import GRAVITY
 from lockstep._util.text import counted
 from lockstep.errors import LockstepError
-
-_GRAVITY = ("ok", "imprecise", "incomplete", "failed", "wrong")
 
 
 @dataclass(eq=False)
@@ -62,9 +61,9 @@ def read_recording(model: _core.Model, path: str, inputs: InputSource, progress:
     """An .npz file may hold its inputs. `inputs` are for a recording that does not."""
     recorded: InputSource = path
     if suffix_of(path) == ".npz":
-        (values,) = read_file(File(path), Wanted.outputs_of(model)).sets
-        own = {name: values.pop(name) for name in model.input_names if name in values}
-        inputs, recorded = own or inputs, values
+        recorded = runs = read_file(File(path), Wanted.outputs_of(model)).sets
+        own = [{name: values.pop(name) for name in model.input_names if name in values} for values in runs]
+        inputs = own[0] or inputs
     if inputs is None and model.required_input_names:
         raise LockstepError(f"{path}: it holds none of the model's inputs: record them too, or pass --inputs")
     with within(path):
@@ -144,4 +143,5 @@ def gravest(outline: Outline, recordings: Sequence[Recording]) -> Recording:
         )
 
     counting = [recording for place, recording in enumerate(recordings) if not is_settled(place)]
-    return max(reversed(counting), key=lambda recording: _GRAVITY.index(recording.report.verdict))
+    gravity = GRAVITY | {"incomplete": GRAVITY["unchecked"]}
+    return max(reversed(counting), key=lambda recording: gravity[recording.report.verdict])

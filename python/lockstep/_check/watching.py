@@ -69,6 +69,11 @@ class _WatchedRuntime:
                     self.providers.setdefault((name, operator), []).append(provider)
         return _WatchedSession(session, self)
 
+    def prepare_ahead(self, model: bytes | str) -> Session:
+        self.loads += 1
+        with self.noting_errors():
+            return _WatchedSession(self._runtime.prepare_ahead(model), self)
+
     @contextlib.contextmanager
     def noting_errors(self) -> Iterator[None]:
         try:

@@ -29,6 +29,7 @@ class _Lease:
     ) -> None:
         self.worker = worker
         self.closed_sessions: list[int] = []
+        self.sessions_ahead: set[int] = set()  # They load beside other requests, so a crash may be theirs.
         self.facts: dict[str, Any] | None = None  # Known once the worker has answered.
         self._timeout = timeout
         self._finalizer = weakref.finalize(self, worker.end)
@@ -49,8 +50,10 @@ class _Lease:
 
     def drop_closed_sessions(self) -> None:
         while self.closed_sessions:
-            self.worker.send(("drop", self.closed_sessions.pop()), self._timeout)
+            number = self.closed_sessions.pop()
+            self.worker.send(("drop", number), self._timeout)
             self.worker.receive(self._timeout)
+            self.sessions_ahead.discard(number)
 
     def give_back(self) -> None:
         if self.facts is not None and self.worker.alive:
@@ -64,12 +67,12 @@ class _Lease:
 class _RemoteSession(Session):
     """Keeps what it was prepared from, so that it outlives a worker that another session brings down."""
 
-    def __init__(self, runtime: IsolatedRuntime, recipe: tuple[Any, ...]) -> None:
+    def __init__(self, runtime: IsolatedRuntime, recipe: tuple[Any, ...], *, ahead: bool = False) -> None:
         self._runtime = runtime
         self._recipe: tuple[Any, ...] | None = recipe
         self._lease: _Lease | None = None
         self._timed_feeds: dict[str, Any] | None = None  # Those that the worker holds.
-        runtime.with_worker(self._load)
+        runtime.with_worker(functools.partial(self._load, ahead=ahead))
 
     def run(self, feeds: dict[str, Any]) -> list[Any]:
         return list(self._runtime.with_worker(lambda lease: lease.ask("run", self._load(lease), dict(feeds))))
@@ -94,11 +97,14 @@ class _RemoteSession(Session):
         self._finalizer()
         self._runtime.drop_closed_sessions()
 
-    def _load(self, lease: _Lease) -> int:
+    def _load(self, lease: _Lease, *, ahead: bool = False) -> int:
         if self._recipe is None:
             raise RuntimeFailure("refused", "the session is closed")
         if lease is not self._lease:
-            self._number: int = lease.ask("prepare", *self._recipe)
+            request = ("prepare_ahead", self._recipe[0]) if ahead else ("prepare", *self._recipe)
+            self._number: int = lease.ask(*request)
+            if ahead:
+                lease.sessions_ahead.add(self._number)
             self._lease, self._timed_feeds = lease, None
             # A finaliser may run in the middle of another request, so it only leaves a note for the next one.
             self._finalizer = weakref.finalize(self, lease.closed_sessions.append, self._number)
@@ -132,6 +138,10 @@ class IsolatedRuntime(Runtime):
     @functools.cached_property
     def maps_weights(self) -> bool:  # type: ignore[override]
         return bool(self._fact("maps_weights"))
+
+    @functools.cached_property
+    def loads_ahead(self) -> bool:  # type: ignore[override]
+        return bool(self._fact("loads_ahead"))
 
     def version(self) -> str:
         return str(self._fact("version"))
@@ -176,6 +186,10 @@ class IsolatedRuntime(Runtime):
         source = os.path.abspath(model) if isinstance(model, str) else model
         return _RemoteSession(self, (source, optimize, level, list(disabled)))
 
+    def prepare_ahead(self, model: bytes | str) -> Session:
+        source = os.path.abspath(model) if isinstance(model, str) else model
+        return _RemoteSession(self, (source, True, None, []), ahead=self.loads_ahead)
+
     def close(self) -> None:
         with self._lock:
             lease, self._lease = self._lease, None
@@ -215,9 +229,9 @@ class IsolatedRuntime(Runtime):
         try:
             return job(lease)
         except RuntimeFailure as failure:
-            if failure.kind != "crashed" or not lease.worker.second_hand:
+            if failure.kind != "crashed" or not (lease.worker.second_hand or lease.sessions_ahead):
                 raise
-        # The model of an earlier check may have corrupted that worker's memory. Only a new one can tell.
+        # It may be the doing of an earlier check's model, or of one that was loading. Only a new one can tell.
         return job(self._open_lease(reuse=False))
 
     def drop_closed_sessions(self) -> None:

@@ -7,14 +7,29 @@ import importlib
 import itertools
 import os
 import sys
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from lockstep._process import heap
+from lockstep._process import system
 from lockstep._process.wire import answer_all
 from lockstep.errors import LimitError, LockstepError
 from lockstep.runtimes import catalog
 from lockstep.runtimes.base import AdapterError, Runtime, RuntimeFailure, Session, one_paragraph
 from lockstep.runtimes.guarded import describe
+
+
+class _LoadingSession(Session):
+    """One that another thread is loading."""
+
+    def __init__(self, loading: Future[Session]) -> None:
+        self._loading = loading
+
+    def run(self, feeds: dict[str, Any]) -> list[Any]:
+        return self._loading.result().run(feeds)
+
+    def close(self) -> None:
+        if self._loading.exception() is None:
+            self._loading.result().close()
 
 
 class _Host:
@@ -26,6 +41,7 @@ class _Host:
         self._sessions: dict[int, Session] = {}
         self._timed_feeds: dict[int, dict[str, Any]] = {}
         self._numbers = itertools.count()
+        self._loaders = ThreadPoolExecutor(2)
 
     def open(
         self, name: str, options: dict[str, str], folder: str, search_path: list[str] | None, limits: dict[str, Any]
@@ -42,6 +58,7 @@ class _Host:
             "can_disable_optimization": bool(runtime.can_disable_optimization),
             "loads_slowly": bool(runtime.loads_slowly),
             "maps_weights": bool(runtime.maps_weights),
+            "loads_ahead": bool(runtime.loads_ahead),
             "has_placement": runtime.has_placement(),
             "levels": runtime.levels(),
             "rewrites": runtime.rewrites(),
@@ -53,9 +70,15 @@ class _Host:
 
     def prepare(self, model: bytes | str, optimize: bool, level: str | None, disabled: list[str]) -> int:
         # A check opens many sessions with no optimisation in a row, and each fills much memory once.
-        heap.keep_freed_memory(not optimize)
+        system.keep_freed_memory(not optimize)
         number = next(self._numbers)
         self._sessions[number] = self._runtime.prepare(model, optimize=optimize, level=level, disabled=disabled)
+        return number
+
+    def prepare_ahead(self, model: bytes | str) -> int:
+        system.keep_freed_memory(False)
+        number = next(self._numbers)
+        self._sessions[number] = _LoadingSession(self._loaders.submit(self._runtime.prepare, model))
         return number
 
     def run(self, number: int, feeds: dict[str, Any]) -> list[Any]:
@@ -88,7 +111,7 @@ class _Host:
             self.drop(number)
         self._runtime.close()
         del self._runtime
-        heap.keep_freed_memory(False)
+        system.keep_freed_memory(False)
 
 
 def _answer(host: _Host, method: str, *arguments: Any) -> tuple[str, Any]:

@@ -6,7 +6,7 @@ namespace lockstep::inputs {
 namespace {
 
 constexpr double kCeiling = 1e18;  // Its square is a float32.
-constexpr int64_t kLongestShape = 8;
+constexpr int64_t kLongestShapeLike = 8;
 
 bool has_type(const Value& value, bool (*test)(DType)) {
   bool found = false;
@@ -29,7 +29,7 @@ std::set<std::string> structural_inputs(Maker& maker, const Made& usual) {
     const Value& value = usual.set.feeds.at(name);
     if (maker.states().find(name) != nullptr) structural.insert(name);
     if (structural.contains(name) || !is_free(hints, value) ||
-        (has_type(value, is_float) && count_elements(value) > kLongestShape))
+        (has_type(value, is_float) && count_elements(value) > kLongestShapeLike))
       continue;
     Recipe probe = usual.recipe;
     probe.changes[name] = has_type(value, is_float) ? Recipe::Change{-2.5, 1} : Recipe::Change{1, 3};

@@ -9,7 +9,7 @@
 namespace lockstep::inputs {
 namespace {
 
-constexpr int64_t kLongestShape = 8;
+constexpr int64_t kLongestList = 8;
 constexpr size_t kWeightOfConstants = 12;  // The screen loads a weight that nodes make so many times.
 
 // Half of what has wrapped around lies past half the range. Bytes are data that fills theirs.
@@ -129,11 +129,11 @@ class Rehearser::Watcher final : public Observer {
       if (name.empty() || !visit.read(name).is_tensor()) continue;
       const Tensor& tensor = visit.read(name).tensor();
       result_.shapes.push_back(tensor.shape());
-      if (!is_integer(tensor.dtype()) || tensor.size() > kLongestShape) continue;
+      if (!is_integer(tensor.dtype()) || tensor.size() > kLongestList) continue;
       for (const int64_t number : tensor.to_dims()) result_.settings.push_back(number);
     }
     for (const Attribute& attribute : visit.node().attributes) {
-      if (std::ssize(attribute.ints) <= kLongestShape)
+      if (std::ssize(attribute.ints) <= kLongestList)
         result_.settings.insert(result_.settings.end(), attribute.ints.begin(), attribute.ints.end());
     }
   }

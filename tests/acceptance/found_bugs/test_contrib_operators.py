@@ -89,6 +89,15 @@ def test_where_crashes_on_a_zero_point_that_is_an_input(confirm_crash):
     )
 
 
+@pytest.mark.parametrize("op", ["QLinearAdd", "QLinearMul"])
+def test_an_empty_constant_operand_crashes(confirm_crash, op):
+    model = f"""g (uint8[0] x, uint8 given) => (uint8[0] y)
+        <uint8[0] w = {{}}, float one = {{1}}, uint8 zero = {{0}}> {{
+        y = com.microsoft.{op} (x, one, given, w, one, zero, one, zero)
+    }}"""
+    confirm_crash(contrib(model), {"x": np.uint8([]), "given": np.array(0, np.uint8)}, np.uint8([]))
+
+
 @saturates
 @pytest.mark.parametrize(
     "node",

@@ -127,16 +127,6 @@ bug(
     one=f(1),
     half=f(0.5),
 )
-bug(
-    "opencv",
-    "empty_cumprod",
-    "y = CumProd (x, zero)",
-    np.ones((3, 0), np.int32),
-    np.ones((3, 0), np.int32),
-    opset=26,
-    crashes=True,
-    zero=np.int64(0),
-)
 
 bug("mnn", "pool_without_strides", "y = MaxPool <kernel_shape = [2, 2]> (x)", IMAGE, IMAGE[..., 1:, 1:], crashes=True)
 bug("mnn", "dot_product", "y = MatMul (x, w)", ramp(3), f(14), crashes=True, w=ramp(3))
@@ -165,6 +155,15 @@ bug(
     one=f([1]),
     zero=f([0]),
     tiny=f([1e-5]),
+)
+bug(
+    "mnn",
+    "default_epsilon_of_an_instance",
+    "y = InstanceNormalization (x, one, zero)",
+    f([[[1e-3, -1e-3]]]),
+    f([[[1e-3, -1e-3]]]) / f(math.sqrt(1.1e-5)),
+    one=f([1]),
+    zero=f([0]),
 )
 bug(
     "mnn",
@@ -244,6 +243,16 @@ bug(
     [f(np.ones((2, 3, 4))), f(np.ones((3, 2, 4)))],
     table=f(np.ones((256, 4))),
 )
+bug(
+    "ncnn",
+    "reduce_that_may_do_nothing",
+    "y = ReduceSum <keepdims = 0, noop_with_empty_axes = 1> (x, axes)",
+    X,
+    X.sum(1),
+    axes=i(1),
+)
+bug("ncnn", "unsqueeze_to_five_axes", "y = Unsqueeze (x, k)", ramp(1, 8, 1, 3), ramp(1, 1, 8, 1, 3), k=i(1))
+bug("ncnn", "gather_by_a_matrix", "y = Gather <axis = 2> (x, k)", ramp(1, 3, 1, 4), ramp(1, 3, 1, 1, 4), k=i([0]))
 
 VOLUMES = {"x": ramp(3, 6, 2, 2, 3), "s": ramp(6), "b": -ramp(6), "v": ramp(6) ** 2}
 bug(

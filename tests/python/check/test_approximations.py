@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import lockstep
-from graphs import normal
+from faults import honest
+from graphs import normal, parse
 from helpers import ONNXRUNTIME, node_model
 
 LIBRARY = "a library's approximation"
@@ -141,3 +142,28 @@ def test_an_accuracy_level_is_named_and_hides_no_fault(k):
 
     assert_named("accuracy_level=4", "MatMulNBits", inputs, compute, fault=1.05, **options)
     assert lockstep.check(*node_model("MatMulNBits", inputs, constants=[1, 2], **options), ONNXRUNTIME).exit_code() == 0
+
+
+@pytest.mark.parametrize(("inset", "verdict"), [(1e-6, "imprecise"), (1e-4, "wrong")])
+def test_sample_positions_may_stay_a_millionth_inside_the_image(inset, verdict):
+    def resize(x, *_):
+        x = x.astype(np.float64)
+        x[..., -1] += inset * (x[..., -2] - x[..., -1])
+        return np.apply_along_axis(lambda column: np.interp(np.linspace(0, 2, 9), range(3), column), 2, x)
+
+    inputs = [normal(1, 20, 3, 2), np.float32([]), np.float32([1, 1, 3, 1])]
+    found, reason = judged("Resize", inputs, resize, mode="linear", coordinate_transformation_mode="align_corners")
+    assert (found, "a millionth of a pixel" in reason) == (verdict, verdict == "imprecise")
+
+
+@pytest.mark.parametrize(("epsilon", "verdict"), [(1e-5, "imprecise"), (1.0000001e-5, "wrong"), (0, "wrong")])
+def test_a_float64_rewrite_may_read_an_attribute_as_a_decimal(epsilon, verdict):
+    def runtime(model, feeds, optimize):
+        if optimize and len(model.graph.node) == 2:
+            return [-feeds["x"] / np.sqrt(variance + epsilon)]
+        return honest(model, feeds, False)
+
+    variance = np.linspace(0.5, 2, 5)
+    text = "(double[9,5] x) => (double[9,5] y) { a = Neg (x)  y = BatchNormalization (a, one, zero, zero, variance) }"
+    model = parse(text, one=np.ones(5), zero=np.zeros(5), variance=variance)
+    assert lockstep.check(model, {"x": normal(9, 5, dtype=np.float64)}, runtime).verdict == verdict

@@ -161,6 +161,16 @@ def test_a_fusion_that_only_a_cut_gets_is_a_note_if_the_outputs_rule_it_out(hidd
     assert hidden or "the 2 nodes that make 'r' are computed wrongly" in report.notes[0]
 
 
+def test_a_spent_budget_does_not_keep_such_a_fusion_from_being_ruled_out():
+    def runtime(model, feeds, optimize):
+        meets = optimize and "r" in {output.name for output in model.graph.output} and is_fused(model, ["exp", "root"])
+        time.sleep(1 if meets else 0)
+        return fusing(["exp", "root"], 2)(model, feeds, meets)
+
+    model = parse("(float[4,9] x) => (y) { [exp] e = Exp (x)  [root] r = Sqrt (e)  y = Neg (r) }")
+    assert lockstep.check(model, {"x": normal(4, 9)}, runtime, budget=0.9).verdict == "incomplete"
+
+
 @pytest.mark.parametrize(("factor", "verdict"), [(1, "ok"), (1.01, "wrong")])
 def test_rubbish_in_a_caches_unused_rows_casts_no_doubt_on_the_rest(factor, verdict):
     model = grouped(", local_window_size = 8, sliding_window_cache = 1")

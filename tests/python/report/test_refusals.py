@@ -69,3 +69,16 @@ def test_every_load_is_counted():
     report = lockstep.check(MODEL, [FEEDS, {"t0": normal(2, 4, seed=1)}], runtime)
     assert report.verdict == "ok" and report.to_dict()["loads"] == runtime.loads > 2
     assert f"The runtime loaded {runtime.loads} models." in str(report)
+
+
+def test_a_refusal_that_recurs_is_not_bisected_again():
+    def runtime(model, feeds, optimize):
+        if any(node.op_type == "Erf" for node in model.graph.node):
+            raise ValueError("no kernel")
+        return lockstep.Evaluator(model).run(None, feeds)
+
+    nodes = " ".join(f"t{i + 1} = {'Erf' if i % 8 == 7 else 'Neg'} (t{i})" for i in range(160))
+    report = lockstep.check(parse(f"(float[2] t0) => (float[2] t160) {{ {nodes} }}"), {"t0": normal(2)}, runtime)
+    (finding,) = report.findings
+    assert (len(finding.nodes), finding.lacking) == (20, ["Erf"])
+    assert report.loads <= 2 * 20 + 20

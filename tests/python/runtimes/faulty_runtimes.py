@@ -6,6 +6,8 @@ import os
 import pathlib
 import subprocess
 import sys
+import threading
+import time
 
 import numpy as np
 
@@ -14,6 +16,7 @@ from lockstep.runtimes import Runtime, RuntimeFailure, Session, resolve
 PID, RAISE, SEGFAULT, EXIT, HANG, CHATTER, POISON, JUNK, SCRATCH = range(9)
 
 poisoned = False
+other_load = threading.Event()
 
 
 class MoodySession(Session):
@@ -48,6 +51,8 @@ class MoodySession(Session):
 
 
 class Moody(Runtime):
+    loads_ahead = True
+
     def configure(self, variant, options):
         self.pid_file = options.get("pid_file")
 
@@ -57,6 +62,14 @@ class Moody(Runtime):
     def prepare(self, model, *, optimize=True, level=None, disabled=()):
         if model == b"abort":
             os.abort()
+        if model == b"refuse":
+            raise ValueError("no such model")
+        if model == b"wait":
+            other_load.wait()
+            os.abort()
+        if model == b"after wait":
+            other_load.set()
+            time.sleep(0.5)
         return MoodySession(self.pid_file)
 
 

@@ -151,3 +151,10 @@ def test_ncnn_keeps_weights_in_float16_unless_told_not_to():
     for options, result in [({}, 1), ({"fp16": "0"}, 1 + 2**-13)]:
         with resolve("ncnn", options=options) as runtime:
             assert runtime.prepare(model.SerializeToString()).run({"x": np.ones((1, 1, 1, 1), "f")}) == [result]
+
+
+@needs("ncnn")
+def test_showing_a_tensor_does_not_make_pnnx_drop_its_reshape():
+    text = "(float[3] n, float[3,2,4] x) => (float[3,2,4] z) { y = Reshape (n, shape)  z = Div (x, y) }"
+    model = parse(text, shape=np.array([3, 1, 1]))
+    assert lockstep.check(model, {"n": normal(3), "x": normal(3, 2, 4)}, "ncnn").verdict == "ok"

@@ -53,6 +53,25 @@ def test_a_refusal_is_one_short_printable_paragraph_and_keeps_the_worker(faults)
         assert run(runtime, faults.CHATTER) == pid != os.getpid()
 
 
+def test_a_load_ahead_fails_in_its_first_run(faults):
+    with resolve("moody") as runtime:
+        refused, loaded = runtime.prepare_ahead(b"refuse"), runtime.prepare_ahead(b"")
+        assert int(loaded.run({"x": np.array(faults.PID)})[0]) == run(runtime, faults.PID)
+        with pytest.raises(RuntimeFailure, match="no such model"):
+            refused.run({})
+        with pytest.raises(RuntimeFailure) as caught:
+            runtime.prepare_ahead(b"abort").run({})
+        assert caught.value.kind == "crashed"
+
+
+def test_a_crash_in_a_load_ahead_is_not_put_down_to_another_model(faults):
+    with resolve("moody") as runtime:
+        runtime.restart()
+        first = run(runtime, faults.PID)
+        with runtime.prepare_ahead(b"wait"):
+            assert int(runtime.prepare(b"after wait").run({"x": np.array(faults.PID)})[0]) != first
+
+
 @pytest.mark.parametrize("when", ["load", "run", "failure"])
 def test_a_refusal_calls_the_models_files_by_their_names(faults, tmp_path_factory, when):
     folder = tmp_path_factory.mktemp("a (long) name " * 5)

@@ -15,7 +15,7 @@ from typing import Any
 import onnx
 
 from lockstep.errors import LimitError, LockstepError
-from lockstep.runtimes.adapters import command_folder
+from lockstep.runtimes.adapters import command_folder, narrow_types
 from lockstep.runtimes.adapters.command_program import Program
 from lockstep.runtimes.base import Runtime, RuntimeFailure, Session, reject_unknown_options
 
@@ -66,6 +66,7 @@ class _CommandSession(Session):
         self._graph = onnx.GraphProto(input=whole.input, output=whole.output)
         for weight in whole.initializer:
             self._graph.initializer.add(name=weight.name)
+        narrow_types.refuse_if_onnx_lacks(self._graph)
 
     def run(self, feeds: dict[str, Any]) -> list[Any]:
         right_outputs = functools.lru_cache(maxsize=None)(lambda: self._right_outputs(feeds))

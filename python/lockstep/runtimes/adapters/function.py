@@ -7,8 +7,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import onnx
-
+from lockstep.runtimes.adapters.defaults import load_proto
 from lockstep.runtimes.base import Runtime, Session
 
 
@@ -26,11 +25,6 @@ class _FunctionSession(Session):
         if isinstance(outputs, (list, tuple)) and len(outputs) != expected:
             raise ValueError(f"the function returned {len(outputs)} outputs, but the model has {expected}")
         return outputs
-
-
-def load_proto(model: bytes | str) -> onnx.ModelProto:
-    """Parses what `prepare` is given. The format is named, since onnx would guess it from the file's suffix."""
-    return onnx.load(model, format="protobuf") if isinstance(model, str) else onnx.load_from_string(model)
 
 
 class FunctionRuntime(Runtime):

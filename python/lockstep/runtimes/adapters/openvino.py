@@ -16,7 +16,7 @@ import numpy as np
 
 from lockstep._process.values import NARROW_BITS, dtype_named, name_of, pack, unpack
 from lockstep.errors import LockstepError
-from lockstep.runtimes.adapters import defaults
+from lockstep.runtimes.adapters import folding
 from lockstep.runtimes.base import AdapterError, Runtime, Session, count_option, did_you_mean, one_paragraph
 
 
@@ -105,7 +105,7 @@ class _OpenVinoSession(Session):
     def __init__(self, runtime: OpenVino, model: bytes | str) -> None:
         self._runtime = runtime
         self._model = model
-        self._folding = defaults.Folding(model, lambda source: runtime.compile(source).create_infer_request())
+        self._folding = folding.Folding(model, lambda source: runtime.compile(source).create_infer_request())
 
     @functools.cached_property
     def _required(self) -> list[str]:
@@ -248,5 +248,5 @@ class OpenVino(Runtime):
 
     def repro_source(self, *, optimize: bool) -> str:
         run = _RUN_SOURCE.format(device=self._device, properties=self._properties)
-        body = "\n".join([_IMPORTS_SOURCE, inspect.getsource(input_names), defaults.source(), run])
+        body = "\n".join([_IMPORTS_SOURCE, inspect.getsource(input_names), folding.source(), run])
         return "def run(model_path, feeds):\n" + textwrap.indent(body, "    ")

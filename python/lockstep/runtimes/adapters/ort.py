@@ -19,6 +19,7 @@ import onnxruntime
 from lockstep._process.values import dtype_named
 from lockstep.errors import LockstepError
 from lockstep.runtimes import timing
+from lockstep.runtimes.adapters import ort_in_place
 from lockstep.runtimes.adapters.ort_providers import Provider, provider_names
 from lockstep.runtimes.adapters.ort_rewrites import REWRITES
 from lockstep.runtimes.adapters.ort_settings import LEVELS, Settings
@@ -72,12 +73,21 @@ class _OrtSession(Session):
         # This copy of the model serves only to fall back.
         session._model_bytes = None
         self.inner = session
+        self._model = model if isinstance(model, str) or ort_in_place.OPERATOR.encode() in model else b""
         self._outputs = [(output.name, output.type) for output in session.get_outputs()]
         self._has_narrow_outputs = any(narrow_type(signature) for _, signature in self._outputs)
         self._run_options = onnxruntime.RunOptions()
         self._run_options.log_severity_level = 4
 
     def run(self, feeds: dict[str, Any]) -> list[Any]:
+        try:
+            return self._run(feeds)
+        except Exception as error:
+            if f"{ort_in_place.OPERATOR} node" not in str(error):
+                raise
+        return ort_in_place.run_in_place(self.inner, self._model, feeds, self._run_options)
+
+    def _run(self, feeds: dict[str, Any]) -> list[Any]:
         feeds = {name: to_feed(value) for name, value in feeds.items()}
         if not self._has_narrow_outputs:
             return list(self.inner.run(None, feeds, self._run_options))
@@ -150,7 +160,8 @@ class OnnxRuntime(Runtime):
 
     def configure(self, variant: str, options: Mapping[str, str]) -> None:
         self._settings = Settings.parse(variant, options)
-        self.maps_weights, self.loads_slowly = self._settings.is_only_cpu, not self._settings.is_only_cpu
+        self.maps_weights = self.loads_ahead = self._settings.is_only_cpu
+        self.loads_slowly = not self._settings.is_only_cpu
         if self._settings == Settings():
             return
         self._settings.check_names(self._listed_provider_options)

@@ -5,16 +5,16 @@ It has no call that lists them, and each release adds some. But a name that it a
 
 from __future__ import annotations
 
-import contextlib
 import difflib
-import mmap
 import platform
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import onnxruntime
 
+from lockstep._process import system
 from lockstep.errors import LockstepError
 from lockstep.runtimes.adapters.ort_rewrites import REWRITES
 from lockstep.runtimes.base import did_you_mean
@@ -80,9 +80,9 @@ def _libraries(*patterns: str) -> list[Path]:
     return [path for pattern in ("onnxruntime_pybind11_state*", *patterns) for path in folder.glob(pattern)]
 
 
-def _texts(libraries: Iterable[Path]) -> Iterator[mmap.mmap]:
+def _texts(libraries: Iterable[Path]) -> Iterator[Any]:
     for path in libraries:
-        with path.open("rb") as file, contextlib.closing(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)) as text:
+        with system.mapped(path) as text:
             yield text
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import onnxruntime
 
 from lockstep._process.values import NARROW_BITS, dtype_named, name_of, pack, unpack
+from lockstep.runtimes.base import AdapterError
 
 # From the name in ml_dtypes to the name and the number in ONNX.
 _ONNX_TYPES = {
@@ -38,7 +39,10 @@ def to_feed(value: Any) -> Any:
     if not isinstance(value, np.ndarray) or name_of(value.dtype) not in _ONNX_TYPES:
         return value
     _, number = _ONNX_TYPES[name_of(value.dtype)]
-    wrapped = onnxruntime.OrtValue.ortvalue_from_shape_and_type(list(value.shape), number)
+    try:
+        wrapped = onnxruntime.OrtValue.ortvalue_from_shape_and_type(list(value.shape), number)
+    except RuntimeError as error:  # Before 1.20 it takes only numpy's types.
+        raise AdapterError(f"this ONNX Runtime's Python API takes no {value.dtype} input: {error}") from error
     data = pack(value)
     if data.size:
         ctypes.memmove(wrapped.data_ptr(), data.ctypes.data, data.size)

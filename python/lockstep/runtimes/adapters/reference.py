@@ -10,12 +10,14 @@ import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 
-from lockstep.runtimes.adapters.function import load_proto
+from lockstep.runtimes.adapters import narrow_types
+from lockstep.runtimes.adapters.defaults import load_proto
 from lockstep.runtimes.base import Runtime, Session
 
 
 class _ReferenceSession(Session):
     def __init__(self, model: onnx.ModelProto) -> None:
+        narrow_types.refuse_if_onnx_lacks(model.graph)
         self._evaluator = ReferenceEvaluator(model)
 
     def run(self, feeds: dict[str, Any]) -> list[Any]:

@@ -13,7 +13,7 @@ import numpy as np
 import tract
 
 from lockstep._process.values import NARROW_BITS, name_of
-from lockstep.runtimes.adapters import defaults
+from lockstep.runtimes.adapters import folding
 from lockstep.runtimes.base import AdapterError, Runtime, Session
 
 
@@ -81,7 +81,7 @@ class _Loaded:
 
 class _TractSession(Session):
     def __init__(self, model: bytes | str) -> None:
-        self._folding = defaults.Folding(model, _Loaded)
+        self._folding = folding.Folding(model, _Loaded)
 
     def run(self, feeds: dict[str, Any]) -> list[Any]:
         names = self._folding.loaded.names
@@ -121,6 +121,6 @@ class Tract(Runtime):
     def repro_source(self, *, optimize: bool) -> str:
         helpers = [inspect.getsource(function) for function in (load, plan, to_array, execute)]
         body = "\n".join(
-            ["import tempfile\nfrom typing import Any\n", "import tract\n", *helpers, defaults.source(), _RUN_SOURCE]
+            ["import tempfile\nfrom typing import Any\n", "import tract\n", *helpers, folding.source(), _RUN_SOURCE]
         )
         return "def run(model_path, feeds):\n" + textwrap.indent(body, "    ")

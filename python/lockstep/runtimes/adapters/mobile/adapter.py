@@ -25,7 +25,7 @@ from lockstep.runtimes.base import (
     reject_variant,
 )
 
-_PACKAGE = __name__.rpartition(".")[0]
+_ADAPTERS = "lockstep.runtimes.adapters."
 
 
 @contextlib.contextmanager
@@ -102,7 +102,7 @@ class MobileRuntime(Runtime):
         settings = self.settings(level, disabled)
         if ACROSS_OUTPUTS not in settings["disabled"]:
             return self.loading_lines(settings)
-        saving = 'onnx.save(with_copied_outputs(onnx.load(model_path)), "model.onnx")'
+        saving = f'onnx.save(with_copied_outputs(onnx.load(model_path), {self.network_type.copy_steps}), "model.onnx")'
         return "\n".join([inspect.getsource(with_copied_outputs), saving, self.loading_lines(settings)])
 
     def repro_source(self, *, optimize: bool) -> str:
@@ -123,7 +123,7 @@ class MobileRuntime(Runtime):
 
 @functools.lru_cache(maxsize=None)
 def _standalone_source(module: ModuleType) -> str:
-    """The module up to its adapter, after the modules of this package that it needs, and with no import of Lockstep."""
+    """The module up to its adapter, after the helper modules that it needs, and with no import of Lockstep."""
     imports: dict[str, None] = {}
     bodies: dict[str, str] = {}
 
@@ -133,7 +133,7 @@ def _standalone_source(module: ModuleType) -> str:
         start = 0
         while isinstance(statement := statements.pop(0), (ast.Import, ast.ImportFrom)):
             start, origin = statement.end_lineno or 0, getattr(statement, "module", None) or ""
-            if origin.startswith(_PACKAGE) and origin != __name__:
+            if origin.startswith(_ADAPTERS) and origin != __name__:
                 add(sys.modules[origin])
             elif not origin.startswith(("lockstep", "__future__")):
                 imports[str(ast.get_source_segment(source, statement))] = None

@@ -1,7 +1,7 @@
 """Between ONNX's inputs and outputs, and those of a runtime with fixed shapes, fewer types or another layout.
 
 Nothing here runs a node. Types and ranks come from the model and from the specification's rules for shapes, and serve
-only to undo what a runtime does by convention. Reproducers hold a copy of this file, so it uses nothing of Lockstep's.
+only to undo what a runtime does by convention. Reproducers hold a copy of this file, and of the one that it imports.
 """
 
 from __future__ import annotations
@@ -12,6 +12,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 import onnx
+
+from lockstep.runtimes.adapters.defaults import load_proto, marks_of, with_defaults
 
 ACROSS_OUTPUTS = "rewrites_across_outputs"
 """The switch that `with_copied_outputs` turns off."""
@@ -38,6 +40,8 @@ class Network:
     needs_fixed_shapes = False
     padded_ranks: ClassVar[dict[int, int]] = {}
     """For each rank that it cannot always give, the highest that it gives then, with last axes of size 1."""
+    copy_steps: ClassVar[list[tuple[str, int]]] = [("Max", 2)]
+    """Operators that together change nothing, with their numbers of inputs. An Identity would be dropped."""
 
     def __init__(self, model: onnx.ModelProto, **settings: Any) -> None:
         raise NotImplementedError
@@ -73,8 +77,9 @@ def type_of(info: onnx.ValueInfoProto) -> Any:
     if info.type.WhichOneof("value") not in (None, "tensor_type"):
         raise CannotPass(f"'{info.name}' is no tensor, and only tensors can be passed")
     number = info.type.tensor_type.elem_type
+    # numpy has none of the types from bfloat16 on, and onnx before 1.19 gives a wider one in their place.
     dtype = onnx.helper.tensor_dtype_to_np_dtype(number) if number else None
-    if dtype is not None and (dtype.kind not in "biuf" or dtype.isbuiltin != 1):
+    if dtype is not None and (dtype.kind not in "biuf" or number >= onnx.TensorProto.BFLOAT16):
         raise CannotPass(f"'{info.name}' is of type {onnx.TensorProto.DataType.Name(number)}, which cannot be passed")
     return dtype
 
@@ -97,17 +102,7 @@ def with_shapes(model: onnx.ModelProto, shapes: dict[str, Any]) -> onnx.ModelPro
     return fixed
 
 
-def with_defaults(model: onnx.ModelProto, values: dict[str, Any]) -> onnx.ModelProto:
-    """These runtimes take each default for a constant. So a value that is fed for one takes its place."""
-    folded = onnx.ModelProto()
-    folded.CopyFrom(model)
-    weights = {weight.name: weight for weight in folded.graph.initializer}
-    for name, array in values.items():
-        weights[name].CopyFrom(onnx.numpy_helper.from_array(array, name))
-    return folded
-
-
-def with_copied_outputs(model: onnx.ModelProto) -> onnx.ModelProto:
+def with_copied_outputs(model: onnx.ModelProto, steps: list[tuple[str, int]]) -> onnx.ModelProto:
     """A converter may rewrite across an output that a node reads. So each such output becomes a copy of its tensor."""
     copy = onnx.ModelProto()
     copy.CopyFrom(model)
@@ -115,9 +110,9 @@ def with_copied_outputs(model: onnx.ModelProto) -> onnx.ModelProto:
     for info in copy.graph.output:
         element = onnx.TensorProto.DataType.Name(info.type.tensor_type.elem_type)
         if info.name in read and element in ("FLOAT", "FLOAT16", "DOUBLE", "INT32", "INT64"):
-            # An Identity would be dropped.
-            copy.graph.node.append(onnx.helper.make_node("Max", [info.name, info.name], [f"{info.name}/copy"]))
-            info.name += "/copy"
+            for operator, arity in steps:
+                copy.graph.node.append(onnx.helper.make_node(operator, [info.name] * arity, [f"{info.name}/copy"]))
+                info.name += "/copy"
     return copy
 
 
@@ -156,7 +151,7 @@ class Runner:
         self._network_type, self._settings = network_type, settings
         self._made_for: Any = None
         with passing():
-            self._model = onnx.load(model, "protobuf") if isinstance(model, str) else onnx.load_from_string(model)
+            self._model = load_proto(model)
             self._names = required_inputs(self._model)
             shapes = {info.name: shape_of(info) for info in self._model.graph.input if info.name in self._names}
         if not network_type.needs_fixed_shapes:
@@ -188,17 +183,18 @@ class Runner:
             ]
 
     def _make(self, shapes: dict[str, Any], defaults: dict[str, Any]) -> None:
-        wanted = shapes, {name: (array.shape, array.tobytes()) for name, array in defaults.items()}
+        wanted = shapes, marks_of(defaults)
         if wanted == self._made_for:
             return
         with passing():
-            model = with_defaults(self._model, defaults) if defaults else self._model
+            model = load_proto(with_defaults(self._model.SerializeToString(), defaults)) if defaults else self._model
             inferred = with_shapes(model, shapes)
             outputs = [onnx.helper.make_value_info(info.name, info.type) for info in inferred.graph.output]
             for info in [*outputs, *(info for info in model.graph.input if info.name in self._names)]:
                 type_of(info)
             is_typed = all(info.type.tensor_type.elem_type for info in model.graph.output)
             model = model if is_typed and not self._network_type.needs_fixed_shapes else inferred
-            model = with_copied_outputs(model) if ACROSS_OUTPUTS in self._settings["disabled"] else model
+            if ACROSS_OUTPUTS in self._settings["disabled"]:
+                model = with_copied_outputs(model, self._network_type.copy_steps)
         self.network = self._network_type(model, **self._settings)
         self._outputs, self._made_for = outputs, wanted

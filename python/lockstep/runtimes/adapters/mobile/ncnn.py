@@ -46,7 +46,8 @@ class NcnnNetwork(Network):
     """A blob has no type. Integers go in as int32, as pnnx has it, and results are taken for float32."""
 
     needs_fixed_shapes = True
-    padded_ranks: ClassVar = {0: 2}  # A scalar is a vector, and may be in a batch of one.
+    padded_ranks: ClassVar = {0: 2, 1: 2}  # A scalar is a vector, alone or in a batch.
+    copy_steps: ClassVar = [("Neg", 1), ("Neg", 1)]  # pnnx drops a Reshape that only binary operators read.
 
     def __init__(self, model: onnx.ModelProto, threads: int, disabled: Sequence[str], fp16: str) -> None:
         for info in model.graph.output:

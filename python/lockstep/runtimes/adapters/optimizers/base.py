@@ -11,7 +11,7 @@ from typing import Any
 import onnx
 
 from lockstep.errors import LimitError, LockstepError
-from lockstep.runtimes.adapters.function import load_proto
+from lockstep.runtimes.adapters.defaults import load_proto
 from lockstep.runtimes.base import Runtime, Session, did_you_mean, reject_unknown_options, reject_variant
 
 # Weights of this size go into a file beside the copy, since a message cannot pass 2 GiB.
