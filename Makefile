@@ -5,6 +5,7 @@ PIP := $(BIN)/python -m pip install --quiet
 REQUIREMENTS := $(BIN)/python tools/requirements.py
 JOBS ?= $(shell nproc)
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
+export ORT_DISABLE_TELEMETRY := 1
 
 # tools/toolchain.sh makes this link where the system lacks a compiler or a library.
 TOOLCHAIN = $(realpath build/toolchain)

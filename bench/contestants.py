@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -14,6 +15,7 @@ import onnx.reference
 import onnxruntime
 
 import lockstep
+from lockstep import _core
 
 Feeds = dict[str, np.ndarray[Any, Any]]
 
@@ -57,6 +59,12 @@ LOADERS: dict[str, Callable[[str, Feeds, int], Any]] = {
     "exact": lambda path, _feeds, threads: lockstep.Evaluator(path, threads=threads, exact=True),
     "reference": lambda path, _feeds, _threads: onnx.reference.ReferenceEvaluator(path),
 }
+
+
+def hold_to_avx2() -> None:
+    """Before any model is loaded. ONNX Runtime has no such setting."""
+    os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX2"
+    _core.limit_instruction_set("AVX2")
 
 
 def runner(name: str, path: Path, feeds: Feeds, threads: int) -> Callable[[], Any]:

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <forward_list>
 #include <memory>
 #include <mutex>
@@ -19,6 +20,8 @@ class NodeCache {
  public:
   // `kind` tells apart the things that are made from one input.
   std::shared_ptr<const void> get(size_t input, const void* kind, FunctionRef<std::shared_ptr<const void>()> make);
+  // Whether this has been called before.
+  bool revisited() { return visited_.exchange(true); }
 
  private:
   struct Entry {
@@ -28,6 +31,7 @@ class NodeCache {
   };
   std::recursive_mutex mutex_;
   std::vector<Entry> entries_;
+  std::atomic<bool> visited_ = false;
 };
 
 // Runs the graphs in a node's attributes.
@@ -149,6 +153,9 @@ class Call {
     const auto shared = [&] { return std::shared_ptr<const void>(std::make_shared<const Made>(make())); };
     return std::static_pointer_cast<const Made>(caches(i) ? setup_.cache->get(i, &kind, shared) : shared());
   }
+
+  // For what is worth keeping only in a model that is run again: whether an earlier run asked this. It needs a cache.
+  bool runs_again() const { return setup_.cache->revisited(); }
 
   // Runs the graph in an attribute. It takes the values out of `inputs`.
   void run_graph(std::string_view attribute, std::span<Value> inputs, std::vector<Value>& outputs) const;

@@ -53,7 +53,7 @@ PackedMatrix<T>::PackedMatrix(int64_t k, int64_t n, const Matrix<T>& b) : k_(k),
     for (int64_t top = 0; top < k; top += depth) {
       const int64_t rows = std::min(depth, k - top);
       char* to = buffer_.data<char>() + (top * panels + begin * rows) * width * b.element_size();
-      kernels.pack(b.from(top, begin * width), rows, std::min(end * width, n) - begin * width, to);
+      kernels.pack(b.from(top, begin * width), rows, std::min(end * width, n) - begin * width, to, narrow_);
     }
   });
 }

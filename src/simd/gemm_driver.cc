@@ -15,6 +15,8 @@ constexpr int64_t kFreshBlockBytes = 256 << 10;  // For one that is packed on th
 // The rows that pass over a block of packed weights: enough to pay for fetching it, and few enough to keep their part
 // of C in the cache from one block to the next.
 constexpr int64_t kBandRows = 40 * kStripRows;
+// Widening B in the kernel takes one step in seven from the products. With so many rows, widening it once is cheaper.
+constexpr int64_t kWidenedFrom = 8 * kStripRows;
 constexpr int64_t kCacheLine = 64;
 constexpr double kWorthAThread = 1 << 17;  // Multiply-adds.
 
@@ -44,7 +46,8 @@ class Part {
  public:
   Part(const Product<T>& product, const GemmKernels<T>& kernels, Range rows, Range columns)
       : p_(product), kernels_(kernels), rows_(rows), columns_(columns), depth_(depth_of(product)) {
-    narrow_ = p_.packed != nullptr ? p_.packed->narrow() : p_.packer == nullptr && p_.b.narrow;
+    narrow_ =
+        p_.packed != nullptr ? p_.packed->narrow() : p_.packer == nullptr && p_.b.narrow && rows.size() < kWidenedFrom;
     const int64_t panel = kernels.panel_width;
     width_ = columns.size();
     const int64_t bytes = p_.packed != nullptr ? kBlockBytes : kFreshBlockBytes;
@@ -82,7 +85,8 @@ class Part {
     }
     // Packing does not pay if B is read just once or twice, or fits in the L1 cache as it is.
     const bool small = depth.size() * p_.b.row_stride * element_size() <= (16 << 10);
-    if (p_.packer == nullptr && p_.b.column_stride == 1 && (rows.size() <= kStripRows || small)) {
+    if (p_.packer == nullptr && p_.b.column_stride == 1 && narrow_ == p_.b.narrow &&
+        (rows.size() <= kStripRows || small)) {
       const Range whole = {columns.first, columns.first + (columns.size() & -panel)};
       const Panels in_place = {p_.b.from(depth.first, whole.first).data, p_.b.row_stride, panel, narrow_};
       if (whole.size() > 0) multiply_strips(rows, depth, whole, in_place);
@@ -94,7 +98,7 @@ class Part {
     if (p_.packer != nullptr) {
       (*p_.packer)(depth.first, depth.size(), columns.first, columns.size(), block_.data<T>());
     } else {
-      kernels_.pack(p_.b.from(depth.first, columns.first), depth.size(), columns.size(), block_.data());
+      kernels_.pack(p_.b.from(depth.first, columns.first), depth.size(), columns.size(), block_.data(), narrow_);
     }
     multiply_strips(rows, depth, columns, {block_.data(), panel, panel * depth.size(), narrow_});
   }

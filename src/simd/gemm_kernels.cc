@@ -338,8 +338,8 @@ void copy(const Matrix<T>& from, int64_t rows, int64_t columns, T* to, int64_t t
   from.narrow ? run(static_cast<const float*>(from.data)) : run(static_cast<const T*>(from.data));
 }
 
-template <int64_t kWidth, class Stored>
-HWY_NOINLINE void pack_stored(const Stored* from, int64_t row_stride, int64_t column_stride, int64_t rows,
+template <int64_t kWidth, class From, class Stored>
+HWY_NOINLINE void pack_stored(const From* from, int64_t row_stride, int64_t column_stride, int64_t rows,
                               int64_t columns, Stored* to) {
   int64_t done = 0;
   if (column_stride == 1) {
@@ -350,7 +350,12 @@ HWY_NOINLINE void pack_stored(const Stored* from, int64_t row_stride, int64_t co
         for (int64_t i = top; i < std::min(top + kRowsAtOnce, rows); ++i) {
           const hn::CappedTag<Stored, kWidth> d;
           for (int64_t v = 0; v < kWidth; v += static_cast<int64_t>(hn::MaxLanes(d))) {
-            hn::StoreU(hn::LoadU(d, from + i * row_stride + j + v), d, to + j * rows + i * kWidth + v);
+            const From* source = from + i * row_stride + j + v;
+            if constexpr (std::is_same_v<From, Stored>) {
+              hn::StoreU(hn::LoadU(d, source), d, to + j * rows + i * kWidth + v);
+            } else {
+              hn::StoreU(load<Stored>(source), d, to + j * rows + i * kWidth + v);
+            }
           }
         }
       }
@@ -364,12 +369,13 @@ HWY_NOINLINE void pack_stored(const Stored* from, int64_t row_stride, int64_t co
 }
 
 template <class T>
-void pack(const Matrix<T>& from, int64_t rows, int64_t columns, void* to) {
-  const auto run = [&]<class Stored>(Stored* panels) HWY_ATTR {
-    pack_stored<kPanelWidth<T>>(static_cast<const Stored*>(from.data), from.row_stride, from.column_stride, rows,
-                                columns, panels);
+void pack(const Matrix<T>& from, int64_t rows, int64_t columns, void* to, bool narrow) {
+  const auto run = [&](const auto* data, auto* panels) HWY_ATTR {
+    pack_stored<kPanelWidth<T>>(data, from.row_stride, from.column_stride, rows, columns, panels);
   };
-  from.narrow ? run(static_cast<float*>(to)) : run(static_cast<T*>(to));
+  if (!from.narrow) return run(static_cast<const T*>(from.data), static_cast<T*>(to));
+  const auto* floats = static_cast<const float*>(from.data);
+  narrow ? run(floats, static_cast<float*>(to)) : run(floats, static_cast<T*>(to));
 }
 
 template <class T>

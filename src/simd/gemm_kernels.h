@@ -56,8 +56,8 @@ struct GemmKernels {
                  const Epilogue<T>& epilogue);
   // Copies to row-major, widening if need be.
   void (*copy)(const Matrix<T>& from, int64_t rows, int64_t columns, T* to, int64_t to_stride);
-  // Copies to whole panels that follow one another, in the type that `from` is stored in.
-  void (*pack)(const Matrix<T>& from, int64_t rows, int64_t columns, void* to);
+  // Copies to whole panels that follow one another. They are of float with `narrow`, which `from` must then be.
+  void (*pack)(const Matrix<T>& from, int64_t rows, int64_t columns, void* to, bool narrow);
 };
 
 // Those of the best target that this machine runs.

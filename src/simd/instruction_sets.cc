@@ -1,9 +1,21 @@
 #include "simd/instruction_sets.h"
 
+#include "core/error.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "simd/instruction_sets.cc"
+#include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include <string_view>
+HWY_BEFORE_NAMESPACE();
+namespace lockstep::simd::HWY_NAMESPACE {
 
+int64_t own_target() { return HWY_TARGET; }
+
+}  // namespace lockstep::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
 namespace lockstep::simd {
 namespace {
 
@@ -18,12 +30,24 @@ std::string best_target_name(int64_t targets) {
 
 }  // namespace
 
+HWY_EXPORT(own_target);
+
 std::vector<std::string> compiled_instruction_sets() {
   std::vector<std::string> names;
   for (int64_t targets = HWY_TARGETS; targets != 0; targets &= targets - 1) names.push_back(best_target_name(targets));
   return names;
 }
 
-std::string chosen_instruction_set() { return best_target_name(hwy::SupportedTargets() & HWY_TARGETS); }
+std::string chosen_instruction_set() { return best_target_name(HWY_DYNAMIC_DISPATCH(own_target)()); }
+
+bool uses_avx512() { return HWY_ARCH_X86 && HWY_DYNAMIC_DISPATCH(own_target)() <= HWY_AVX3; }
+
+void limit_instruction_set(std::string_view name) {
+  for (int64_t targets = hwy::SupportedTargets() & HWY_TARGETS; targets != 0; targets &= targets - 1) {
+    if (best_target_name(targets) == name) return hwy::SetSupportedTargetsForTest(targets);
+  }
+  fail("this processor and this build have no instruction set '{}' in common", name);
+}
 
 }  // namespace lockstep::simd
+#endif

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace lockstep::simd {
@@ -10,5 +11,8 @@ namespace lockstep::simd {
 std::vector<std::string> compiled_instruction_sets();
 // The one of them that runs on this processor.
 std::string chosen_instruction_set();
+bool uses_avx512();
+// Rules out those that are better than this one, for a benchmark. Weights that were packed before no longer fit.
+void limit_instruction_set(std::string_view name);
 
 }  // namespace lockstep::simd

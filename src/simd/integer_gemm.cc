@@ -5,7 +5,6 @@
 
 #include "core/shape.h"
 #include "core/threads.h"
-#include "simd/integer_vnni.h"
 #include "simd/quantize.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -102,8 +101,6 @@ HWY_INLINE void add_rows(int64_t k, int64_t n, const int16_t* a, const Byte* b, 
 
 }  // namespace
 
-bool is_avx512() { return HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3; }
-
 void multiply_row(int64_t k, int64_t n, const int16_t* a, const void* b, bool is_signed, int64_t stride, uint32_t start,
                   int32_t* c) {
   is_signed ? add_rows(k, n, a, static_cast<const int8_t*>(b), stride, start, c)
@@ -177,7 +174,6 @@ namespace lockstep::simd {
 HWY_EXPORT(multiply_block);
 HWY_EXPORT(multiply_row);
 HWY_EXPORT(pack_panel);
-HWY_EXPORT(is_avx512);
 
 PackedBytes::PackedBytes(int64_t k, int64_t n, const void* b, bool is_signed, int64_t row_stride, int64_t column_stride)
     : k_(k),
@@ -218,7 +214,6 @@ void integer_gemm(int64_t m, const int16_t* a, const PackedBytes& b, const Integ
 
 void integer_gemm_of_bytes(int64_t m, const ByteRows& a, const PackedBytes& b, const IntegerTerms& terms, int32_t* c,
                            int64_t c_stride) {
-  if (HWY_DYNAMIC_DISPATCH(is_avx512)() && try_integer_gemm_vnni(m, a, b, terms, c, c_stride)) return;
   const int64_t k = b.rows();
   const Buffer wide(checked_mul(checked_mul(m, k) + 1, sizeof(int16_t)));
   wide.data<int16_t>()[m * k] = 0;

@@ -1,8 +1,8 @@
 // Products of 8-bit matrices, exact in 32 bits. They are threaded, unless called inside a parallel_for.
 //
 // The left operand is widened to 16 bits, with its zero point taken off. That avoids the instruction for pairs of byte
-// products, which saturates, and on AVX2 costs little: each way takes two multiplications per 32 products. With
-// AVX-512 VNNI, an operand that comes as bytes stays so.
+// products, which saturates, and on AVX2 costs little: each way takes two multiplications per 32 products. For
+// AVX-512 VNNI there is integer_vnni.h.
 #pragma once
 
 #include <cstdint>
@@ -37,7 +37,7 @@ class PackedBytes {
 struct IntegerTerms {
   const int32_t* b_zero = nullptr;  // Never null.
   bool b_zero_per_column = false;
-  const int32_t* row_bias = nullptr;
+  const int32_t* row_bias = nullptr;  // Not for a left operand of bytes.
 };
 
 // C[i, j] = row_bias[i] + the sum over p of A[i, p] * (B[p, j] - b_zero[j]), with wrap-around. A is dense, its elements

@@ -1,5 +1,7 @@
 #include "simd/nibble_dots.h"
 
+#include <bit>
+
 #include "simd/by_type.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -12,41 +14,92 @@ namespace lockstep::simd::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-template <class T>
-void dot_nibble_columns(const NibbleColumns<T>& w, int64_t count, const T* even, const T* odd, T* out) {
-  constexpr int64_t kAhead = 1024;  // Bytes. One stream is too little for the hardware to keep the memory busy.
-  const hn::CappedTag<T, kNibbleBlock / 2> d;
-  const hn::Rebind<int32_t, decltype(d)> di;
-  const auto to_floats = [&](auto codes) HWY_ATTR {
-    if constexpr (std::is_same_v<T, float>) {
-      return hn::ConvertTo(d, codes);
+// Decodes the low and the high halves of some bytes of one block.
+template <class D>
+class NibbleDecoder {
+ public:
+  using V = hn::Vec<D>;
+  using Codes = hn::Vec<hn::Rebind<int32_t, D>>;
+
+  HWY_INLINE NibbleDecoder(V zero, V scale) : zero_(zero), scale_(scale) {}
+  HWY_INLINE V low(Codes bytes) const { return weights(hn::And(bytes, hn::Set(hn::Rebind<int32_t, D>(), 15))); }
+  HWY_INLINE V high(Codes bytes) const { return weights(hn::ShiftRight<4>(bytes)); }
+
+ private:
+  HWY_INLINE V weights(Codes codes) const {
+    if constexpr (std::is_same_v<hn::TFromD<D>, float>) {
+      return hn::Mul(hn::Sub(hn::ConvertTo(D(), codes), zero_), scale_);
     } else {
-      return hn::PromoteTo(d, codes);
+      return hn::Mul(hn::Sub(hn::PromoteTo(D(), codes), zero_), scale_);
     }
-  };
-  const uint8_t* codes = w.codes;
-  const T* scales = w.scales;
-  const T* zeros = w.zeros;
+  }
+
+  V zero_, scale_;
+};
+
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+// A block's sixteen possible weights fit one vector, and the instruction that looks them up reads only four bits.
+template <>
+class NibbleDecoder<hn::ScalableTag<float>> {
+ public:
+  using V = hn::Vec512<float>;
+  using Codes = hn::Vec512<int32_t>;
+
+  HWY_INLINE NibbleDecoder(V zero, V scale)
+      : table_(hn::Mul(hn::Sub(V{_mm512_set_ps(15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0)}, zero), scale)) {}
+  HWY_INLINE V low(Codes bytes) const { return V{_mm512_maskz_permutexvar_ps(0xffff, bytes.raw, table_.raw)}; }
+  HWY_INLINE V high(Codes bytes) const { return low(hn::ShiftRight<4>(bytes)); }
+
+ private:
+  V table_;
+};
+#endif
+
+// Two columns at a time hide the latency of the sums, and make two streams from memory.
+template <int kColumns, bool kHasZeros, class T>
+HWY_INLINE void dot_some_columns(const NibbleColumns<T>& w, int64_t first, int64_t apart, const T* even, const T* odd,
+                                 T* out) {
+  constexpr int64_t kAhead = 1024;  // Bytes. The hardware alone does not keep the memory busy.
+  const hn::CappedTag<T, kNibbleBlock / 2> d;
+  using D = std::remove_const_t<decltype(d)>;
   const int64_t half = w.block / 2;
-  for (int64_t j = 0; j < count; ++j) {
-    auto low_sum = hn::Zero(d);
-    auto high_sum = hn::Zero(d);
-    for (int64_t p = 0; p < w.blocks * half; ++scales, ++zeros) {
-      const auto scale = hn::Set(d, *scales);
-      const auto zero = hn::Set(d, *zeros);
+  const uint8_t* codes[kColumns];
+  const T* scales[kColumns];
+  hn::Vec<D> low_sums[kColumns];
+  hn::Vec<D> high_sums[kColumns];
+  for (int c = 0; c < kColumns; ++c) {
+    codes[c] = w.codes + (first + c * apart) * w.blocks * half;
+    scales[c] = w.scales + (first + c * apart) * w.blocks;
+    low_sums[c] = high_sums[c] = hn::Zero(d);
+  }
+  const int shift = std::countr_zero(static_cast<uint64_t>(half));
+  for (int64_t p = 0; p < w.blocks * half; p += kNibbleBlock / 2) {
+    const int64_t block = p >> shift;
+#pragma GCC unroll 2
+    for (int c = 0; c < kColumns; ++c) {
+      const T zero = kHasZeros ? w.zeros[scales[c] - w.scales + block] : 8;
+      const NibbleDecoder<D> decoder(hn::Set(d, zero), hn::Set(d, scales[c][block]));
       // NOLINTNEXTLINE(*-int-to-ptr)
-      __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(codes + p) + kAhead));
-      for (const int64_t end = p + half; p < end; p += static_cast<int64_t>(hn::Lanes(d))) {
-        const auto bytes = hn::PromoteTo(di, hn::LoadU(hn::Rebind<uint8_t, decltype(d)>(), codes + p));
-        const auto low = hn::Mul(hn::Sub(to_floats(hn::And(bytes, hn::Set(di, 15))), zero), scale);
-        const auto high = hn::Mul(hn::Sub(to_floats(hn::ShiftRight<4>(bytes)), zero), scale);
-        low_sum = hn::MulAdd(low, hn::LoadU(d, even + p), low_sum);
-        high_sum = hn::MulAdd(high, hn::LoadU(d, odd + p), high_sum);
+      __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(codes[c] + p) + kAhead));
+      for (int64_t i = p; i < p + kNibbleBlock / 2; i += static_cast<int64_t>(hn::MaxLanes(d))) {
+        const auto bytes = hn::PromoteTo(hn::Rebind<int32_t, D>(), hn::LoadU(hn::Rebind<uint8_t, D>(), codes[c] + i));
+        low_sums[c] = hn::MulAdd(decoder.low(bytes), hn::LoadU(d, even + i), low_sums[c]);
+        high_sums[c] = hn::MulAdd(decoder.high(bytes), hn::LoadU(d, odd + i), high_sums[c]);
       }
     }
-    codes += w.blocks * half;
-    out[j] = hn::GetLane(hn::SumOfLanes(d, hn::Add(low_sum, high_sum)));
   }
+  for (int c = 0; c < kColumns; ++c)
+    out[first + c * apart] = hn::GetLane(hn::SumOfLanes(d, hn::Add(low_sums[c], high_sums[c])));
+}
+
+template <class T>
+void dot_nibble_columns(const NibbleColumns<T>& columns, int64_t count, const T* even, const T* odd, T* out) {
+  const NibbleColumns<T> w = columns;
+  const auto run = [&]<bool kHasZeros>() HWY_ATTR {
+    for (int64_t j = 0; j < count / 2; ++j) dot_some_columns<2, kHasZeros>(w, j, count / 2, even, odd, out);
+    if (count % 2 != 0) dot_some_columns<1, kHasZeros>(w, count - 1, 0, even, odd, out);
+  };
+  w.zeros != nullptr ? run.template operator()<true>() : run.template operator()<false>();
 }
 LOCKSTEP_BOTH_TYPES(dot_nibble_columns);
 

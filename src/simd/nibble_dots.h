@@ -11,9 +11,9 @@ template <class T>
 struct NibbleColumns {
   const uint8_t* codes;
   const T* scales;
-  const T* zeros;
+  const T* zeros;  // Null if each is 8.
   int64_t blocks;
-  int64_t block;  // A multiple of kNibbleBlock.
+  int64_t block;  // A power of two from kNibbleBlock on.
 };
 
 // The two halves of so many codes fill two of the widest vectors.

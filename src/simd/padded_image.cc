@@ -25,7 +25,7 @@ Buffer padded_copy(const Window& window, const Dims& sizes, int64_t batch, int64
   const size_t last = window.rank() - 1;
   const Shape rows = with_batch(batch, sizes.slice(0, last));
   const int64_t length = checked_mul(sizes[last], pixel);
-  Buffer buffer(checked_mul(rows.product(), length));
+  Buffer buffer(checked_add(checked_mul(rows.product(), length), 3));
   const int64_t before = std::min(window.pads_begin[last] * pixel, length);
   const int64_t inside = std::min(window.input[last] * pixel, length - before);
   parallel_for(rows.product(), grain_for(length / 16), [&](int64_t begin, int64_t end) {
@@ -62,9 +62,14 @@ PaddedImage::PaddedImage(const Window& window, int64_t batch, int64_t channels, 
   for (size_t i = 0; i < window.rank(); ++i) steps_[i + 1] *= window.output[i] > 1 ? window.strides[i] : 0;
 }
 
+Dims PaddedImage::segment_grid(const Window& window, bool joined) {
+  Dims grid = window.kernel;
+  if (joined && window.dilations.back() == 1) grid.back() = 1;
+  return grid;
+}
+
 Dims PaddedImage::segments(bool joined) const {
-  Dims kernel = window_.kernel;
-  if (joined && window_.dilations.back() == 1) kernel.back() = 1;
+  const Dims kernel = segment_grid(window_, joined);
   Dims offsets;
   Dims tap(window_.rank());
   do {

@@ -117,11 +117,12 @@ void copy_segment(const uint8_t* from, int64_t length, uint8_t* to) {
 HWY_EXPORT(requantize_rows);
 HWY_EXPORT(depthwise_band);
 
-QuantizedFilters::QuantizedFilters(const ConvSizes& sizes, int64_t taps, const void* weights,
+QuantizedFilters::QuantizedFilters(const ConvSizes& sizes, const Window& window, const void* weights,
                                    ConvQuantization quantization)
     : quantization_(std::move(quantization)) {
   ConvQuantization& q = quantization_;
   const auto* w = static_cast<const uint8_t*>(weights);
+  const int64_t taps = window.kernel.product();
   if (sizes.channels == 1 && sizes.filters == 1) {
     by_tap_.resize(sizes.groups * taps);
     for (int64_t g = 0; g < sizes.groups; ++g) {
@@ -146,16 +147,44 @@ QuantizedFilters::QuantizedFilters(const ConvSizes& sizes, int64_t taps, const v
         }
       }
     });
-    groups_.emplace_back(depth, sizes.filters, taps > 1 ? reordered.data<uint8_t>() : w, q.w_signed, 1, depth);
+    const uint8_t* by_filter = taps > 1 ? reordered.data<uint8_t>() : w;
+    if (uses_vnni()) {
+      const int64_t runs = PaddedImage::segment_grid(window, sizes.groups == 1).product();
+      quads_.emplace_back(depth, sizes.filters, by_filter, q.w_signed, 1, depth, runs);
+    } else {
+      groups_.emplace_back(depth, sizes.filters, by_filter, q.w_signed, 1, depth);
+    }
   }
 }
 
 void QuantizedFilters::convolve(const ConvSizes& sizes, const Window& window, const void* x, void* y) const {
+  if (!quads_.empty()) return convolve_vnni(sizes, window, x, static_cast<uint8_t*>(y));
   const PaddedImage image(window, sizes.batch, sizes.groups * sizes.channels, x, 1,
                           static_cast<uint8_t>(quantization_.x_zero));
   const int64_t pixels = sizes.batch * window.output.product();
   if (groups_.empty()) return convolve_depthwise(image, pixels, static_cast<uint8_t*>(y));
   convolve_dense(sizes, image, pixels, static_cast<uint8_t*>(y));
+}
+
+void QuantizedFilters::convolve_vnni(const ConvSizes& sizes, const Window& window, const void* x, uint8_t* y) const {
+  const ConvQuantization& q = quantization_;
+  const int64_t channels = sizes.groups * sizes.channels;
+  const bool copies = q.x_signed || quads_[0].run_length() % 4 != 0;
+  const Buffer copy = copies ? unsigned_copy(x, sizes.batch * window.input.product() * channels, q.x_signed) : Buffer();
+  const int32_t zero = q.x_signed ? q.x_zero + 128 : q.x_zero;
+  const PaddedImage image(window, sizes.batch, channels, copies ? copy.data() : x, 1, static_cast<uint8_t>(zero));
+  const Dims segments = image.segments(sizes.groups == 1);
+  const auto locate = [&](int64_t first, int64_t count, int64_t* starts) { image.locate(first, count, starts); };
+  const WindowRows rows = {{segments.begin(), segments.end()}, locate};
+  const int64_t pixels = sizes.batch * window.output.product();
+  const int64_t n = sizes.filters;
+  for_each_product(sizes.groups, checked_mul(pixels * n, quads_[0].rows()), [&](int64_t begin, int64_t end) {
+    for (int64_t g = begin; g < end; ++g) {
+      const Requantization out = {&q.bias[g * n], &q.factors[g * n], &q.shifts[g * n], q.y_zero, q.y_signed};
+      requantized_gemm(pixels, {image.data<uint8_t>() + g * sizes.channels, zero, rows}, quads_[g],
+                       {&q.w_zeros[g * n], true}, out, y + g * n, sizes.groups * n);
+    }
+  });
 }
 
 void QuantizedFilters::convolve_depthwise(const PaddedImage& image, int64_t pixels, uint8_t* y) const {
@@ -176,7 +205,6 @@ void QuantizedFilters::convolve_dense(const ConvSizes& sizes, const PaddedImage&
                                       uint8_t* y) const {
   const ConvQuantization& q = quantization_;
   const int64_t depth = groups_[0].rows();
-  const int64_t stride = ceil_div(depth, 4) * 4;
   const int64_t n = sizes.filters;
   const int64_t y_stride = sizes.groups * n;
   const Dims segments = image.segments(sizes.groups == 1);
@@ -184,7 +212,7 @@ void QuantizedFilters::convolve_dense(const ConvSizes& sizes, const PaddedImage&
   const int64_t band = ceil_div(pixels, ceil_div(pixels, kBandPixels));
   const int64_t tasks = ceil_div(pixels, band) * sizes.groups;
   for_each_product(tasks, checked_mul(band * n, depth), [&](int64_t begin, int64_t end) {
-    const Buffer windows(checked_mul(band, stride));
+    const Buffer windows(checked_mul(band, depth));
     const Buffer sums(band * n * sizeof(int32_t));
     int64_t starts[kBandPixels];
     for (int64_t task = begin; task < end; ++task) {
@@ -199,11 +227,10 @@ void QuantizedFilters::convolve_dense(const ConvSizes& sizes, const PaddedImage&
         parallel_for(count, grain_for(depth / 16 + 4 * segments.rank()), [&](int64_t from, int64_t to) {
           for (int64_t i = from; i < to; ++i) {
             for (int64_t s = 0; s < segments.rank(); ++s)
-              copy_segment(x + starts[i] + segments[s], length, windows.data<uint8_t>() + i * stride + s * length);
+              copy_segment(x + starts[i] + segments[s], length, windows.data<uint8_t>() + i * depth + s * length);
           }
         });
         rows.data = windows.data();
-        rows.stride = stride;
       }
       integer_gemm_of_bytes(count, rows, groups_[group], {&q.w_zeros[group * n], true}, sums.data<int32_t>(), n);
       parallel_for(count, grain_for(n / 4), [&](int64_t from, int64_t to) {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "simd/conv.h"
-#include "simd/integer_gemm.h"
+#include "simd/integer_vnni.h"
 #include "simd/padded_image.h"
 
 namespace lockstep::simd {
@@ -23,17 +23,20 @@ struct ConvQuantization {
 
 class QuantizedFilters {
  public:
-  // The weights are [filters, channels, taps].
-  QuantizedFilters(const ConvSizes& sizes, int64_t taps, const void* weights, ConvQuantization quantization);
+  // The weights are [filters, channels, taps]. Later windows must have the same kernel and dilations.
+  QuantizedFilters(const ConvSizes& sizes, const Window& window, const void* weights, ConvQuantization quantization);
   void convolve(const ConvSizes& sizes, const Window& window, const void* x, void* y) const;
 
  private:
+  void convolve_vnni(const ConvSizes& sizes, const Window& window, const void* x, uint8_t* y) const;
   void convolve_dense(const ConvSizes& sizes, const PaddedImage& image, int64_t pixels, uint8_t* y) const;
   void convolve_depthwise(const PaddedImage& image, int64_t pixels, uint8_t* y) const;
 
   ConvQuantization quantization_;
+  // The weights are in one of these.
+  std::vector<PackedQuads> quads_;
   std::vector<PackedBytes> groups_;
-  std::vector<int32_t> by_tap_;  // In their place, for one channel and one filter in each group.
+  std::vector<int32_t> by_tap_;  // For one channel and one filter in each group.
 };
 
 }  // namespace lockstep::simd

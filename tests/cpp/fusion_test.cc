@@ -167,6 +167,7 @@ TEST(Fusion, NodesBetweenQuantizers) {
   const std::vector<std::pair<const char*, const char*>> image = {{"x", "uint8[1,8,4,4] random"},
                                                                   {"W", "int8[8,8,1,1] random"},
                                                                   {"M", "int8[4,4] random"},
+                                                                  {"G", "int8[8,4] random"},
                                                                   {"S", "float32[] 0.25"},
                                                                   {"Z", "uint8[] 3"},
                                                                   {"O", "uint8[] 0"},
@@ -189,6 +190,14 @@ TEST(Fusion, NodesBetweenQuantizers) {
        "DequantizeLinear Transpose ChannelsLastConv QuantizeLinear Transpose"},
       {"a product", image, "a = DequantizeLinear(x, S, Z) m = DequantizeLinear(M, S) y = MatMul(a, m)",
        "MatMulIntegerToFloat"},
+      {"a Gemm with a scale for each column", image,
+       "f = Flatten<axis=3>(x) a = DequantizeLinear(f, S, Z) g = DequantizeLinear<axis=0>(G, P) "
+       "y = Gemm<transB=1>(a, g, B)",
+       "Flatten MatMulIntegerToFloat"},
+      {"a Gemm that scales its bias", image,
+       "f = Flatten<axis=3>(x) a = DequantizeLinear(f, S, Z) g = DequantizeLinear(G, S) "
+       "y = Gemm<transB=1, beta=2.0>(a, g, B)",
+       "Flatten DequantizeLinear Gemm"},
   });
 }
 

@@ -7,6 +7,7 @@
 #include "engine/fusion/editor.h"
 #include "engine/fusion/fusion.h"
 #include "ops/quant/quantization.h"
+#include "ops/tensor/strided.h"
 
 namespace lockstep::fusion {
 namespace {
@@ -30,12 +31,14 @@ struct Coding {
 // Whether 32 bits hold any sum of so many products.
 bool fits(int64_t terms) { return terms <= INT32_MAX / (255 * 255); }
 
+bool is_product(const Node& node) { return is(node, "MatMul", 2) || is(node, "Gemm", 2) || is(node, "Gemm", 3); }
+
 class QuantizedFuser {
  public:
   explicit QuantizedFuser(Editor& editor) : editor_(editor) {}
 
   void visit(Node& node) {
-    if (is(node, "MatMul", 2)) return fuse_matmul(node);
+    if (is_product(node)) return fuse_product(node);
     const auto y = coding_of(&node, "QuantizeLinear");
     const Node* before = editor_.sole_producer(node.inputs[0]);
     if (!y || !y->is_of_bytes() || y->scale.size() != 1 || before == nullptr) return;
@@ -156,15 +159,29 @@ class QuantizedFuser {
            (node == nullptr ? is_constant(name) : std::all_of(node->inputs.begin(), node->inputs.end(), is_constant));
   }
 
-  void fuse_matmul(Node& node) {
+  // Whether it multiplies a matrix as it is, and adds at most a constant for each of so many columns.
+  bool is_plain_gemm(const Node& node, int64_t columns) const {
+    if (node.attr<float>("alpha", 1) != 1 || node.attr<bool>("transA", false) ||
+        editor_.facts(node.inputs[0]).rank != 2)
+      return false;
+    if (!node.has_input(2)) return true;
+    const Facts& bias = editor_.facts(node.inputs[2]);
+    return node.attr<float>("beta", 1) == 1 && is_float32_constant(node.inputs[2]) && bias.rank == 1 &&
+           bias.last_size == columns;
+  }
+
+  void fuse_product(Node& node) {
+    const bool is_transposed = node.op_type == "Gemm" && node.attr<bool>("transB", false);
     const auto a = activation(node.inputs[0]);
-    const auto b = a ? weights(node.inputs[1], 1) : std::nullopt;
+    auto b = a ? weights(node.inputs[1], is_transposed ? 0 : 1) : std::nullopt;
     if (!b) return;
-    const Shape shape = editor_.constant(b->inputs[0])->shape();
-    if (shape.rank() != 2 || !fits(shape[0])) return;
-    node = make_node(node, "MatMulIntegerToFloat", 1,
-                     {a->inputs[0], b->inputs[0], a->inputs[1], b->inputs[1], a->inputs[2], b->inputs[2]},
-                     node.outputs[0]);
+    const Tensor bytes = *editor_.constant(b->inputs[0]);
+    if (bytes.rank() != 2 || !fits(bytes.dim(is_transposed ? 1 : 0))) return;
+    if (node.op_type == "Gemm" && !is_plain_gemm(node, bytes.dim(is_transposed ? 0 : 1))) return;
+    if (is_transposed) b->inputs[0] = editor_.add_constant(b->inputs[0], transposed(bytes, {1, 0}));
+    std::vector inputs = {a->inputs[0], b->inputs[0], a->inputs[1], b->inputs[1], a->inputs[2], b->inputs[2]};
+    if (node.has_input(2)) inputs.push_back(node.inputs[2]);
+    node = make_node(node, "MatMulIntegerToFloat", 1, std::move(inputs), node.outputs[0]);
     node.domain = kMicrosoftDomain;
     editor_.changed();
   }
@@ -176,7 +193,7 @@ class QuantizedFuser {
 
 void fuse_quantized(Editor& editor) {
   QuantizedFuser fuser(editor);
-  editor.for_each([](const Node& node) { return is(node, "QuantizeLinear", 3) || is(node, "MatMul", 2); },
+  editor.for_each([](const Node& node) { return is(node, "QuantizeLinear", 3) || is_product(node); },
                   [&](Node& node) { fuser.visit(node); });
 }
 

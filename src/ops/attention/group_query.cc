@@ -38,7 +38,9 @@ Heads past_of(const Call& call, Input input, const Heads& fresh) {
 // Each sequence's old tokens, then its new ones, then zeros up to `length`. Where there are no new tokens, the queries
 // are those of tokens that another layer has put in the cache.
 Heads appended(const Heads& past, const Heads& fresh, const Sequences& sequences, int64_t length) {
-  Heads cache = zeros_like(fresh, length);
+  const bool is_full = std::ranges::all_of(sequences, [&](const auto& sequence) { return sequence.keys == length; });
+  Heads cache = is_full ? Heads::of(fresh.tensor.like({fresh.batch(), fresh.heads(), length, fresh.depth()}))
+                        : zeros_like(fresh, length);
   for (int64_t b = 0; b < fresh.batch(); ++b) {
     const auto [start, keys] = sequences[b];
     const int64_t old = fresh.tokens() > 0 ? start : keys;

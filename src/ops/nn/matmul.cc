@@ -10,11 +10,12 @@
 namespace lockstep {
 namespace {
 
-// A packed copy doubles what a weight takes in memory. Packing on the way costs a product of many rows about a tenth of
-// its time, which is worth paying for weights over 1 MiB, and for nearly all of the oracle's.
-bool keeps_packed(const ProductLayout& layout, bool exact) {
+// A packed copy doubles what a weight takes in memory. Packing on the way costs a product of 128 rows about a tenth of
+// its time, which is worth paying once for weights over 1 MiB, and always with more rows or for the oracle's.
+bool keeps_packed(const ProductLayout& layout, const Call& call) {
   const int64_t size = layout.k * layout.n;
-  return layout.n > 2 && (exact ? size <= (1 << 16) : size <= (1 << 18) || layout.m < 128);
+  if (layout.n <= 2 || call.exact()) return layout.n > 2 && size <= (1 << 16);
+  return size <= (1 << 18) || layout.m < 128 || (layout.m < 512 && call.runs_again());
 }
 
 bool is_whole(double x) { return x == std::trunc(x) && std::fabs(x) < 0x1p63; }
@@ -166,7 +167,7 @@ class MatMul {
     // Float16 weights are converted by this, which a run that finds them packed can skip.
     const auto right = [&] { return operand<T>(call, 1, layout.b.row, layout.b.column); };
     std::shared_ptr<const simd::PackedMatrix<T>> packed;
-    if (call.caches(1) && call.input(1).size() == layout.k * layout.n && keeps_packed(layout, call.exact())) {
+    if (call.caches(1) && call.input(1).size() == layout.k * layout.n && keeps_packed(layout, call)) {
       packed =
           call.cached<simd::PackedMatrix<T>>(1, [&] { return simd::PackedMatrix<T>(layout.k, layout.n, right()); });
     }

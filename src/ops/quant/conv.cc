@@ -127,9 +127,7 @@ class QuantizedConv : public Fused {
     if (w.size() == 0) fail("the weights {} are empty", w.shape());
     const auto x_zero = scalar_zero_point(call, 2, image.dtype()).item<int32_t>();
     const simd::ConvSizes sizes = {x[0], group_, w.dim(1), w.dim(0) / group_};
-    const auto make = [&] {
-      return simd::QuantizedFilters(sizes, window.kernel.product(), w.raw(), quantization(call, x_zero));
-    };
+    const auto make = [&] { return simd::QuantizedFilters(sizes, window, w.raw(), quantization(call, x_zero)); };
     bool constant = true;
     for (size_t i = 1; i < call.input_count(); ++i) constant &= !call.has_input(i) || call.caches(i);
     const auto filters = constant ? call.cached<simd::QuantizedFilters>(3, make)

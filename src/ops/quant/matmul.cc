@@ -4,7 +4,7 @@
 #include "ops/quant/quantization.h"
 #include "ops/tensor/strided.h"
 #include "simd/gemm.h"
-#include "simd/integer_gemm.h"
+#include "simd/integer_vnni.h"
 
 namespace lockstep {
 namespace {
@@ -56,10 +56,25 @@ struct Product {
   }
 };
 
+// Each matrix of an input, which may be stored transposed.
+template <class Packed>
+std::shared_ptr<const std::vector<Packed>> packed_matrices(const Call& call, size_t input, const Product& product,
+                                                           bool transposed) {
+  return call.cached<std::vector<Packed>>(input, [&, k = product.k, n = product.n] {
+    const Tensor& b = call.input(input);
+    std::vector<Packed> matrices;
+    for (int64_t i = 0; i < product.b.product(0, product.b.rank() - 2); ++i) {
+      matrices.emplace_back(k, n, static_cast<const uint8_t*>(b.raw()) + i * k * n, b.dtype() == DType::Int8,
+                            transposed ? 1 : n, transposed ? k : 1);
+    }
+    return matrices;
+  });
+}
+
 // (a - a_zero)(B - b_zero) in the shape `product.full`, where B is an input, and perhaps a matrix stored transposed.
 Tensor integer_sums(const Call& call, const Product& product, const Tensor& a, const Tensor& a_zero, size_t b_input,
                     const Tensor& b_zero, bool transposed = false) {
-  const Tensor& b = byte_input(call, b_input);
+  byte_input(call, b_input);
   const Tensor row_zeros = product.per_row(a_zero);
   const bool as_bytes = row_zeros.size() == 1;
   const Tensor left = as_bytes ? a : centred(a.reshaped(product.a), row_zeros);
@@ -70,14 +85,9 @@ Tensor integer_sums(const Call& call, const Product& product, const Tensor& a, c
   const int64_t k = product.k;
   const int64_t n = product.n;
   const int64_t b_count = product.b.product(0, product.b.rank() - 2);
-  const auto packed = call.cached<std::vector<simd::PackedBytes>>(b_input, [&] {
-    std::vector<simd::PackedBytes> matrices;
-    for (int64_t i = 0; i < b_count; ++i) {
-      matrices.emplace_back(k, n, static_cast<const uint8_t*>(b.raw()) + i * k * n, b.dtype() == DType::Int8,
-                            transposed ? 1 : n, transposed ? k : 1);
-    }
-    return matrices;
-  });
+  const bool in_quads = as_bytes && simd::uses_vnni();
+  const auto quads = in_quads ? packed_matrices<simd::PackedQuads>(call, b_input, product, transposed) : nullptr;
+  const auto pairs = in_quads ? nullptr : packed_matrices<simd::PackedBytes>(call, b_input, product, transposed);
   // With one B, all the rows of A make a single product.
   const int64_t count = b_count == 1 ? 1 : product.batch.product();
   const int64_t m = sums.size() / n / count;
@@ -88,14 +98,15 @@ Tensor integer_sums(const Call& call, const Product& product, const Tensor& a, c
       const simd::IntegerTerms terms = {zeros.data<int32_t>() + product.source(i, zeros.shape()) * zeros_per_matrix,
                                         zeros_per_matrix > 1};
       const int64_t first = product.source(i, product.a) * m * k;
-      const simd::PackedBytes& right = (*packed)[product.source(i, product.b)];
-      if (as_bytes) {
-        const simd::ByteRows rows = {static_cast<const uint8_t*>(left.raw()) + first, k, left.dtype() == DType::Int8,
-                                     row_zeros.item<int32_t>()};
-        simd::integer_gemm_of_bytes(m, rows, right, terms, c + i * m * n, n);
-      } else {
-        simd::integer_gemm(m, left.data<int16_t>() + first, right, terms, c + i * m * n, n);
+      const int64_t right = product.source(i, product.b);
+      if (!as_bytes) {
+        simd::integer_gemm(m, left.data<int16_t>() + first, (*pairs)[right], terms, c + i * m * n, n);
+        continue;
       }
+      const simd::ByteRows rows = {static_cast<const uint8_t*>(left.raw()) + first, k, left.dtype() == DType::Int8,
+                                   row_zeros.item<int32_t>()};
+      in_quads ? simd::integer_gemm_of_bytes(m, rows, (*quads)[right], terms, c + i * m * n, n)
+               : simd::integer_gemm_of_bytes(m, rows, (*pairs)[right], terms, c + i * m * n, n);
     }
   });
   return sums;

@@ -100,7 +100,9 @@ void BlockWeights::read(int64_t first, int64_t count, Tensor& out) const {
 }
 
 bool BlockWeights::try_row(DType type, const void* a, void* y) const {
-  if (format_.bits != 4 || groups_ != nullptr || format_.block % simd::kNibbleBlock != 0) return false;
+  if (format_.bits != 4 || groups_ != nullptr || format_.block < simd::kNibbleBlock ||
+      !std::has_single_bit(static_cast<uint64_t>(format_.block)))
+    return false;
   type == DType::Float32 ? multiply_row(static_cast<const float*>(a), static_cast<float*>(y))
                          : multiply_row(static_cast<const double*>(a), static_cast<double*>(y));
   return true;
@@ -108,20 +110,21 @@ bool BlockWeights::try_row(DType type, const void* a, void* y) const {
 
 template <class T>
 void BlockWeights::multiply_row(const T* a, T* y) const {
-  constexpr int64_t kWidth = 64;  // The scales and zero points of so many columns stay in the first cache.
+  // Scales and zero points that must be converted stay in the first cache. Otherwise long streams are better.
+  const int64_t width = zeros_ || scales_.dtype() != dtype_of<T>() ? 64 : n;
   const int64_t blocks = format_.blocks();
   Tensor halves = Tensor::zeros(dtype_of<T>(), {2, stride / 2});
   T* even = halves.data<T>();
   T* odd = even + stride / 2;
   for (int64_t p = 0; p < k; ++p) (p % 2 == 0 ? even : odd)[p / 2] = a[p];
-  const Tensor usual_zeros = zeros_ ? Tensor() : zeros_of(0, kWidth).as<T>();
-  parallel_for(n, kWidth * grain_for(kWidth * stride / 4), [&](int64_t begin, int64_t end) {
-    for (int64_t j = begin; j < end; j += kWidth) {
-      const int64_t count = std::min(kWidth, end - j);
+  parallel_for(n, 16 * grain_for(4 * stride), [&](int64_t begin, int64_t end) {
+    for (int64_t j = begin; j < end; j += width) {
+      const int64_t count = std::min(width, end - j);
       const Tensor scales = scales_.view(j * blocks, {count * blocks}).as<T>();
-      const Tensor zeros = zeros_ ? zeros_of(j, count).as<T>() : usual_zeros;
-      simd::nibble_dots<T>({codes_ + j * (stride / 2), scales.data<T>(), zeros.data<T>(), blocks, format_.block}, count,
-                           even, odd, y + j);
+      const Tensor zeros = zeros_ ? zeros_of(j, count).as<T>() : Tensor();
+      simd::nibble_dots<T>(
+          {codes_ + j * (stride / 2), scales.data<T>(), zeros ? zeros.data<T>() : nullptr, blocks, format_.block},
+          count, even, odd, y + j);
     }
   });
 }

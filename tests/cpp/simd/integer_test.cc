@@ -40,8 +40,8 @@ std::vector<T> random_integers(int64_t count, int low, int high) {
 int value_of(uint8_t byte, bool is_signed) { return is_signed ? static_cast<int8_t>(byte) : byte; }
 
 // `multiply` is given the other operands. The variant is signed, transposed and has a zero point per column.
-template <class Multiply>
-void expect_plain_product(int64_t m, int64_t n, int64_t k, const std::vector<int16_t>& a, bool variant,
+template <class Packed, class Multiply>
+void expect_plain_product(int64_t m, int64_t n, int64_t k, const std::vector<int16_t>& a, bool variant, bool biased,
                           const Multiply& multiply) {
   const auto b = random_integers<uint8_t>(k * n, 0, 255);
   const auto zeros = random_integers<int32_t>(n, 0, k % 2 == 0 ? 127 : 0);
@@ -51,15 +51,15 @@ void expect_plain_product(int64_t m, int64_t n, int64_t k, const std::vector<int
   std::vector<int32_t> expected(m * (n + 1), -7);
   std::vector<int32_t> c = expected;
   for (int64_t i = 0; i < m * n; ++i) {
-    int32_t sum = bias[i / n];
+    int32_t sum = biased ? bias[i / n] : 0;
     for (int64_t p = 0; p < k; ++p) {
       sum += a[i / n * k + p] *
              (value_of(b[p * row_stride + i % n * column_stride], variant) - zeros[variant ? i % n : 0]);
     }
     expected[i + i / n] = sum;
   }
-  multiply(PackedBytes(k, n, b.data(), variant, row_stride, column_stride),
-           IntegerTerms{zeros.data(), variant, bias.data()}, c.data(), n + 1);
+  multiply(Packed(k, n, b.data(), variant, row_stride, column_stride),
+           IntegerTerms{zeros.data(), variant, biased ? bias.data() : nullptr}, c.data(), n + 1);
   EXPECT_EQ(c, expected) << m << " by " << n << " by " << k;
 }
 
@@ -70,71 +70,67 @@ TEST(IntegerGemm, MatchesAPlainLoop) {
     for (const auto& size : sizes) {
       const auto a = random_integers<int16_t>(size[0] * size[2] + 1, -255, 255);
       for (const bool variant : {false, true}) {
-        expect_plain_product(size[0], size[1], size[2], a, variant,
-                             [&](const auto&... rest) { integer_gemm(size[0], a.data(), rest...); });
+        expect_plain_product<PackedBytes>(size[0], size[1], size[2], a, variant, true,
+                                          [&](const auto&... rest) { integer_gemm(size[0], a.data(), rest...); });
       }
     }
   });
 }
 
-template <class Multiply>
-void expect_product_of_bytes(int64_t m, int64_t n, int64_t k, int64_t stride, bool is_signed,
-                             const Multiply& multiply) {
+template <class Packed>
+void expect_product_of_bytes(int64_t m, int64_t n, int64_t k, int64_t stride, bool is_signed) {
   const auto bytes = random_integers<uint8_t>(m * stride, 0, 255);
   const ByteRows rows = {bytes.data(), stride, is_signed, is_signed ? -100 : 200};
   std::vector<int16_t> a(m * k);
   for (int64_t i = 0; i < m * k; ++i)
     a[i] = static_cast<int16_t>(value_of(bytes[i / k * stride + i % k], is_signed) - rows.zero);
-  for (const bool variant : {false, true})
-    expect_plain_product(m, n, k, a, variant, [&](const auto&... rest) { multiply(m, rows, rest...); });
+  for (const bool variant : {false, true}) {
+    expect_plain_product<Packed>(m, n, k, a, variant, false,
+                                 [&](const auto&... rest) { integer_gemm_of_bytes(m, rows, rest...); });
+  }
 }
 
-template <class Multiply>
-void expect_products_of_bytes(const Multiply& multiply) {
-  for (const int64_t m : {4, 5, 6, 11}) {
+template <class Packed>
+void expect_no_saturation() {
+  constexpr int64_t kRows = 6;
+  for (const int64_t depth : {1000, 100000}) {  // The second sum wraps around.
+    const std::vector<uint8_t> a(kRows * depth, 255);
+    const std::vector<int8_t> b(depth, -128);
+    const int32_t zero = 127;
+    std::vector<int32_t> c(kRows);
+    integer_gemm_of_bytes(kRows, {a.data(), depth, false, 0}, Packed(depth, 1, b.data(), true, 1), {&zero}, c.data(),
+                          1);
+    EXPECT_EQ(c, std::vector<int32_t>(kRows, static_cast<int32_t>(depth * -255 * 255)));
+  }
+}
+
+template <class Packed>
+void expect_products_of_bytes() {
+  for (const int64_t m : {1, 4, 5, 6, 11}) {
     for (const int64_t n : {1, 16, 31, 33, 64, 70}) {
       for (const int64_t k : {1, 2, 3, 4, 6, 67}) {
-        expect_product_of_bytes(m, n, k, k, false, multiply);
-        expect_product_of_bytes(m, n, k, k + 3, false, multiply);
-        expect_product_of_bytes(m, n, k, k + 1, true, multiply);
+        expect_product_of_bytes<Packed>(m, n, k, k, false);
+        expect_product_of_bytes<Packed>(m, n, k, k + 3, false);
+        expect_product_of_bytes<Packed>(m, n, k, k + 1, true);
       }
     }
   }
-  expect_product_of_bytes(247, 130, 136, 136, false, multiply);
+  expect_product_of_bytes<Packed>(247, 130, 136, 136, false);
+  expect_product_of_bytes<Packed>(5, 20, 0, 0, false);
+  expect_no_saturation<Packed>();
 }
 
-TEST(IntegerGemm, BytesMatchAPlainLoop) {
-  on_every_target([] {
-    expect_products_of_bytes(integer_gemm_of_bytes);
-    expect_product_of_bytes(1, 20, 9, 9, true, integer_gemm_of_bytes);
-    expect_product_of_bytes(5, 20, 0, 0, false, integer_gemm_of_bytes);
-  });
-}
+TEST(IntegerGemm, BytesMatchAPlainLoop) { on_every_target(expect_products_of_bytes<PackedBytes>); }
 
 // A sanitizer build has no AVX-512 target that would lead there.
 TEST(IntegerGemm, VnniMatchesAPlainLoop) {
 #ifdef __x86_64__
   if (__builtin_cpu_supports("avx512vnni")) {
     const ThreadScope threads(2);
-    return expect_products_of_bytes([](const auto&... operands) { EXPECT_TRUE(try_integer_gemm_vnni(operands...)); });
+    return expect_products_of_bytes<PackedQuads>();
   }
 #endif
   GTEST_SKIP() << "this machine has no AVX-512 VNNI";
-}
-
-TEST(IntegerGemm, ExtremeValuesDoNotSaturate) {
-  on_every_target([] {
-    constexpr int64_t kRows = 6;
-    for (const int64_t depth : {1000, 100000}) {  // The second sum wraps around.
-      const std::vector<uint8_t> a(kRows * depth, 255);
-      const std::vector<int8_t> b(depth, -128);
-      const int32_t zero = 127;
-      std::vector<int32_t> c(kRows);
-      integer_gemm_of_bytes(kRows, {a.data(), depth, false, 0}, PackedBytes(depth, 1, b.data(), true, 1), {&zero},
-                            c.data(), 1);
-      EXPECT_EQ(c, std::vector<int32_t>(kRows, static_cast<int32_t>(depth * -255 * 255)));
-    }
-  });
 }
 
 std::vector<Window> windows() {
@@ -191,7 +187,7 @@ void expect_plain_convolution(const ConvSizes& sizes, const Window& window, bool
                               std::vector(filters, 0x1p-7F),
                               random_integers<float>(filters, -9, 9)};
   std::vector<uint8_t> y(sizes.batch * outputs * filters);
-  QuantizedFilters(sizes, taps, w.data(), q).convolve(sizes, window, x.data(), y.data());
+  QuantizedFilters(sizes, window, w.data(), q).convolve(sizes, window, x.data(), y.data());
   std::vector<uint8_t> expected(y.size());
   for (int64_t i = 0; i < std::ssize(y); ++i) {
     const int64_t f = i % filters, pixel = i / filters;
@@ -212,7 +208,8 @@ void expect_plain_convolution(const ConvSizes& sizes, const Window& window, bool
 }
 
 TEST(QuantizedFilters, MatchAPlainLoop) {
-  const ConvSizes all_sizes[] = {{2, 1, 3, 17}, {1, 1, 8, 3}, {2, 2, 5, 6}, {2, 19, 1, 1}, {1, 3, 1, 1}};
+  const ConvSizes all_sizes[] = {{2, 1, 3, 17}, {1, 1, 8, 3},  {1, 1, 4, 100},
+                                 {2, 2, 5, 6},  {2, 19, 1, 1}, {1, 3, 1, 1}};
   on_every_target([&] {
     for (const Window& window : windows()) {
       for (const ConvSizes& sizes : all_sizes) {
