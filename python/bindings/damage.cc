@@ -102,6 +102,7 @@ void bind_damage(nb::module_& m) {
           },
           "original"_a, "copy"_a, "feeds"_a, "interface"_a, "op_types"_a)
       .def("changed", changed_nodes)
+      .def("ways_to_keep_in_float", &MixedModel::ways_to_keep_in_float, "changed"_a)
       .def("quantizers", quantizers_of)
       .def("paired", [](const MixedModel& model) { return to_texts(model.paired()); });
   nb::class_<MixedRun>(m, "MixedRun")

@@ -263,6 +263,9 @@ class MixedModel:
     def changed(self) -> list[tuple[int, bool, bool, list[int]]]:
         """Each node's position in the original, whether it is quantised, whether it has weights, its quantisers."""
 
+    def ways_to_keep_in_float(self, changed: int) -> list[list[int]]:
+        """Unless all of one list are left in float too, ONNX Runtime quantises the node as it loads the model."""
+
     def quantizers(self) -> list[tuple[str, Literal["static", "dynamic", "weight"]]]: ...
     def paired(self) -> list[str]:
         """The original's computed floats that have a counterpart in the copy."""

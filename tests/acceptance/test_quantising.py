@@ -40,10 +40,7 @@ def test_resnet18_keeps_its_labels_with_most_convs_in_int8(bench, tmp_path):
     assert reached.given >= 0.95
 
 
-BEHIND_AT_FOUR = pytest.mark.xfail(reason="with four nodes left alone, the weights' error does 5% better")
-
-
-@pytest.mark.parametrize("name", ["minilm", pytest.param("resnet18", marks=BEHIND_AT_FOUR), "smollm2"])
+@pytest.mark.parametrize("name", ["minilm", "resnet18", "smollm2"])
 def test_our_ranking_restores_more_than_the_peers(bench, name, tmp_path):
     (_, whole, _, _), *rows = or_skip(bench.compare_rankings, name, tmp_path)
     assert len(rows) == 3

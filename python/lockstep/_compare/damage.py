@@ -72,6 +72,12 @@ class NodeDamage:
     reason: str
     quantizers: list[int]
     """Their places in the list of all."""
+    needs: list[str] = field(default_factory=list)
+    """The next nodes of the ranking, without which ONNX Runtime quantises this one as it loads the model."""
+
+    @property
+    def rank(self) -> tuple[float, float]:
+        return -(self.cost or 0), self.snr
 
 
 @dataclass
@@ -90,19 +96,26 @@ class Tradeoff:
 @dataclass
 class Damage:
     nodes: list[NodeDamage] = field(default_factory=list)
-    """The costliest first."""
+    """The costliest first, each followed by those that it needs."""
     quantizers: list[QuantizerUse] = field(default_factory=list)
     tradeoffs: list[Tradeoff] = field(default_factory=list)
     data_sets: int = 0
     """On how many all this was measured. `precision` cuts a single batch into several."""
 
+    @property
+    def worst(self) -> list[NodeDamage]:
+        return sorted(self.nodes, key=lambda node: node.rank)[:LEADING]
+
 
 def ranking_lines(damage: Damage | None) -> Iterator[str]:
     if damage is None or not damage.nodes:
         return
-    shown = damage.nodes[:LEADING]
+    shown = damage.worst
     yield f"  Doing the most damage, each on its own ({len(shown)} of {len(damage.nodes):,}):"
     for node in shown:
         cost = f"; {node.cost_measure} {node.cost:.2g} at '{node.output}'" if node.cost is not None else ""
         yield f"    {node.op_type} '{node.name}': signal-to-noise ratio {decibels(node.snr)}{cost}"
         yield f"      {node.reason}"
+        if node.needs:
+            others = " and ".join(f"'{name}'" for name in node.needs)
+            yield f"      to keep it in float on ONNX Runtime, exclude {others} too"

@@ -90,7 +90,8 @@ class ExclusionSearch:
         choices = sorted(
             itertools.combinations(swapped, most - len(kept)), key=lambda some: sum(map(order.index, some))
         )
-        return [start, *([*(node for node in start if node not in weights), *kept, *some] for some in choices)]
+        others = [node for node in start if node not in weights]
+        return [start, *(self._sensitivity.made_to_hold([*others, *kept, *some]) for some in choices)]
 
     def _tallies(self, nodes: Collection[int], number: int) -> list[Tally]:
         known = self._tried.setdefault(frozenset(nodes), {})

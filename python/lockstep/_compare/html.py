@@ -72,7 +72,7 @@ def _of_diff(report: DiffReport, damage: Damage) -> dict[str, Any]:
         "headline": results.diff_headline(report),
         "tables": [("Accuracy", report.accuracy)] if report.accuracy else [],
         "curve": curve(damage.tradeoffs, metric, None),
-        "marked": {node.name for node in damage.nodes[:LEADING]} or parted,
+        "marked": {node.name for node in damage.worst} or parted,
         "marks": "the nodes that do the most damage" if damage.nodes else "where the models part",
         "alone": False,
         "listed": set(),

@@ -42,7 +42,7 @@ class Sensitivity:
         self.nodes: list[Node] = [original.nodes[index] for index, *_ in self._changed]
         self.with_weights = {place for place, (_, _, has_weights, _) in enumerate(self._changed) if has_weights}
         self.ranked: list[int] = []
-        """The costliest first, once `rank` has run."""
+        """In the order in which to leave them alone, once `rank` has run."""
         self.tensors: list[TensorNoise] = []
         self.notes: list[str] = []
         self._runs: dict[int, _core.MixedRun] = {}
@@ -54,6 +54,14 @@ class Sensitivity:
         order = {other.nodes[place]: rank for rank, place in enumerate(other.ranked)}
         self.ranked = sorted(range(len(self.nodes)), key=lambda place: order.get(self.nodes[place], len(order)))
         return self
+
+    def made_to_hold(self, places: list[int]) -> list[int]:
+        """With any nodes that have no weights, and that keep ONNX Runtime from quantising one of these again."""
+        listed = dict.fromkeys(places)
+        for place in places:
+            ways = [set(way) - listed.keys() for way in self._model.ways_to_keep_in_float(place)]
+            listed |= dict.fromkeys(min((way for way in ways if not way & self.with_weights), key=len, default=()))
+        return list(listed)
 
     def rights(self, number: int) -> dict[str, Any]:
         """The original's outputs on a set."""
@@ -152,8 +160,20 @@ class Sensitivity:
                 found[place] = NodeDamage(
                     node.name, node.op_type, has_weights, snr, cost, measure, output, kind, reason, own
                 )
-        self.ranked = sorted(found, key=lambda place: (-(found[place].cost or 0), found[place].snr))
+        self.ranked = self._in_order(found)
         return Damage([found[place] for place in self.ranked], uses)
+
+    def _in_order(self, found: Mapping[int, NodeDamage]) -> list[int]:
+        """The costliest first, each followed by the neighbours without which it would not stay in float."""
+        order: dict[int, None] = {}
+        for place in sorted(found, key=lambda place: found[place].rank):
+            if place in order:
+                continue
+            ways = [[other for other in way if other not in order] for way in self._model.ways_to_keep_in_float(place)]
+            best = min(ways, key=lambda way: (len(way), [found[other].rank for other in way]), default=[])
+            found[place].needs = [found[other].name for other in best]
+            order |= dict.fromkeys([place, *best])
+        return list(order)
 
     def _tradeoffs(self, sets: Sequence[int]) -> list[Tradeoff]:
         """Closer together among the first few nodes, where most is gained."""

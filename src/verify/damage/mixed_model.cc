@@ -17,6 +17,14 @@ bool holds_subgraphs(const Node& node) {
   return std::ranges::any_of(node.attributes, [](const Attribute& attribute) { return !attribute.graphs.empty(); });
 }
 
+// To a byte's levels, with one range for the whole tensor.
+Tensor rounded_to_bytes(const Model& owner, const Tensor& weight) {
+  const std::vector<Node> round_trip = {{"DynamicQuantizeLinear", {"weight"}, {"codes", "scale", "zero"}},
+                                        {"DequantizeLinear", {"codes", "scale", "zero"}, {"rounded"}}};
+  const Model standard{.opsets = {{"", 13}}, .ir_version = owner.ir_version};
+  return Piece(standard, round_trip, {}, {"rounded"}, false).run({weight})[0].tensor();
+}
+
 }  // namespace
 
 class MixedModel::Builder {
@@ -211,7 +219,29 @@ class MixedModel::Builder {
       mixed_.steps_.push_back(step_of_copy(std::move(nodes), results));
       mixed_.steps_.back().changed = mixed_.changed_.size();
     }
+    if (changed.has_weights) add_if_requantized(ours, knowns[0]);
     mixed_.changed_.push_back(std::move(changed));
+  }
+
+  // See ways_to_keep_in_float. The nodes are a product, and perhaps an activation that its range stands for.
+  void add_if_requantized(const NodeSet& ours, const std::string& result) {
+    const Node& product = original_.node(ours[0]);
+    const std::string& last = original_.node(ours.back()).op_type;
+    if ((product.op_type != "Conv" && product.op_type != "ConvTranspose" && product.op_type != "Gemm") ||
+        (ours.size() > 1 && last != "Relu" && last != "Clip") || !is_rounded(product.inputs[0]) || !is_rounded(result))
+      return;
+    Feeds weights = weights_read_by(ours);
+    const auto weight = weights.find(product.inputs[1]);
+    if (weight == weights.end() || weight->second.tensor().dtype() != DType::Float32) return;
+    weight->second = rounded_to_bytes(mixed_.original_, weight->second.tensor());
+    std::vector<Node> nodes;
+    for (const size_t i : ours) nodes.push_back(original_.node(i));
+    Step step{.piece = Piece(mixed_.original_, std::move(nodes), weights, {result}, packs_),
+              .outputs = {number(result)},
+              .changed = mixed_.changed_.size(),
+              .between = {number(product.inputs[0]), number(result)}};
+    for (const std::string& name : step.piece.inputs()) step.inputs.push_back(number(name));
+    mixed_.steps_.push_back(std::move(step));
   }
 
   void share(const std::string& name, ChangedNode& changed, size_t owner) {
@@ -270,6 +300,15 @@ MixedModel::MixedModel(Model original, Model copy, const Feeds& feeds, const Ren
       constants_(constants_of(original_, feeds, [](const Node& /*node*/) { return true; })),
       copy_(std::move(copy), under_copys_names(feeds, interface)) {
   const Builder builder(*this, feeds, interface, op_types);
+}
+
+std::vector<std::vector<size_t>> MixedModel::ways_to_keep_in_float(size_t changed) const {
+  std::vector<std::vector<size_t>> ways;
+  for (const Step& step : steps_) {
+    for (size_t i = 0; step.changed == changed && i < step.between.size(); ++i)
+      std::erase(ways.emplace_back(shared_.at(step.between[i]).owners), changed);
+  }
+  return ways;
 }
 
 size_t MixedModel::slot(const std::string& name) const {

@@ -33,6 +33,9 @@ class MixedModel {
   const Feeds& constants() const { return constants_; }
   const std::vector<ChangedNode>& changed() const { return changed_; }
   const std::vector<Quantizer>& quantizers() const { return quantizers_; }
+  // ONNX Runtime quantises the float weights of a Conv or a Gemm between two quantisers as it loads a model. For such a
+  // node, the two lists of other changed nodes that remove one of those if they are all left in float.
+  std::vector<std::vector<size_t>> ways_to_keep_in_float(size_t changed) const;
   // The original's computed floats that have a counterpart in the copy, in order.
   const std::vector<std::string>& paired() const { return paired_; }
 
@@ -47,6 +50,8 @@ class MixedModel {
     // Where a piece of the copy takes its floats in another type, and gives them so.
     std::vector<DType> input_types, output_types;
     std::optional<size_t> changed;
+    // If it has any, the step is for a node that is left in float while all these tensors are rounded.
+    std::vector<size_t> between;
   };
   // A quantiser through which all readers see a tensor. As in ONNX Runtime's QDQ form, it stays for as long as any of
   // the nodes around it is quantised.

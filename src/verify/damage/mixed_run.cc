@@ -25,13 +25,16 @@ MixedRun::MixedRun(const MixedModel& model, const Feeds& feeds)
 std::vector<MixedRun::Recipe> MixedRun::recipes_for(const Selection& selection) const {
   if (selection.size() != model_.changed_.size()) fail("expected a flag for each of the changed nodes");
   std::vector<Recipe> recipes(given_.size());
-  for (size_t i = 0; i < model_.steps_.size(); ++i) {
-    const MixedModel::Step& step = model_.steps_[i];
-    if (step.changed && !selection[*step.changed]) continue;
-    for (const size_t slot : step.outputs) recipes[slot].step = i;
-  }
   for (const auto& [slot, quantizer] : model_.shared_)
     recipes[slot].rounded = std::ranges::any_of(quantizer.owners, [&](size_t owner) { return selection[owner]; });
+  const bool alone = std::ranges::count(selection, true) == 1;  // A node's own cost has none of a neighbour's.
+  for (size_t i = 0; i < model_.steps_.size(); ++i) {
+    const MixedModel::Step& step = model_.steps_[i];
+    if (step.changed && (selection[*step.changed] != step.between.empty() || (alone && !step.between.empty())))
+      continue;
+    if (!std::ranges::all_of(step.between, [&](size_t slot) { return recipes[slot].rounded; })) continue;
+    for (const size_t slot : step.outputs) recipes[slot].step = i;
+  }
   return recipes;
 }
 

@@ -51,6 +51,21 @@ def test_folded_and_moved_nodes_are_not_ranked_apart(form, rename, tmp_path):
     assert_adds_up_to_the_copy(report)
 
 
+def test_a_conv_that_onnx_runtime_would_quantise_again_is_followed_by_its_neighbour(tmp_path):
+    model, feeds = convnet(), images(16)
+    report = lockstep.diff(model, quantised(model, "QDQ", [feeds], tmp_path), feeds)
+    names = [node.name for node in report.damage.nodes]
+    assert (names[:2], report.damage.nodes[0].needs) == (["conv2", "sum"], ["sum"])
+    assert "exclude 'sum' too" in str(report)
+    (right,) = run(model, feeds)
+    real = [
+        1 - cosine(right, run(quantised(model, "QDQ", [feeds], tmp_path, nodes_to_exclude=names[:count]), feeds)[0])
+        for count in (1, 2)
+    ]
+    assert real[0] > 10 * real[1]
+    assert [point.cosine for point in report.damage.tradeoffs[1:3]] == pytest.approx(real, rel=0.3)
+
+
 @pytest.mark.parametrize("form", ["QDQ", "dynamic", "weights"])
 def test_a_nodes_cost_is_that_of_a_copy_with_it_alone(form, tmp_path):
     model, feeds = mlp(), rows(64)
