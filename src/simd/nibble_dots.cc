@@ -1,8 +1,11 @@
 #include "simd/nibble_dots.h"
 
+#include <algorithm>
 #include <bit>
+#include <cstring>
 
 #include "simd/by_type.h"
+#include "simd/gemm_driver.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "simd/nibble_dots.cc"
@@ -13,6 +16,15 @@ HWY_BEFORE_NAMESPACE();
 namespace lockstep::simd::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
+
+template <class D, class V = hn::Vec<D>>
+HWY_INLINE V nibble_weights(D d, hn::Vec<hn::Rebind<int32_t, D>> codes, V zero, V scale) {
+  if constexpr (std::is_same_v<hn::TFromD<D>, float>) {
+    return hn::Mul(hn::Sub(hn::ConvertTo(d, codes), zero), scale);
+  } else {
+    return hn::Mul(hn::Sub(hn::PromoteTo(d, codes), zero), scale);
+  }
+}
 
 // Decodes the low and the high halves of some bytes of one block.
 template <class D>
@@ -26,13 +38,7 @@ class NibbleDecoder {
   HWY_INLINE V high(Codes bytes) const { return weights(hn::ShiftRight<4>(bytes)); }
 
  private:
-  HWY_INLINE V weights(Codes codes) const {
-    if constexpr (std::is_same_v<hn::TFromD<D>, float>) {
-      return hn::Mul(hn::Sub(hn::ConvertTo(D(), codes), zero_), scale_);
-    } else {
-      return hn::Mul(hn::Sub(hn::PromoteTo(D(), codes), zero_), scale_);
-    }
-  }
+  HWY_INLINE V weights(Codes codes) const { return nibble_weights(D(), codes, zero_, scale_); }
 
   V zero_, scale_;
 };
@@ -103,6 +109,50 @@ void dot_nibble_columns(const NibbleColumns<T>& columns, int64_t count, const T*
 }
 LOCKSTEP_BOTH_TYPES(dot_nibble_columns);
 
+// Each lane holds a word of eight codes from its own column, so only the words are transposed.
+template <class T>
+void decode_nibble_panels(const NibbleColumns<T>& columns, int64_t count, int64_t row, int64_t rows, int64_t width,
+                          T* panels) {
+  const hn::ScalableTag<T> d;
+  const hn::Rebind<int32_t, decltype(d)> words_tag;
+  constexpr int64_t kLanes = hn::MaxLanes(hn::ScalableTag<T>());
+  const NibbleColumns<T> w = columns;
+  const int shift = std::countr_zero(static_cast<uint64_t>(w.block));
+  const int64_t first_block = row >> shift;
+  const int64_t blocks = ((row + rows - 1) >> shift) - first_block + 1;
+  HWY_ALIGN int32_t words[kLargestDepth / 8][kLanes];
+  HWY_ALIGN T scales[kLargestDepth / kNibbleBlock + 1][kLanes];
+  HWY_ALIGN T zeros[kLargestDepth / kNibbleBlock + 1][kLanes];
+  for (int64_t j = 0; j < ceil_div(count, width) * width; j += kLanes) {
+    for (int64_t lane = 0; lane < kLanes; ++lane) {
+      const int64_t group = std::min(j + lane, count - 1) * w.blocks;
+      const uint8_t* codes = w.codes + (group * w.block + row) / 2;
+      const uintptr_t later = reinterpret_cast<uintptr_t>(codes) + 2 * kLanes * w.blocks * w.block / 2;
+      for (int64_t i = 0; i < rows / 2; i += 64)  // NOLINTNEXTLINE(*-int-to-ptr)
+        __builtin_prefetch(reinterpret_cast<const void*>(later + i));
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < (rows + 7) / 8; ++i) std::memcpy(&words[i][lane], codes + 4 * i, 4);
+      for (int64_t b = 0; b < blocks; ++b) {
+        scales[b][lane] = w.scales[group + first_block + b];
+        zeros[b][lane] = w.zeros != nullptr ? w.zeros[group + first_block + b] : 8;
+      }
+    }
+    T* out = panels + j / width * width * rows + j % width;
+    for (int64_t i = 0; i < rows; i += 8) {
+      const int64_t b = ((row + i) >> shift) - first_block;
+      const auto zero = hn::Load(d, zeros[b]);
+      const auto scale = hn::Load(d, scales[b]);
+      auto codes = hn::Load(words_tag, words[i / 8]);
+#pragma GCC unroll 8
+      for (int64_t r = i; r < i + 8; ++r, codes = hn::ShiftRight<4>(codes)) {
+        if (r == rows) break;
+        hn::StoreU(nibble_weights(d, hn::And(codes, hn::Set(words_tag, 15)), zero, scale), d, out + r * width);
+      }
+    }
+  }
+}
+LOCKSTEP_BOTH_TYPES(decode_nibble_panels);
+
 }  // namespace lockstep::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -110,6 +160,7 @@ HWY_AFTER_NAMESPACE();
 namespace lockstep::simd {
 
 LOCKSTEP_EXPORT_BOTH(dot_nibble_columns);
+LOCKSTEP_EXPORT_BOTH(decode_nibble_panels);
 
 template <class T>
 void nibble_dots(const NibbleColumns<T>& columns, int64_t count, const T* even, const T* odd, T* out) {
@@ -117,6 +168,14 @@ void nibble_dots(const NibbleColumns<T>& columns, int64_t count, const T* even, 
 }
 template void nibble_dots(const NibbleColumns<float>&, int64_t, const float*, const float*, float*);
 template void nibble_dots(const NibbleColumns<double>&, int64_t, const double*, const double*, double*);
+
+template <class T>
+void nibble_panels(const NibbleColumns<T>& columns, int64_t count, int64_t row, int64_t rows, int64_t width,
+                   T* panels) {
+  LOCKSTEP_DISPATCH(decode_nibble_panels, columns, count, row, rows, width, panels);
+}
+template void nibble_panels(const NibbleColumns<float>&, int64_t, int64_t, int64_t, int64_t, float*);
+template void nibble_panels(const NibbleColumns<double>&, int64_t, int64_t, int64_t, int64_t, double*);
 
 }  // namespace lockstep::simd
 #endif

@@ -6,7 +6,8 @@
 
 #include "ops/lazy.h"
 #include "ops/math/elementwise.h"
-#include "simd/gemm.h"
+#include "simd/gemm_driver.h"
+#include "simd/gemm_kernels.h"
 #include "simd/nibble_dots.h"
 #include "simd/quantize.h"
 
@@ -29,14 +30,12 @@ std::vector<double> StoredWeights::column(int64_t j) const {
 template <class T>
 void StoredWeights::multiply(int64_t m, const T* a, const T* bias, T* y, int power) const {
   if (m == 0 || n == 0) return;
-  // Decoding again for each row costs less than storing the weights does, up to three of them.
-  if (m < 4 && power == 0 && try_row(dtype_of<T>(), a, y)) {
-    for (int64_t i = 1; i < m; ++i) try_row(dtype_of<T>(), a + i * k, y + i * n);
-    for (int64_t i = 0; bias != nullptr && i < m * n; ++i) y[i] += bias[i % n];
+  if (power == 0 && try_product(dtype_of<T>(), m, a, y)) {
+    if (bias != nullptr) simd::gemm_kernels<T>().finish(y, n, m, n, y, n, {.column_bias = bias});
     return;
   }
   // For a few rows the widened weights should stay in the first cache. Many rows repay a wider piece.
-  const int64_t width = std::min<int64_t>(n, m < 4 ? 16 : 96);
+  const int64_t width = std::min<int64_t>(n, m < 4 ? 16 : 128);
   parallel_for(ceil_div(n, width), grain_for(width * stride), [&](int64_t begin, int64_t end) {
     Tensor piece = Tensor::zeros(dtype_of<T>(), {width, stride});
     T* w = piece.data<T>();
@@ -99,20 +98,49 @@ void BlockWeights::read(int64_t first, int64_t count, Tensor& out) const {
   widen(first, count, out.data<double>());
 }
 
-bool BlockWeights::try_row(DType type, const void* a, void* y) const {
+bool BlockWeights::try_product(DType type, int64_t m, const void* a, void* y) const {
   if (format_.bits != 4 || groups_ != nullptr || format_.block < simd::kNibbleBlock ||
       !std::has_single_bit(static_cast<uint64_t>(format_.block)))
     return false;
-  type == DType::Float32 ? multiply_row(static_cast<const float*>(a), static_cast<float*>(y))
-                         : multiply_row(static_cast<const double*>(a), static_cast<double*>(y));
+  type == DType::Float32 ? multiply_nibbles(m, static_cast<const float*>(a), static_cast<float*>(y))
+                         : multiply_nibbles(m, static_cast<const double*>(a), static_cast<double*>(y));
   return true;
+}
+
+template <class T, class Use>
+void BlockWeights::with_nibbles(int64_t first, int64_t count, const Use& use) const {
+  const int64_t blocks = format_.blocks();
+  const Tensor scales = scales_.view(first * blocks, {count * blocks}).as<T>();
+  const Tensor zeros = zeros_ ? zeros_of(first, count).as<T>() : Tensor();
+  use(simd::NibbleColumns<T>{codes_ + first * (stride / 2), scales.data<T>(), zeros ? zeros.data<T>() : nullptr, blocks,
+                             format_.block});
+}
+
+template <class T>
+void BlockWeights::multiply_nibbles(int64_t m, const T* a, T* y) const {
+  // Decoding again for each row costs less than storing the weights does, up to three of them.
+  for (int64_t i = 0; m < 4 && i < m; ++i) multiply_row(a + i * k, y + i * n);
+  if (m < 4) return;
+  const int64_t panel = simd::gemm_kernels<T>().panel_width;
+  const int64_t width = 128;
+  parallel_for(ceil_div(n, panel), grain_for(panel * stride), [&](int64_t begin, int64_t end) {
+    for (int64_t j = begin * panel; j < std::min(n, end * panel); j += width) {
+      const int64_t count = std::min({width, end * panel - j, n - j});
+      with_nibbles<T>(j, count, [&](simd::NibbleColumns<T> all) {
+        const auto decode = [&](int64_t row, int64_t rows, int64_t column, int64_t columns, T* panels) {
+          simd::nibble_panels(all.from(column), columns, row, rows, panel, panels);
+        };
+        const typename simd::Product<T>::Packer packer = decode;
+        simd::multiply<T>({.m = m, .n = count, .k = k, .a = {a, k}, .packer = &packer, .c = y + j, .c_stride = n});
+      });
+    }
+  });
 }
 
 template <class T>
 void BlockWeights::multiply_row(const T* a, T* y) const {
   // Scales and zero points that must be converted stay in the first cache. Otherwise long streams are better.
   const int64_t width = zeros_ || scales_.dtype() != dtype_of<T>() ? 64 : n;
-  const int64_t blocks = format_.blocks();
   Tensor halves = Tensor::zeros(dtype_of<T>(), {2, stride / 2});
   T* even = halves.data<T>();
   T* odd = even + stride / 2;
@@ -120,11 +148,7 @@ void BlockWeights::multiply_row(const T* a, T* y) const {
   parallel_for(n, 16 * grain_for(4 * stride), [&](int64_t begin, int64_t end) {
     for (int64_t j = begin; j < end; j += width) {
       const int64_t count = std::min(width, end - j);
-      const Tensor scales = scales_.view(j * blocks, {count * blocks}).as<T>();
-      const Tensor zeros = zeros_ ? zeros_of(j, count).as<T>() : Tensor();
-      simd::nibble_dots<T>(
-          {codes_ + j * (stride / 2), scales.data<T>(), zeros ? zeros.data<T>() : nullptr, blocks, format_.block},
-          count, even, odd, y + j);
+      with_nibbles<T>(j, count, [&](const auto& columns) { simd::nibble_dots<T>(columns, count, even, odd, y + j); });
     }
   });
 }
@@ -143,7 +167,7 @@ void BlockWeights::widen(int64_t first, int64_t count, T* out) const {
       return simd::dequantize_codes(codes, bits, count * stride, block, scales, zeros, out);
     }
   }
-  if (groups_ == nullptr && bits == 4) {  // The oracle spends most of its time on an int4 model here.
+  if (groups_ == nullptr && bits == 4) {  // The magnitudes of an int4 model spend most of their time here.
     for (int64_t group = 0; group < count * blocks; ++group) {
       const T zero = zeros[group], scale = scales[group];
       for (const T* end = out + block; out != end; out += 2, ++codes) {

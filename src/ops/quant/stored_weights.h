@@ -28,8 +28,8 @@ class StoredWeights {
   const int64_t k, n, stride;
 
  private:
-  // y = a W for one row, if that can be done without widening W into memory. Both are of `type`.
-  virtual bool try_row(DType /*type*/, const void* /*a*/, void* /*y*/) const { return false; }
+  // y = A W, if there is a faster way than reading the columns. Both are of `type`.
+  virtual bool try_product(DType /*type*/, int64_t /*m*/, const void* /*a*/, void* /*y*/) const { return false; }
 };
 
 // The rule for output 0 as the product of input 0 with such weights, plus a bias if the call has that input.
@@ -65,7 +65,11 @@ class BlockWeights final : public StoredWeights {
   void read(int64_t first, int64_t count, Tensor& out) const override;
 
  private:
-  bool try_row(DType type, const void* a, void* y) const override;
+  bool try_product(DType type, int64_t m, const void* a, void* y) const override;
+  template <class T, class Use>
+  void with_nibbles(int64_t first, int64_t count, const Use& use) const;
+  template <class T>
+  void multiply_nibbles(int64_t m, const T* a, T* y) const;
   template <class T>
   void multiply_row(const T* a, T* y) const;
   template <class T>

@@ -154,6 +154,8 @@ def test_qlinear_softmax(opset, dtype):
 @example(sizes=(2, 1, 56), bits=2, block=32, level=4, zeros=False, seed=2)  # A weight equal to its zero point.
 @example(sizes=(1, 200, 131), bits=4, block=32, level=0, zeros=True, seed=0)  # Decoded in registers.
 @example(sizes=(3, 129, 70), bits=4, block=128, level=0, zeros=False, seed=0)
+@example(sizes=(7, 803, 301), bits=4, block=32, level=0, zeros=True, seed=0)  # Decoded into panels.
+@example(sizes=(13, 1001, 150), bits=4, block=128, level=0, zeros=False, seed=0)
 def test_matmul_nbits(sizes, bits, block, level, zeros, seed):
     (m, k, n), draws = sizes, Draws(seed)
     blocks = -(-k // block)
