@@ -1,5 +1,5 @@
-"""How a check's time and memory grow: with the weights, the number of nodes, a Loop's trips and the generated
-sets; and on language models, which need the exporters that tools/language_models.py names.
+"""How a check's time and memory grow: with the weights, the image, the number of nodes, a Loop's trips and the
+generated sets; and on language models, which need the exporters that tools/language_models.py names.
 
 python bench/scale.py                       # everything; needs 12 GB of disk under $TMPDIR
 python bench/scale.py nodes trips --runtime lockstep
@@ -51,6 +51,13 @@ def sets(runtime: str) -> None:
         row(name, cost, f"{quick.seconds:.1f}", f"{cost.seconds / quick.seconds:.2f}")
 
 
+def image(runtime: str) -> None:
+    print("| model | verdict | time (s) | peak (MB) | without the runtime |\n| --- | --- |" + " ---: |" * 3)
+    with tempfile.TemporaryDirectory() as folder:
+        cost = cost_of_check(large_models.image_network(Path(folder)), runtime, "--inputs", f"{folder}/inputs.npz")
+    row("a 4K image", cost, f"{cost.own_peak_bytes / 1e6:.0f}")
+
+
 def growth(what: str, runtime: str) -> None:
     write, sizes = large_models.GROWING[what]
     print(f"| {what} | verdict | time (s) | peak (MB) |\n| ---: | --- |" + " ---: |" * 2)
@@ -64,6 +71,7 @@ def main() -> None:
     tables = {
         "weights": weights,
         "sets": sets,
+        "image": image,
         "smollm2": functools.partial(language, language_models.SMOLLM2, prompt),
         "billions": functools.partial(language, language_models.LARGE, []),
     }

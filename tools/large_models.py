@@ -92,6 +92,22 @@ def loop(folder: Path, trips: int) -> Path:
     return _save(folder, "(float[16] x) => (float[16] y, float[N,16] all)", lines)
 
 
+def image_network(folder: Path) -> Path:
+    """Three convolutions on a 4K image, whose tensors take up to 133 MB each."""
+    rng = np.random.default_rng(0)
+    shapes = {"w1": (16, 3, 3, 3), "w2": (16, 16, 3, 3), "w3": (32, 16, 3, 3), "w4": (32, 10)}
+    weights = [onnx.numpy_helper.from_array(rng.standard_normal(s, np.float32) / 8, name) for name, s in shapes.items()]
+    lines = [
+        "c1 = Conv<pads = [1, 1, 1, 1], strides = [2, 2]>(x, w1)  r1 = Relu(c1)",
+        "c2 = Conv<pads = [1, 1, 1, 1]>(r1, w2)  r2 = Relu(c2)",
+        "p = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(r2)",
+        "c3 = Conv<pads = [1, 1, 1, 1]>(p, w3)  r3 = Relu(c3)",
+        "g = GlobalAveragePool(r3)  f = Flatten(g)  y = MatMul(f, w4)",
+    ]
+    np.savez(folder / "inputs.npz", x=rng.random((1, 3, 2160, 3840), np.float32))
+    return _save(folder, "(float[1,3,2160,3840] x) => (float[1,10] y)", lines, weights)
+
+
 HEAVY: dict[str, Callable[[Path], Path]] = {
     "34 float32 layers": layers,
     "one float32 embedding": tied_embedding,

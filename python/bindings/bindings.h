@@ -28,6 +28,8 @@ bool is_frozen(nb::handle object);
 // Converts each value by the type of the graph's input of that name.
 Feeds to_feeds(const nb::dict& feeds, const Graph& graph);
 nb::dict to_python(const Feeds& feeds);
+// The same with no copies, so its arrays may be read-only.
+nb::dict lent_to_python(const Feeds& feeds);
 nb::list to_python(std::vector<Value> values);
 
 // Text from a model need not be UTF-8.

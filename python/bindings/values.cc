@@ -94,7 +94,7 @@ Value to_map(nb::handle mapping, const Type& type) {
   return Value::map(keys, to_tensor(entries.values(), held).reshaped(keys.shape()));
 }
 
-nb::object to_array(Tensor tensor) {
+nb::object to_array(Tensor tensor, bool lent = false) {
   const std::vector<npy_intp> dims(tensor.shape().begin(), tensor.shape().end());
   const auto make = [&](DType dtype, void* data) {
     return checked(PyArray_NewFromDescr(&PyArray_Type, descriptor_of(dtype), static_cast<int>(dims.size()), dims.data(),
@@ -110,11 +110,12 @@ nb::object to_array(Tensor tensor) {
     return array;
   }
   const DType dtype = tensor.dtype();
-  if (!tensor.unique()) tensor = tensor.clone();
+  if (!tensor.unique() && !lent) tensor = tensor.clone();
   if (is_signed_integer(dtype) && info(dtype).bits < 8) {
     for (int64_t i = 0; i < tensor.size(); ++i) static_cast<uint8_t*>(tensor.raw())[i] &= (1U << info(dtype).bits) - 1;
   }
   nb::object array = make(dtype, tensor.raw());
+  if (lent) PyArray_CLEARFLAGS(as_array(array), NPY_ARRAY_WRITEABLE);
   nb::capsule owner(new Tensor(std::move(tensor)), [](void* held) noexcept { delete static_cast<Tensor*>(held); });
   PyArray_SetBaseObject(as_array(array), owner.release().ptr());
   return array;
@@ -179,6 +180,16 @@ nb::list to_python(std::vector<Value> values) {
   nb::list list;
   for (Value& value : values) list.append(to_python(std::move(value)));
   return list;
+}
+
+nb::dict lent_to_python(const Feeds& feeds) {
+  nb::dict dict;
+  for (const auto& [name, value] : feeds) {
+    const bool as_it_is = value.is_tensor() && value.tensor().dtype() == value.tensor().declared() &&
+                          info(value.tensor().dtype()).bits >= 8;
+    dict[to_text(name)] = as_it_is ? to_array(value.tensor(), true) : to_python(value);
+  }
+  return dict;
 }
 
 nb::dict to_python(const Feeds& feeds) {

@@ -30,6 +30,12 @@ auto in_python(const Work& work) {
   }
 }
 
+// For the runtime, which is about to need much memory.
+void make_room() {
+  drop_mapped_pages();
+  release_cached_memory();
+}
+
 class PythonSession final : public Session {
  public:
   PythonSession(const nb::object& session, std::vector<ValueInfo> outputs, ModelFolder::Saved files = {})
@@ -46,8 +52,10 @@ class PythonSession final : public Session {
   }
 
   std::vector<Value> run(const Feeds& feeds) override {
+    constexpr size_t kHugeInput = size_t{64} << 20;
+    if (std::ranges::any_of(feeds, [](const auto& feed) { return feed.second.bytes() >= kHugeInput; })) make_room();
     return in_python([&] {
-      const nb::list results(session_->attr("run")(to_python(feeds)));
+      const nb::list results(session_->attr("run")(lent_to_python(feeds)));
       if (results.size() != outputs_.size()) {
         throw RuntimeFailure("refused",
                              fmt::format("it gave {} outputs for a model with {}", results.size(), outputs_.size()));
@@ -98,10 +106,6 @@ class PythonRuntime final : public Runtime {
   // A message is copied several times on its way into a runtime, and cannot pass 2 GiB.
   static constexpr size_t kCheapMessage = size_t{8} << 20;
   static constexpr size_t kLargestMessage = size_t{384} << 20;
-  static void make_room() {
-    drop_mapped_pages();
-    release_cached_memory();
-  }
 
   bool has(const char* trait) const {
     return in_python([&] { return nb::cast<bool>(runtime_.attr(trait)); });

@@ -31,17 +31,22 @@ constexpr size_t kLargeKept = size_t{512} << 20;
 
 bool is_mapped(size_t capacity) { return kReuse && capacity > Arena::kLargest - sizeof(Block); }
 
+std::atomic<size_t> mapped_bytes = 0;  // In use or kept.
+
 void* obtain(size_t capacity) {
   const size_t bytes = sizeof(Block) + capacity;
   if (!is_mapped(capacity)) return os::allocate_aligned(bytes, Buffer::kAlignment);
   void* memory = os::map_memory(bytes);
-  if (memory != nullptr) os::prefer_huge_pages(memory, bytes);
+  if (memory == nullptr) return nullptr;
+  os::prefer_huge_pages(memory, bytes);
+  mapped_bytes += capacity;
   return memory;
 }
 
 void give_back(Block* block) {
   return_memory(sizeof(Block) + block->capacity);
   if (is_mapped(block->capacity)) {
+    mapped_bytes -= block->capacity;
     os::unmap(block, sizeof(Block) + block->capacity);
   } else {
     std::free(block);
@@ -94,7 +99,11 @@ class LargeBlocks {
         best = it;
       }
     }
-    if (best == blocks_.end()) return nullptr;
+    if (best == blocks_.end()) {
+      // A new block is about to be mapped. Where much is in use, the kept ones must not add to the peak.
+      trim(kLargeKept - std::min(kLargeKept, mapped_bytes - bytes_ + std::min(bytes, kLargeKept)));
+      return nullptr;
+    }
     Block* block = *best;
     blocks_.erase(best);
     bytes_ -= block->capacity;

@@ -32,12 +32,23 @@ bool is_pointwise(const Window& window) {
   return true;
 }
 
+// How many outputs along the first axis to stage at a time. A large image goes in bands that stay in the cache.
+int64_t band_height(const Window& window, int64_t channels, int64_t element_size) {
+  constexpr int64_t kBandBytes = 1 << 20;
+  constexpr int64_t kFewestOutputs = 1024;
+  const int64_t row_bytes = checked_mul(channels * window.input.product(1) * element_size, window.strides[0]);
+  const int64_t overlap = (window.kernel[0] - 1) * window.dilations[0] / window.strides[0];
+  const int64_t least = std::max({kBandBytes / std::max<int64_t>(row_bytes, 1), 4 * std::min(overlap, window.output[0]),
+                                  ceil_div(kFewestOutputs, window.output.product(1))});
+  return ceil_div(window.output[0], std::max<int64_t>(window.output[0] / least, 1));
+}
+
 // One group of one image is the product of its filters with a matrix of taps by outputs, which is never written out.
 template <class T>
 class StagedConv {
  public:
-  StagedConv(const ConvSizes& sizes, const Window& window)
-      : sizes_(sizes), staging_(window), inputs_(window.input.product()), outputs_(window.output.product()) {
+  StagedConv(const ConvSizes& sizes, const Window& window, int64_t y_stride)
+      : sizes_(sizes), staging_(window), outputs_(window.output.product()), y_stride_(y_stride) {
     taps_.reserve(sizes.channels * staging_.taps().size());
     for (int64_t c = 0; c < sizes.channels; ++c) {
       for (const int64_t tap : staging_.taps()) taps_.push_back(c * staging_.size() + tap);
@@ -60,10 +71,11 @@ class StagedConv {
     return scratch;
   }
 
-  void run(const T* x, const Matrix<T>& weights, const Epilogue<T>& epilogue, T* y, const Scratch& scratch) const {
+  void run(const Matrix<T>& x, const Matrix<T>& weights, const Epilogue<T>& epilogue, T* y,
+           const Scratch& scratch) const {
     T* staged = scratch.staged.template data<T>();
-    parallel_for(sizes_.channels, grain_for(inputs_), [&](int64_t begin, int64_t end) {
-      for (int64_t c = begin; c < end; ++c) staging_.fill(x + c * inputs_, staged + c * staging_.size());
+    parallel_for(sizes_.channels, grain_for(staging_.size()), [&](int64_t begin, int64_t end) {
+      for (int64_t c = begin; c < end; ++c) stage(x.from(c, 0), staged + c * staging_.size());
     });
     if (direct_) return run_direct(weights, epilogue, y, scratch);
     const auto pack = [&](int64_t row, int64_t rows, int64_t column, int64_t columns, T* panels) {
@@ -76,13 +88,20 @@ class StagedConv {
                  .a = weights,
                  .packer = &packer,
                  .c = y,
-                 .c_stride = outputs_,
+                 .c_stride = y_stride_,
                  .epilogue = epilogue});
   }
 
  private:
   int64_t depth() const { return static_cast<int64_t>(taps_.size()); }
   int64_t spread_size() const { return staging_.span() + Staging::kSlack; }
+
+  void stage(const Matrix<T>& plane, T* staged) const {
+    if constexpr (std::is_same_v<T, double>) {
+      if (plane.narrow) return staging_.fill_widened(static_cast<const float*>(plane.data), staged);
+    }
+    staging_.fill(static_cast<const T*>(plane.data), staged);
+  }
 
   void pack_block(const T* staged, std::span<const int64_t> taps, int64_t first, int64_t last, T* panels) const {
     const int64_t width = gemm_.panel_width;
@@ -118,16 +137,16 @@ class StagedConv {
         }
       }
     });
-    for (int64_t f = 0; f < sizes_.filters; ++f) staging_.gather_outputs(spread + f * spread_size(), y + f * outputs_);
-    gemm_.finish(y, outputs_, sizes_.filters, outputs_, y, outputs_, epilogue);
+    for (int64_t f = 0; f < sizes_.filters; ++f) staging_.gather_outputs(spread + f * spread_size(), y + f * y_stride_);
+    gemm_.finish(y, y_stride_, sizes_.filters, outputs_, y, y_stride_, epilogue);
   }
 
   const GemmKernels<T>& gemm_ = gemm_kernels<T>();
   const PlanarKernels<T>& planar_ = planar_kernels<T>();
   ConvSizes sizes_;
   Staging staging_;
-  int64_t inputs_;
   int64_t outputs_;
+  int64_t y_stride_;
   std::vector<int64_t> taps_;  // Of all the channels.
   bool direct_;
 };
@@ -154,18 +173,17 @@ void pool(const Window& window, int64_t planes, const T* x, T padding, T* y, con
 }  // namespace
 
 template <class T>
-void convolve(const ConvSizes& sizes, const Window& window, const T* x, const Matrix<T>& weights,
+void convolve(const ConvSizes& sizes, const Window& window, const Matrix<T>& x, const Matrix<T>& weights,
               const ConvEpilogue<T>& epilogue, T* y) {
   const int64_t outputs = window.output.product();
   if (sizes.batch == 0 || sizes.filters == 0 || outputs == 0) return;
   const int64_t depth = sizes.channels * window.kernel.product();
-  const int64_t x_size = sizes.channels * window.input.product();
   const int64_t y_size = sizes.filters * outputs;
   // Calls run(x, weights, epilogue, y) for some groups.
   const auto visit = [&](int64_t begin, int64_t end, const auto& run) {
     for (int64_t unit = begin; unit < end; ++unit) {
       const int64_t filter = unit % sizes.groups * sizes.filters;
-      run(x + unit * x_size, weights.from(filter, 0),
+      run(x.from(unit * sizes.channels, 0), weights.from(filter, 0),
           Epilogue<T>{.row_bias = epilogue.bias != nullptr ? epilogue.bias + filter : nullptr,
                       .addend = epilogue.residual != nullptr ? epilogue.residual + unit * y_size : nullptr,
                       .addend_stride = outputs,
@@ -177,15 +195,27 @@ void convolve(const ConvSizes& sizes, const Window& window, const T* x, const Ma
   const int64_t cost = checked_mul(y_size, depth + 8);
   if (depth == 0 || is_pointwise(window)) {
     return for_each_product(units, cost, [&](int64_t begin, int64_t end) {
-      visit(begin, end, [&](const T* image, const Matrix<T>& filters, const Epilogue<T>& last, T* result) {
-        gemm(sizes.filters, outputs, depth, filters, {image, outputs}, result, outputs, last);
+      visit(begin, end, [&](const Matrix<T>& image, const Matrix<T>& filters, const Epilogue<T>& last, T* result) {
+        gemm(sizes.filters, outputs, depth, filters, image, result, outputs, last);
       });
     });
   }
-  const StagedConv<T> conv(sizes, window);
-  for_each_product(units, cost, [&](int64_t begin, int64_t end) {
-    const auto scratch = conv.scratch();
-    visit(begin, end, [&](const auto&... operands) { conv.run(operands..., scratch); });
+  const int64_t height = band_height(window, sizes.channels, sizeof(T));
+  const int64_t bands = ceil_div(window.output[0], height);
+  for_each_product(bands * units, cost / bands, [&](int64_t begin, int64_t end) {
+    for (int64_t band = begin / units; band * units < end; ++band) {
+      const int64_t top = band * height;
+      const int64_t first = top * window.output.product(1);
+      Window part = window;
+      part.output[0] = std::min(height, window.output[0] - top);
+      part.pads_begin[0] -= top * window.strides[0];
+      const StagedConv<T> conv(sizes, part, outputs);
+      const auto scratch = conv.scratch();
+      visit(std::max<int64_t>(begin - band * units, 0), std::min(end - band * units, units),
+            [&](const Matrix<T>& image, const Matrix<T>& filters, const Epilogue<T>& last, T* result) {
+              conv.run(image, filters, last.from(0, first), result + first, scratch);
+            });
+    }
   });
 }
 
@@ -208,9 +238,9 @@ void sum_pool(const Window& window, int64_t planes, const T* x, const T* scales,
   });
 }
 
-template void convolve(const ConvSizes&, const Window&, const float*, const Matrix<float>&, const ConvEpilogue<float>&,
-                       float*);
-template void convolve(const ConvSizes&, const Window&, const double*, const Matrix<double>&,
+template void convolve(const ConvSizes&, const Window&, const Matrix<float>&, const Matrix<float>&,
+                       const ConvEpilogue<float>&, float*);
+template void convolve(const ConvSizes&, const Window&, const Matrix<double>&, const Matrix<double>&,
                        const ConvEpilogue<double>&, double*);
 template void max_pool(const Window&, int64_t, const float*, float*);
 template void max_pool(const Window&, int64_t, const double*, double*);

@@ -24,9 +24,9 @@ struct ConvEpilogue {
   Unary activation;
 };
 
-// Each row of `weights` is one filter: [channels, taps].
+// Each row of `x` is one plane, and each row of `weights` one filter: [channels, taps].
 template <class T>
-void convolve(const ConvSizes& sizes, const Window& window, const T* x, const Matrix<T>& weights,
+void convolve(const ConvSizes& sizes, const Window& window, const Matrix<T>& x, const Matrix<T>& weights,
               const ConvEpilogue<T>& epilogue, T* y);
 
 // Its adjoint: the window slides over y, and has one output for each pixel of x. Each row of `weights` belongs to one

@@ -75,6 +75,24 @@ int64_t leading_inside(const T* got, const double* right, const double* limits, 
 }
 LOCKSTEP_BOTH_TYPES(leading_inside);
 
+double sum_relative_squares(const float* got, const float* right, int64_t count, float floor, float share) {
+  const hn::ScalableTag<float> d;
+  const auto lanes = static_cast<int64_t>(hn::Lanes(d));
+  if (count % lanes != 0) return std::numeric_limits<double>::quiet_NaN();
+  auto sums = hn::Zero(d);
+  auto inside = sums == sums;
+  for (int64_t i = 0; i < count; i += lanes) {
+    const auto ours = hn::LoadU(d, got + i);
+    const auto theirs = hn::LoadU(d, right + i);
+    const auto size = hn::Abs(theirs) + hn::Set(d, floor);
+    const auto relative = hn::IfThenZeroElse(ours == theirs, hn::Abs(ours - theirs) / size);
+    const auto sized = hn::Or(ours == theirs, size < hn::Set(d, std::numeric_limits<float>::infinity()));
+    inside = hn::And(inside, hn::And(sized, relative <= hn::Set(d, share)));
+    sums = hn::MulAdd(relative, relative, sums);
+  }
+  return hn::AllTrue(d, inside) ? hn::GetLane(hn::SumOfLanes(d, sums)) : std::numeric_limits<double>::quiet_NaN();
+}
+
 template <class T>
 void find_magnitude(const T* x, int64_t count, Magnitude& found) {
   const hn::ScalableTag<T> d;
@@ -105,6 +123,7 @@ namespace lockstep::simd {
 LOCKSTEP_EXPORT_BOTH(move_by_noise);
 LOCKSTEP_EXPORT_BOTH(leading_inside);
 LOCKSTEP_EXPORT_BOTH(find_magnitude);
+HWY_EXPORT(sum_relative_squares);
 
 template <class T>
 void add_noise(double* y, int64_t count, const float* normal, const T* sizes, const NoiseShape& shape) {
@@ -114,6 +133,10 @@ void add_noise(double* y, int64_t count, const float* normal, const T* sizes, co
 template <class T>
 int64_t count_inside(const T* got, const double* right, const double* limits, int64_t count, double share) {
   LOCKSTEP_DISPATCH(leading_inside, got, right, limits, count, share)
+}
+
+double relative_squares(const float* got, const float* right, int64_t count, float floor, float share) {
+  return HWY_DYNAMIC_DISPATCH(sum_relative_squares)(got, right, count, floor, share);
 }
 
 template <class T>

@@ -22,6 +22,10 @@ void add_noise(double* y, int64_t count, const float* normal, const T* sizes, co
 template <class T>
 int64_t count_inside(const T* got, const double* right, const double* limits, int64_t count, double share);
 
+// The sum of (error / size)², where size = |right| + floor. NaN unless each element is equal or has a finite size
+// and an error of at most share·size. It may be NaN too if `count` is no multiple of 64.
+double relative_squares(const float* got, const float* right, int64_t count, float floor, float share);
+
 // The largest finite magnitude, and whether all the values are finite.
 struct Magnitude {
   double largest = 0;

@@ -1,5 +1,6 @@
 #include "simd/staging.h"
 
+#include <algorithm>
 #include <numeric>
 
 #include "core/memory.h"
@@ -68,6 +69,13 @@ Staging::Staging(const Window& window) : runs_{{0, 0, 1}}, taps_{0}, row_starts_
 template <class T>
 void Staging::fill(const T* plane, T* staged) const {
   planar_kernels<T>().copy_runs(runs_, step_, plane, staged);
+}
+
+void Staging::fill_widened(const float* plane, double* staged) const {
+  for (const Run& run : runs_) {
+    if (step_ == 1) std::copy_n(plane + run.from, run.count, staged + run.to);
+    for (int64_t i = 0; step_ != 1 && i < run.count; ++i) staged[run.to + i] = plane[run.from + i * step_];
+  }
 }
 
 template <class T>

@@ -37,6 +37,7 @@ class Staging {
   // Writes all but the padding, which is the same for every plane.
   template <class T>
   void fill(const T* plane, T* staged) const;
+  void fill_widened(const float* plane, double* staged) const;
   // Closes the gaps.
   template <class T>
   void gather_outputs(const T* spread, T* outputs) const;

@@ -139,10 +139,10 @@ Judgement judge_value(const OracleCall& oracle, size_t output, const Value& got,
     return ruled(plain, ruling);
   }
   if (mismatch) return *mismatch;
-  if (identical(got.tensor(), right.tensor())) return all_within(got.tensor());
   // What must be equal is compared as its type holds it.
-  return judge_elements(oracle, output, rule, got.tensor(),
-                        rule.kind == Rule::Kind::Equal ? right.tensor().narrowed() : right.tensor(), departure);
+  const Tensor wanted = rule.kind == Rule::Kind::Equal ? right.tensor().narrowed() : right.tensor();
+  if (identical(got.tensor(), wanted)) return all_within(got.tensor());
+  return judge_elements(oracle, output, rule, got.tensor(), wanted, departure);
 }
 
 }  // namespace

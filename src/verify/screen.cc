@@ -11,6 +11,7 @@ namespace {
 // It holds about this much of tensors and weights, but at least twice a group's depth, as each span repeats the end
 // of the one before.
 constexpr size_t kSpanBytes = size_t{256} << 20;
+constexpr size_t kSpilledBytes = kSpanBytes / 4;         // So many tensors of this size would take gigabytes.
 constexpr size_t kMostSpanNodes = 2000;                  // Some runtimes take more than linear time to load a graph.
 constexpr size_t kMostJoinedNodes = 3 * kMostSpanNodes;  // Many small graphs load faster than one as large.
 // The oracle judges a group of this size in a few milliseconds, jumps included.
@@ -93,7 +94,8 @@ size_t Screen::bytes_of(size_t node) const {
 
 void Screen::add(size_t node, const Feeds& outputs, bool cleared) {
   added_ = node + 1;
-  values_.insert(outputs.begin(), outputs.end());
+  for (const auto& [name, value] : outputs)
+    values_.emplace(name, value.bytes() >= kSpilledBytes ? spill_.mapped(value) : value);
   const auto known = [&](const std::string& name) {
     return values_.contains(name) || slicer_.initializer(name) != nullptr;
   };

@@ -1,6 +1,7 @@
 // A screen for bad fusions, whose effect the outputs may hide: behind a step, a saturating function, a mask or a norm.
 #pragma once
 
+#include "model/spill.h"
 #include "verify/joining.h"
 #include "verify/likeness.h"
 #include "verify/search.h"
@@ -60,6 +61,7 @@ class Screen {
   std::vector<size_t> levels_;  // The longest way from each node to an end of the graph.
   std::vector<bool> usable_;
   Feeds values_;
+  Spill spill_;
   std::optional<Likeness> likeness_;
   NodeSet pending_;
   size_t pending_bytes_ = 0;

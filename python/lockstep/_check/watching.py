@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from lockstep._inputs.feeds import Feeds
 from lockstep._report.report import Report, from_engine
 from lockstep._report.results import GRAVITY, Unjudged, without_iterations
 from lockstep.runtimes import AdapterError, Runtime, RuntimeFailure, Session
+from lockstep.runtimes.isolated import IsolatedRuntime
 
 
 def check_sets(model: _core.Model, sets: Sequence[Feeds], runtime: Runtime, **options: Any) -> list[Report]:
@@ -33,7 +35,8 @@ class _WatchedSession(Session):
 
     def run(self, feeds: dict[str, Any]) -> list[Any]:
         with self._owner.noting_errors():
-            return self._session.run(feeds)
+            # The engine lends its own tensors, and a runtime in this process may write to its inputs.
+            return self._session.run(feeds if self._owner.is_isolated else copy.deepcopy(feeds))
 
     def close(self) -> None:
         self._session.close()
@@ -44,6 +47,7 @@ class _WatchedRuntime:
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
+        self.is_isolated = isinstance(runtime, IsolatedRuntime)
         self.loads = 0
         self.providers: dict[tuple[str, str], list[str]] = {}
         """By a node's name and operator: who had it in each session without optimisation."""

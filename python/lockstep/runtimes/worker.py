@@ -17,6 +17,8 @@ from lockstep.runtimes import catalog
 from lockstep.runtimes.base import AdapterError, Runtime, RuntimeFailure, Session, one_paragraph
 from lockstep.runtimes.guarded import describe
 
+_HUGE_INPUT = 64 << 20  # The oracle needs several times as much to judge the result, so none is kept here.
+
 
 class _LoadingSession(Session):
     """One that another thread is loading."""
@@ -69,19 +71,21 @@ class _Host:
         }
 
     def prepare(self, model: bytes | str, optimize: bool, level: str | None, disabled: list[str]) -> int:
-        # A check opens many sessions with no optimisation in a row, and each fills much memory once.
+        # A check opens many sessions in a row, with no optimisation or ahead, and each fills much memory once.
         system.keep_freed_memory(not optimize)
         number = next(self._numbers)
         self._sessions[number] = self._runtime.prepare(model, optimize=optimize, level=level, disabled=disabled)
         return number
 
     def prepare_ahead(self, model: bytes | str) -> int:
-        system.keep_freed_memory(False)
+        system.keep_freed_memory(True)
         number = next(self._numbers)
         self._sessions[number] = _LoadingSession(self._loaders.submit(self._runtime.prepare, model))
         return number
 
     def run(self, number: int, feeds: dict[str, Any]) -> list[Any]:
+        if any(getattr(value, "nbytes", 0) >= _HUGE_INPUT for value in feeds.values()):
+            system.keep_freed_memory(False)
         return self._sessions[number].run(feeds)
 
     def seconds(self, number: int, feeds: dict[str, Any] | None, repeats: int) -> float:

@@ -3,6 +3,7 @@
 
 #include <initializer_list>
 
+#include "core/convert.h"
 #include "ops/op.h"
 #include "simd/binary.h"
 #include "simd/vector_math.h"
@@ -65,11 +66,13 @@ int64_t cost_of(simd::Function function);
 // Sets output 0 to f of input 0. T is float or double.
 template <class T>
 void apply_to_input(Call& call, const simd::Unary& f) {
-  const Tensor& input = call.input<T>(0);
-  const T* x = input.data<T>();
+  const Tensor& input = call.input(0);
   T* y = call.output_in_place<T>(0, input.shape());
-  parallel_for(input.size(), grain_for(cost_of(f.function)),
-               [&](int64_t begin, int64_t end) { simd::apply(f, x + begin, y + begin, end - begin); });
+  parallel_for(input.size(), grain_for(cost_of(f.function)), [&](int64_t begin, int64_t end) {
+    if (input.dtype() == dtype_of<T>()) return simd::apply(f, input.data<T>() + begin, y + begin, end - begin);
+    convert(input.dtype(), input.view(begin, {end - begin}).raw(), dtype_of<T>(), y + begin, end - begin);
+    simd::apply(f, y + begin, y + begin, end - begin);
+  });
 }
 
 // The same with a function of one element.

@@ -39,8 +39,8 @@ class Conv {
     check_groups(x, w, group_);
     const Shape shape = image_shape(x[0], w[0], window.output);
     const simd::ConvEpilogue<T> epilogue = conv_epilogue<T>(call, shape, activation_);
-    simd::convolve({x[0], group_, w[1], w[0] / group_}, window, call.data<T>(0), operand<T>(call, 1, w.product(1)),
-                   epilogue, call.output<T>(0, shape));
+    simd::convolve({x[0], group_, w[1], w[0] / group_}, window, operand<T>(call, 0, x.product(2)),
+                   operand<T>(call, 1, w.product(1)), epilogue, call.output<T>(0, shape));
     if (epilogue.residual == nullptr) add_residual<T>(call, activation_);
   }
 
@@ -286,7 +286,7 @@ class CausalConvWithState {
     T* y = call.output<T>(0, x);
     if (x.product() == 0) return;
     const Window window = {{length}, {x[2]}, {taps}, {1}, {dilation_}, {0}, {0}};
-    simd::convolve<T>({x[0], x[1], 1, 1}, window, joined.data<T>(), operand<T>(call, 1, taps),
+    simd::convolve<T>({x[0], x[1], 1, 1}, window, {joined.data<T>(), length}, operand<T>(call, 1, taps),
                       {bias, nullptr, activation_}, y);
   }
 

@@ -58,7 +58,7 @@ Tensor tile_squares(const Call& call, const Window& window, int64_t groups) {
   }
   Tensor sums(DType::Float64, call.result(0).shape());
   const Tensor x = squares_of(call, 0);
-  simd::convolve<double>({x.dim(0), groups, w[1], w[0] / groups}, window, x.data<double>(),
+  simd::convolve<double>({x.dim(0), groups, w[1], w[0] / groups}, window, {x.data<double>(), window.input.product()},
                          {weights.data<double>(), w.product(1)}, {}, sums.data<double>());
   for (int64_t axis = 2; axis < w.rank(); ++axis) {
     if (w[axis] > 1) spread_largest(sums, axis, kTile - w[axis]);

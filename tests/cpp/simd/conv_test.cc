@@ -100,12 +100,12 @@ struct Problem {
   std::vector<float> expected_last() const { return channels_last(expected(), sizes.batch, std::ssize(bias)); }
 
   template <class T>
-  std::vector<float> planar() const {
+  std::vector<float> planar(bool narrow = false) const {
     const std::vector<T> image(x.begin(), x.end()), shift(bias.begin(), bias.end()),
         added(residual.begin(), residual.end());
     std::vector<T> y(residual.size());
-    convolve<T>(sizes, window, image.data(), {w.data(), sizes.channels * taps},
-                {shift.data(), added.data(), activation}, y.data());
+    convolve<T>(sizes, window, narrow ? Matrix<T>(x.data(), inputs) : Matrix<T>(image.data(), inputs),
+                {w.data(), sizes.channels * taps}, {shift.data(), added.data(), activation}, y.data());
     return {y.begin(), y.end()};
   }
 
@@ -134,8 +134,25 @@ TEST(SimdConv, MatchesAPlainLoopInBothLayouts) {
     const Problem p(sizes, random_window(random), random);
     const std::vector<float> expected = p.expected();
     expect_on_every_target(expected, [&] { return p.planar<float>(); });
-    expect_on_every_target(expected, [&] { return p.planar<double>(); });
+    expect_on_every_target(expected, [&] { return p.planar<double>(seed % 2 == 0); });
     expect_on_every_target(p.expected_last(), [&] { return p.last(DenseFilters(sizes, p.taps, p.w.data())); });
+  }
+}
+
+TEST(SimdConv, LargeImagesMatchAPlainLoopInBands) {
+  const std::pair<ConvSizes, Window> problems[] = {
+      {{2, 1, 24, 5}, {{230, 100}, {}, {3, 1}, {2, 3}, {2, 1}, {3, 0}, {2, 1}}},
+      {{1, 2, 4, 1}, {{140001}, {}, {2}, {1}, {3}, {2}, {1}}},
+  };
+  for (const auto& [sizes, window] : problems) {
+    Random random(0);
+    const Problem p(sizes, with_outputs(window), random);
+    const std::vector<float> expected = p.expected();
+    for (const int threads : {1, 2}) {
+      const ThreadScope scope(threads);
+      EXPECT_TRUE(p.planar<float>() == expected);
+      EXPECT_TRUE(p.planar<double>(true) == expected);
+    }
   }
 }
 
