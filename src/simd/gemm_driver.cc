@@ -144,7 +144,16 @@ class Part {
     if (depth.last < p_.k) epilogue.activation = {};
     Strip<T> strip = {.segments = segments_in(depth), .b = b, .c_stride = p_.c_stride, .columns = columns.size()};
     plan_prefetch(strip, rows, depth, columns);
-    for (int64_t i = rows.first; i < rows.last; i += strip.rows) {
+    int64_t i = rows.first;
+    if (p_.windows != nullptr && p_.packed != nullptr && !b.narrow && 2 * columns.size() == kernels_.panel_width) {
+      strip.a[0] = static_cast<const T*>(p_.a.data);
+      strip.rows = rows.size() / kSlenderRows * kSlenderRows;
+      strip.c = p_.c + i * p_.c_stride + columns.first;
+      strip.epilogue = epilogue.from(i, columns.first);
+      kernels_.multiply_slender(strip, starts_);
+      i += strip.rows;
+    }
+    for (; i < rows.last; i += strip.rows) {
       // Two strips of middling height are faster than a full one and a sliver.
       const int64_t left = rows.last - i;
       strip.rows = left <= kStripRows ? left : left == kStripRows + 2 ? left / 2 : kStripRows;

@@ -239,6 +239,25 @@ void multiply(Strip<T>& strip) {
   finish_curved(strip.epilogue.activation, strip.c, strip.rows, strip.columns, strip.c_stride);
 }
 
+template <class T>
+void multiply_slender(const Strip<T>& given, const int64_t* starts) {
+  const Strip<T> strip = given;
+  for (int64_t row = 0; row < strip.rows; row += kSlenderRows) {
+    const T* a[kSlenderRows];
+#pragma GCC unroll 8
+    for (int r = 0; r < kSlenderRows; ++r) a[r] = strip.a[0] + starts[row + r];
+    const T* b = static_cast<const T*>(strip.b.data);
+    Tile<T, kSlenderRows, kPanelVectors / 2> tile;
+    for (const Segment& segment : strip.segments) {
+      for (int64_t k = segment.offset; k < segment.offset + segment.length; ++k, b += kPanelWidth<T>)
+        tile.add_outer_product(a, k, b, 0);
+    }
+    tile.finish(strip.epilogue, row, 0);
+    tile.store(strip.c + row * strip.c_stride, strip.c_stride);
+  }
+  finish_curved(strip.epilogue.activation, strip.c, strip.rows, strip.columns, strip.c_stride);
+}
+
 template <class T, class Stored, int kRows>
 HWY_INLINE void dot_rows(const Stored* rows, int64_t stride, const T* x, int64_t length, T* out) {
   const Tag<T> d;
@@ -379,7 +398,8 @@ void pack(const Matrix<T>& from, int64_t rows, int64_t columns, void* to, bool n
 }
 
 template <class T>
-constexpr GemmKernels<T> kKernels = {kPanelWidth<T>, multiply<T>, dots<T>, finish<T>, copy<T>, pack<T>};
+constexpr GemmKernels<T> kKernels = {kPanelWidth<T>, multiply<T>, multiply_slender<T>, dots<T>, finish<T>,
+                                     copy<T>,        pack<T>};
 
 const void* kernel_table(bool wide) { return wide ? static_cast<const void*>(&kKernels<double>) : &kKernels<float>; }
 

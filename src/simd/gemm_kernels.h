@@ -11,6 +11,7 @@ namespace lockstep::simd {
 // Six rows of two vectors make twelve accumulators, which hide the latency of two FMA units and leave four of AVX2's
 // sixteen registers for the operands.
 inline constexpr int64_t kStripRows = 6;
+inline constexpr int64_t kSlenderRows = 8;
 
 // Consecutive elements of a row of A. A row of a matrix is one segment; the window of a convolution is several.
 struct Segment {
@@ -49,6 +50,9 @@ struct GemmKernels {
   int64_t panel_width;
   // Leaves `ahead` where it got to.
   void (*multiply)(Strip<T>& strip);
+  // For a B of half a panel that is not narrow: all the strip's rows, which start at `starts` from a[0] and number a
+  // multiple of kSlenderRows. A strip of its own for each six would cost more than their products.
+  void (*multiply_slender)(const Strip<T>& strip, const int64_t* starts);
   // out[i] = the product of row i of `rows`, whose column stride is 1, with `x`.
   void (*dots)(const Matrix<T>& rows, int64_t count, const T* x, int64_t length, T* out);
   // Applies an epilogue to finished sums, which may be C itself.

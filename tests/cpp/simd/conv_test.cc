@@ -139,6 +139,15 @@ TEST(SimdConv, MatchesAPlainLoopInBothLayouts) {
   }
 }
 
+TEST(SimdConv, HalfAPanelOfFiltersMatchesAPlainLoop) {
+  for (const int64_t filters : {2, 4, 8, 16}) {
+    Random random(filters);
+    const ConvSizes sizes = {1, 1, filters == 8 ? 3 : 50, filters};
+    const Problem p(sizes, three_by_three(17, 15, 1), random);
+    expect_on_every_target(p.expected_last(), [&] { return p.last(DenseFilters(sizes, p.taps, p.w.data())); });
+  }
+}
+
 TEST(SimdConv, LargeImagesMatchAPlainLoopInBands) {
   const std::pair<ConvSizes, Window> problems[] = {
       {{2, 1, 24, 5}, {{230, 100}, {}, {3, 1}, {2, 3}, {2, 1}, {3, 0}, {2, 1}}},
