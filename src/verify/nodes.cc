@@ -64,10 +64,12 @@ class NodeChecker {
 
  private:
   size_t window_end(size_t begin, const Sizes& sizes) const {
-    constexpr size_t kMostNodes = 2000;  // Some runtimes take more than linear time to load a graph.
+    // Some runtimes take more than linear time to load a graph. A slow one that has failed will have to be bisected.
+    const bool bisects = !context_.whole_model_ran && context_.runtime != nullptr && context_.runtime->loads_slowly();
+    const size_t most_nodes = bisects ? 64 : 2000;
     size_t bytes = 0;
     size_t end = begin;
-    for (; end < slicer_.size() && end - begin < kMostNodes && (end == begin || bytes < context_.window_bytes); ++end) {
+    for (; end < slicer_.size() && end - begin < most_nodes && (end == begin || bytes < context_.window_bytes); ++end) {
       for (const std::string& name : slicer_.node(end).outputs) {
         if (const auto found = sizes.find(name); found != sizes.end()) bytes += found->second;
       }

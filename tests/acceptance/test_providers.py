@@ -11,7 +11,7 @@ from onnxruntime import quantization
 
 import lockstep
 from faults import PUBLISHED
-from graphs import needs_published, normal, parse, summary
+from graphs import ON_INTEL, needs_published, normal, parse, summary
 from lockstep.runtimes import resolve
 from tampering import Tampering
 
@@ -19,6 +19,8 @@ PYTHON = os.environ.get("LOCKSTEP_PROVIDERS_PYTHON", "")
 pytestmark = pytest.mark.skipif(not PYTHON, reason="LOCKSTEP_PROVIDERS_PYTHON names no interpreter")
 
 NAMES = {"webgpu": "WebGpuExecutionProvider", "qnn": "QNNExecutionProvider", "openvino": "OpenVINOExecutionProvider"}
+needs_intel = pytest.mark.skipif(not ON_INTEL, reason="OpenVINO's plug-in takes only Intel's processors")
+PROVIDERS = ["webgpu", "qnn", pytest.param("openvino", marks=needs_intel)]
 NETWORK = parse(
     """(float[1,4,12,12] x) => (float[1,8,10,10] y) {
         [conv] c = Conv (x, w, b)  [relu] r = Relu (c)  [mix] y = Conv (r, v) }""",
@@ -55,14 +57,14 @@ def quantised(model, feeds, path):
     return path
 
 
-@pytest.mark.parametrize("provider", NAMES)
+@pytest.mark.parametrize("provider", PROVIDERS)
 def test_a_right_model_passes_and_each_node_names_the_provider(provider):
     report = lockstep.check(NETWORK, FEEDS, on(provider))
     assert report.verdict in ("ok", "imprecise"), str(report)
     assert {node.provider for node in report.nodes} == {NAMES[provider]}
 
 
-@pytest.mark.parametrize("provider", NAMES)
+@pytest.mark.parametrize("provider", PROVIDERS)
 def test_a_planted_fault_is_found(provider):
     with resolve(on(provider)) as runtime:
         report = lockstep.check(NETWORK, FEEDS, Tampering(runtime, "relu"))

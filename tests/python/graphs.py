@@ -18,9 +18,12 @@ OLD_PYTHON = os.environ.get("LOCKSTEP_OLD_PYTHON")
 needs_old_peers = pytest.mark.skipif(not OLD_PYTHON, reason="LOCKSTEP_OLD_PYTHON names no environment; use `make test`")
 
 
+PROCESSOR = set(open("/proc/cpuinfo").read().split()) if os.path.exists("/proc/cpuinfo") else set()  # noqa: SIM115
+ON_INTEL = "GenuineIntel" in PROCESSOR
+
+
 def has_avx2_without_vnni():
-    flags = set(open("/proc/cpuinfo").read().split()) if os.path.exists("/proc/cpuinfo") else set()  # noqa: SIM115
-    return "avx2" in flags and not flags & {"avx_vnni", "avx512_vnni", "avx512f"}
+    return "avx2" in PROCESSOR and not PROCESSOR & {"avx_vnni", "avx512_vnni", "avx512f"}
 
 
 def parse(text, opset=17, **weights):

@@ -264,6 +264,23 @@ bug(
     - ramp(6, 1, 1, 1),
     mean=3 * ramp(6),
 )
+bug(
+    "litert",
+    "quantised_tie",
+    "y = QuantizeLinear (x, scale, zero)",
+    f([[-66.5, 0.5, 2.5]]),
+    np.int8([[-66, 0, 2]]),
+    scale=f(1),
+    zero=np.int8(0),
+)
+bug(
+    "litert",
+    "branches_of_two_ranks",
+    """y = If <then_branch = a () => (float[] t) { axes = Constant <value = int64[1] {0}> ()  t = Squeeze (x, axes) },
+               else_branch = b () => (float[] e) { e = Identity (x) }> (c)""",
+    {"x": ramp(1, 3, 4), "c": np.array(True)},
+    ramp(3, 4),
+)
 
 
 @pytest.mark.parametrize(("runtime", "model", "feeds", "rights", "crashes"), CASES)

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import pytest
 
-from graphs import normal
+from graphs import ON_INTEL, normal
 
 PYTHON = os.environ.get("LOCKSTEP_PROVIDERS_PYTHON", "")
 pytestmark = pytest.mark.skipif(not PYTHON, reason="LOCKSTEP_PROVIDERS_PYTHON names no interpreter")
@@ -123,6 +123,8 @@ def result_on(provider, folder):
 @pytest.mark.parametrize("name", BUGS)
 def test_the_bug_shows_without_lockstep(name, tmp_path):
     provider, opset, graph, feeds = BUGS[name]
+    if provider == "openvino" and not ON_INTEL:
+        pytest.skip("OpenVINO's plug-in takes only Intel's processors")
     head = f'<ir_version: 10, opset_import: ["": {opset}, "com.microsoft.nchwc": 1]> g '
     onnx.save(onnx.parser.parse_model(head + graph), tmp_path / "model.onnx")
     np.savez(tmp_path / "feeds.npz", **feeds)

@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 import lockstep
-from graphs import normal, parse, summary
+from graphs import ON_INTEL, normal, parse, summary
 from lockstep import LockstepError
 from lockstep.runtimes import resolve
 from tampering import Tampering
@@ -19,7 +19,8 @@ OPENVINO = "OpenVINOExecutionProvider"
 IN_FLOAT32 = '{"CPU": {"INFERENCE_PRECISION_HINT": "f32"}}'
 
 needs_plug_in = pytest.mark.skipif(
-    not importlib.util.find_spec("onnxruntime_ep_openvino"), reason="onnxruntime-ep-openvino is not installed"
+    not importlib.util.find_spec("onnxruntime_ep_openvino") or not ON_INTEL,
+    reason="it needs onnxruntime-ep-openvino, and a processor of Intel's",
 )
 
 

@@ -28,7 +28,8 @@ _PLUG_IN_PACKAGES = {"webgpu": "onnxruntime-ep-webgpu", "qnn": "onnxruntime-qnn"
 _BUILDS = {"cuda": "onnxruntime-gpu", "tensorrt": "onnxruntime-gpu", "dml": "onnxruntime-directml"}
 _WITHOUT_DEVICE = {
     "webgpu": " It needs a GPU and, on Linux, a Vulkan loader. For a driver that runs on the CPU, such as Mesa's"
-    " lavapipe, set ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER=1."
+    " lavapipe, set ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER=1.",
+    "openvino": " It takes only Intel's. On another processor, the runtime 'openvino' works.",
 }
 _DEVICE_KINDS = ("npu", "gpu", "cpu")  # Whoever names a provider means its accelerator, if it has one.
 
