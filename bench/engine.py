@@ -165,6 +165,8 @@ def main() -> int:
     parser.add_argument("--avx2", action="store_true", help="hold us and OpenVINO to AVX2, for the latencies")
     arguments = parser.parse_args()
     if arguments.avx2:
+        if arguments.json is not None:
+            parser.error("--json is for the figures that are published, which are not held to AVX2")
         contestants.hold_to_avx2()
 
     chosen = [w for w in workloads() if any(part in w.name for part in arguments.filters or [""])]

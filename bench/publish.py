@@ -14,7 +14,7 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 
-from engine import BASELINE
+from engine import BASELINE, OTHER_PEER
 from timing import milliseconds
 from workloads import models as large_models
 
@@ -55,10 +55,19 @@ def plot(rows: list[dict[str, Any]], picture: Path) -> None:
     figure.savefig(picture, metadata={"Date": None})
 
 
+def shown(row: dict[str, Any]) -> dict[str, float]:
+    """A row's figures, and for a run one more, whose ratio to ONNX Runtime's is ours to the faster peer's."""
+    figures: dict[str, float] = row["figures"]
+    if row["table"] != "latency" or "native" not in figures:
+        return figures
+    faster = min(figures[name] for name in (BASELINE, OTHER_PEER) if name in figures)
+    return figures | {"native to the faster": figures["native"] / faster * figures[BASELINE]}
+
+
 def table(rows: list[dict[str, Any]]) -> str:
-    """One kind of measurement as Markdown. The small models count only in the means, which keeps it short."""
+    """One kind of measurement as Markdown. Most small models count only in the means, which keeps it short."""
     unit, show = ("MB", "{:.0f}".format) if rows[0]["table"] == "memory" else ("ms", milliseconds)
-    figures = {(row["model"], row["threads"], name): value for row in rows for name, value in row["figures"].items()}
+    figures = {(row["model"], row["threads"], name): value for row in rows for name, value in shown(row).items()}
     columns = sorted(dict.fromkeys(key[1:] for key in figures), key=lambda column: (column[0], column[1] != BASELINE))
 
     def cell(models: list[str], threads: int, name: str) -> str:
@@ -74,8 +83,10 @@ def table(rows: list[dict[str, Any]]) -> str:
     models = list(dict.fromkeys(row["model"] for row in rows if row["group"] == "models"))
     small = [model for model in models if model not in large_models.MODELS]
     groups = {model: [model] for model in models if model not in small}
-    if small:
-        groups[f"{len(small)} small models"] = small
+    slow = [model for model in small if figures.get((model, 1, BASELINE), 0) > 1e-3 and rows[0]["table"] == "latency"]
+    groups |= {model: [model] for model in slow}
+    if rest := [model for model in small if model not in slow]:
+        groups[f"{len(rest)} small models"] = rest
     groups[f"**all {len(models)}**"] = models
     groups |= {row["model"]: [row["model"]] for row in rows if row["group"] != "models"}
 
