@@ -54,7 +54,9 @@ void bind_limits(nb::module_& m) {
   m.def("machine_memory", os::machine_memory, "The bytes of this machine, or as many as its container allows.");
   m.def("compiled_instruction_sets", simd::compiled_instruction_sets, "Those of the kernels, the best first.");
   m.def("chosen_instruction_set", simd::chosen_instruction_set, "The one that runs on this processor.");
-  m.def("limit_instruction_set", simd::limit_instruction_set, "name"_a, "For benchmarks, before any model is loaded.");
+  m.def(
+      "limit_instruction_set", [](const std::string& name) { simd::limit_instruction_set(name); }, "name"_a,
+      "For benchmarks, before any model is loaded.");
   m.def("watched", watched, "work"_a, "prefix"_a, "code"_a,
         "Calls `work`, and ends the process with a message if the limits on time or memory cannot stop it.");
   m.def(

@@ -133,6 +133,24 @@ TEST(Triage, ForgivesOnlyASumThatHasCancelledAmongLargeNeighbours) {
   EXPECT_TRUE(needs_oracle_for({1, 3, 5, 7, 9, 65, 67, 69, 71, 73, 129, 131, 133, 135, 137, 193, 195}, 1e-3F));
 }
 
+TEST(Triage, MissesNoValueThatIsNotFiniteInALongTensor) {
+  const auto needs_oracle_for = [](float got_value, float plain_value) {
+    Tensor plain(DType::Float32, {3000});
+    std::ranges::fill(plain.span<float>(), 1.0F);
+    Tensor got = plain.clone();
+    got.data<float>()[0] = std::nextafter(1.0F, 2.0F);
+    got.data<float>()[700] = got_value;
+    plain.data<float>()[700] = plain_value;
+    return needs_oracle(got, plain);
+  };
+  for (const float odd : {INFINITY, -INFINITY, NAN}) {
+    EXPECT_FALSE(needs_oracle_for(odd, odd));
+    EXPECT_TRUE(needs_oracle_for(1, odd));
+    EXPECT_TRUE(needs_oracle_for(odd, 1));
+  }
+  EXPECT_TRUE(needs_oracle_for(INFINITY, -INFINITY));
+}
+
 TEST(Loads, AStaleAnswerIsBlamedOnTheHistory) {
   Model model = layers(2);
   model.graph.nodes.back().op_type = "Add";

@@ -9,6 +9,7 @@ import faults
 import lockstep
 from faults import Planted, honest, scaled, then, with_attribute
 from graphs import PUBLISHED, needs_published, normal, parse, summary
+from lockstep.runtimes import Runtime, Session
 
 NETWORK = parse(
     """(float[2,4,8,8] x) => (float[2,8,10] y) {
@@ -212,3 +213,26 @@ def test_one_constant_row_does_not_blind_the_others():
     x[5] = 1000.1
     assert lockstep.check(model, {"x": x}, "lockstep").verdict == "ok"
     assert lockstep.check(model, {"x": x}, Planted(["y"], scaled(1.001))).verdict == "wrong"
+
+
+def test_a_runtime_in_this_process_may_write_to_its_inputs():
+    class Overwriting(Session):
+        def __init__(self, model):
+            self.evaluator = lockstep.Evaluator(model)
+
+        def run(self, feeds):
+            outputs = [np.array(output) for output in self.evaluator.run(None, feeds)]
+            for value in feeds.values():
+                value[...] = 0
+            return outputs
+
+    class InPlace(Runtime):
+        def version(self):
+            return "1"
+
+        def prepare(self, model, **options):
+            return Overwriting(model)
+
+    feeds = {"x": FEEDS["x"].copy()}
+    assert lockstep.check(NETWORK, feeds, InPlace()).verdict == "ok"
+    np.testing.assert_array_equal(feeds["x"], FEEDS["x"])
