@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstring>
 
+#include "core/shape.h"
 #include "simd/by_type.h"
 #include "simd/gemm_driver.h"
 
