@@ -11,6 +11,7 @@
 #include "verify/minimize.h"
 #include "verify/one_node.h"
 #include "verify/quantised_groups.h"
+#include "verify/roles.h"
 #include "verify/trace.h"
 
 namespace lockstep {
@@ -35,14 +36,8 @@ Search::Search(Context& context, const Slicer& slicer, std::string path)
 
 Role Search::role(size_t index) const {
   const auto [known, fresh] = roles_.emplace(index, Role::Computes);
-  if (!fresh || has_bodies(slicer_.model(), slicer_.node(index))) return known->second;
-  try {
-    Node node = slicer_.node(index);
-    resolve(node, slicer_.model().opsets);
-    if (const auto kernel = Registry::builtin().make(node)) known->second = kernel->role(0);
-  } catch (const Error&) {
-    return Role::Computes;  // The node is reported where it is judged.
-  }
+  const Node& node = slicer_.node(index);
+  if (fresh && !has_bodies(slicer_.model(), node)) known->second = role_of(node, slicer_.model().opsets);
   return known->second;
 }
 

@@ -3,22 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "model/schema.h"
-
 namespace lockstep::damage {
-namespace {
-
-// Null for a call of a function, and for a node that is unknown or invalid.
-std::unique_ptr<Kernel> kernel_if_any(Node node, const Opsets& opsets) {
-  try {
-    resolve(node, opsets);
-    return Registry::builtin().make(node);
-  } catch (const Error&) {
-    return nullptr;
-  }
-}
-
-}  // namespace
 
 Piece::Piece(const Model& owner, std::vector<Node> nodes, const Feeds& constants,
              const std::vector<std::string>& outputs, bool reused) {
@@ -85,11 +70,6 @@ Feeds constants_of(const Model& model, const Feeds& feeds, FunctionRef<bool(cons
     for (const std::string& name : made) constants.erase(name);
   }
   return constants;
-}
-
-Role role_of(const Node& node, const Opsets& opsets) {
-  const auto kernel = kernel_if_any(node, opsets);
-  return kernel ? kernel->role(0) : Role::Computes;
 }
 
 }  // namespace lockstep::damage

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "engine/program.h"
-#include "ops/op.h"
+#include "verify/roles.h"
 
 namespace lockstep::damage {
 
@@ -33,9 +33,6 @@ void run_into(Feeds& values, const Model& owner, const Node& node);
 
 // The weights that are not fed, and all that follows from them alone by way of the nodes that `folds` accepts.
 Feeds constants_of(const Model& model, const Feeds& feeds, FunctionRef<bool(const Node&)> folds);
-
-// That of its first output. A node that we have no kernel for computes.
-Role role_of(const Node& node, const Opsets& opsets);
 
 inline bool holds_floats(const Value& value) { return value.is_tensor() && is_float(value.tensor().declared()); }
 
