@@ -1,6 +1,7 @@
 #include "bindings.h"
 #include "engine/evaluator.h"
 #include "model/io.h"
+#include "model/nesting.h"
 #include "model/schema.h"
 #include "ops/op.h"
 
@@ -38,6 +39,7 @@ void bind_model(nb::module_& m) {
                      return opsets;
                    })
       .def_prop_ro("node_count", [](const Model& model) { return model.graph.nodes.size(); })
+      .def_prop_ro("weight_bytes", [](const Model& model) { return weight_bytes(model.graph); })
       .def("serialize", [](const Model& model) { return to_bytes(serialize(model)); })
       .def("save", save_model, "path"_a, nb::call_guard<nb::gil_scoped_release>())
       .def(

@@ -87,8 +87,10 @@ class PythonRuntime final : public Runtime {
   std::unique_ptr<Session> prepare(const Model& model, const SessionOptions& options) override {
     return hand_over(model, [&](nb::handle source) { return open(source, options); });
   }
-  std::unique_ptr<Session> prepare_ahead(const Model& model) override {
-    return hand_over(model, [&](nb::handle source) { return runtime_.attr("prepare_ahead")(source); });
+  std::unique_ptr<Session> start(const Model& model, const Feeds& feeds, bool optimize) override {
+    return hand_over(model, [&](nb::handle source) {
+      return runtime_.attr("start")(source, lent_to_python(feeds), "optimize"_a = optimize);
+    });
   }
   std::unique_ptr<Session> prepare_untouched(const Model& model, const SessionOptions& options) override {
     if (source_.is_none()) return prepare(model, options);
@@ -98,7 +100,7 @@ class PythonRuntime final : public Runtime {
   // Asking waits for a worker to start, which it can do during the oracle's first run.
   bool can_disable_optimization() const override { return has("can_disable_optimization"); }
   bool loads_slowly() const override { return has("loads_slowly"); }
-  bool loads_ahead() const override { return has("loads_ahead"); }
+  bool runs_ahead() const override { return has("runs_ahead"); }
   std::vector<std::string> levels() const override { return list("levels"); }
   std::vector<std::string> rewrites() const override { return list("rewrites"); }
 

@@ -278,6 +278,7 @@ void Bounds::witness_sums() {
   };
   const auto how_far = [&](int64_t i) { return exceptions_.contains(i) ? 0 : values_.error(i) / scale(i); };
   for (const int64_t i : largest(out_, kWorstSamples, how_far)) consult(i, kDithered);
+  if (std::ranges::all_of(out_, [&](int64_t i) { return values_.error(i) <= at(i); })) return;  // More only widen it.
   for (const int64_t i : evenly_spaced(values_.size(), kEvenSamples)) consult(i, 0);
 }
 

@@ -1,5 +1,6 @@
 #include "verify/nodes.h"
 
+#include "core/threads.h"
 #include "model/schema.h"
 #include "verify/bodies.h"
 #include "verify/causes.h"
@@ -57,26 +58,40 @@ class NodeChecker {
       : context_(context), slicer_(slicer), place_(std::move(place)), screen_(screen), values_(std::move(feeds)) {}
 
   void run(const Sizes& sizes) {
-    for (size_t next = 0; next < slicer_.size();) next = check_range(next, window_end(next, sizes));
+    sizes_ = &sizes;
+    for (size_t next = 0; next < slicer_.size();) next = check_range(next, window_end(next));
     if (screen_ != nullptr) screen_->finish();
   }
   NodesChecked checked;
 
  private:
-  size_t window_end(size_t begin, const Sizes& sizes) const {
+  // A window that the runtime is at work on.
+  struct Started {
+    NodeSet nodes;
+    Feeds reads;
+    Case part;
+    std::unique_ptr<Session> session;
+  };
+
+  size_t bytes_of(size_t node) const {
+    size_t bytes = 0;
+    for (const std::string& name : slicer_.node(node).outputs) {
+      if (const auto found = sizes_->find(name); found != sizes_->end()) bytes += found->second;
+    }
+    for (const std::string& name : slicer_.reads(node)) {
+      if (const Tensor* weight = slicer_.initializer(name)) bytes += weight->bytes();
+    }
+    return bytes;
+  }
+
+  size_t window_end(size_t begin) const {
     // Some runtimes take more than linear time to load a graph. A slow one that has failed will have to be bisected.
     const bool bisects = !context_.whole_model_ran && context_.runtime != nullptr && context_.runtime->loads_slowly();
     const size_t most_nodes = bisects ? 64 : 2000;
     size_t bytes = 0;
     size_t end = begin;
-    for (; end < slicer_.size() && end - begin < most_nodes && (end == begin || bytes < context_.window_bytes); ++end) {
-      for (const std::string& name : slicer_.node(end).outputs) {
-        if (const auto found = sizes.find(name); found != sizes.end()) bytes += found->second;
-      }
-      for (const std::string& name : slicer_.reads(end)) {
-        if (const Tensor* weight = slicer_.initializer(name)) bytes += weight->bytes();
-      }
-    }
+    for (; end < slicer_.size() && end - begin < most_nodes && (end == begin || bytes < context_.window_bytes); ++end)
+      bytes += bytes_of(end);
     return end;
   }
 
@@ -114,6 +129,7 @@ class NodeChecker {
       return middle;
     }
     refused_.erase(slicer_.node(begin).op_type);
+    start_next(window);
     // After a wrong shape or a NaN the rest of the window proves nothing, so it is run again on the right values.
     size_t next = begin;
     for (bool spoilt = false; next <= window.nodes.back() && !spoilt; ++next) spoilt = check_node(window, next);
@@ -123,7 +139,7 @@ class NodeChecker {
   bool was_refused(size_t index) const { return refused_.contains(slicer_.node(index).op_type); }
 
   // Has the runtime compute every output of the nodes.
-  void fetch(Window& window, bool optimize) const {
+  void fetch(Window& window, bool optimize) {
     for (const size_t i : window.nodes) {
       for (const std::string& name : slicer_.reads(i)) {
         if (const auto found = values_.find(name); found != values_.end()) window.values.insert(*found);
@@ -133,10 +149,42 @@ class NodeChecker {
       }
     }
     if (context_.recorded != nullptr) return;
-    const Case part = cut_case(slicer_, window.nodes, Expose::All, values_);
+    std::optional<Started> started = std::exchange(started_, std::nullopt);
+    const auto same = [](const auto& a, const auto& b) { return a.first == b.first && identical(a.second, b.second); };
+    if (started && (optimize || started->nodes != window.nodes || !std::ranges::equal(started->reads, window.values, same)))
+      started.reset();
+    const Case part = started ? std::move(started->part) : cut_case(slicer_, window.nodes, Expose::All, values_);
     if (part.model.graph.outputs.empty()) return;
-    std::vector<Value> got = part.run(*context_.runtime, {.optimize = optimize});
+    std::vector<Value> got =
+        started ? started->session->run(part.feeds) : part.run(*context_.runtime, {.optimize = optimize});
     for (size_t k = 0; k < got.size(); ++k) window.values[part.model.graph.outputs[k].name] = std::move(got[k]);
+  }
+
+  // Has the runtime compute the next window while this one is judged, in the hope that no value needs correcting.
+  void start_next(const Window& window) {
+    const size_t begin = window.nodes.back() + 1;
+    if (begin == slicer_.size() || context_.runtime == nullptr || !context_.whole_model_ran || !refused_.empty() ||
+        !checked.uncleared.empty() || thread_count() == 1 || !context_.runtime->runs_ahead())
+      return;
+    Started next;
+    size_t bytes = 0;
+    for (const size_t i : window.nodes) bytes += bytes_of(i);
+    for (size_t i = begin, end = window_end(begin); i < end; ++i) {
+      next.nodes.push_back(i);
+      bytes += bytes_of(i);
+      for (const std::string& name : slicer_.reads(i)) {
+        const Feeds& known = window.values.contains(name) ? window.values : values_;
+        if (const auto found = known.find(name); found != known.end()) next.reads.insert(*found);
+      }
+    }
+    if (bytes > 4 * context_.window_bytes) return;  // A huge tensor or weight has swollen one of the two.
+    next.part = cut_case(slicer_, next.nodes, Expose::All, next.reads);
+    if (next.part.model.graph.outputs.empty()) return;
+    try {
+      next.session = context_.runtime->start(next.part.model, next.part.feeds, false);
+      started_ = std::move(next);
+    } catch (const RuntimeFailure&) {  // NOLINT(bugprone-empty-catch): it is met again when the window's turn comes.
+    }
   }
 
   void check_refused(Window& window, const RuntimeFailure& failure) {
@@ -427,6 +475,8 @@ class NodeChecker {
   const Slicer& slicer_;
   Place place_;
   Screen* screen_;
+  const Sizes* sizes_ = nullptr;
+  std::optional<Started> started_;
   Feeds values_;  // What the nodes that are yet to come read: the runtime's own values, or the right ones for wrong.
   std::set<std::string> refused_;  // The operators whose last node the runtime failed on.
   Verdict gravest_ = Verdict::Ok;

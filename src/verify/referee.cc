@@ -247,8 +247,20 @@ std::vector<Allowance> Referee::allowances(size_t output, const std::vector<int6
   return found;
 }
 
+// Finding that out by a judgement would list most elements of a large output as wrong.
+bool Referee::needs_runs(const std::vector<Value>& got, const std::vector<bool>& skipped) const {
+  for (size_t k = 0; k < spreads_.size(); ++k) {
+    const bool judged = oracle_.computed(oracle_.given().model.graph.outputs[k].name) && !(k < skipped.size() && skipped[k]);
+    if (judged && !lost_[k] && got[k].is_tensor() && oracle_.outputs()[k].is_tensor() &&
+        spreads_[k][0].needs_runs(got[k].tensor()))
+      return true;
+  }
+  return false;
+}
+
 // Each kind of run only adds to what is allowed, so what passes with a few would pass with all.
 Outcome Referee::judge_this_reading(const std::vector<Value>& got, const std::vector<bool>& skipped) {
+  if (smooth_runs_ == 0 && needs_runs(got, skipped)) add_smooth_runs(1);
   Outcome outcome = judge_by(spreads_, got, skipped);
   const auto passes_after = [&](const auto& add_runs) {
     const auto before = std::tuple(smooth_runs_, jump_runs_, exaggerated_runs_, opened_);

@@ -43,10 +43,13 @@ class Runtime {
   virtual std::unique_ptr<Session> prepare_untouched(const Model& model, const SessionOptions& options) {
     return prepare(model, options);
   }
-  // Starts a load with the default options, which goes on beside other calls. It may fail in the session's first run.
-  virtual std::unique_ptr<Session> prepare_ahead(const Model& model) { return prepare(model, {}); }
+  // Starts a load and a run, which go on beside other calls. The session's `run` must get the same feeds, and ends
+  // them: it gives the outputs, or what has failed.
+  virtual std::unique_ptr<Session> start(const Model& model, const Feeds& /*feeds*/, bool optimize) {
+    return prepare(model, {.optimize = optimize});
+  }
   // Whether that saves any time.
-  virtual bool loads_ahead() const { return false; }
+  virtual bool runs_ahead() const { return false; }
   virtual bool can_disable_optimization() const { return true; }
   // Whether a load takes so long that one large model is better than several small ones, at the cost of their names.
   virtual bool loads_slowly() const { return false; }

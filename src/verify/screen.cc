@@ -102,7 +102,7 @@ void Screen::add(size_t node, const Feeds& outputs, bool cleared) {
   usable_[node] = cleared && std::all_of(slicer_.reads(node).begin(), slicer_.reads(node).end(), known);
   if (usable_[node]) pending_.push_back(node);
   pending_bytes_ += bytes_of(node);
-  const bool is_full = pending_bytes_ >= kSpanBytes || (pending_bytes_ >= kSpanBytes / 2 && loads_ahead());
+  const bool is_full = pending_bytes_ >= kSpanBytes || (pending_bytes_ >= kSpanBytes / 2 && runs_ahead());
   if ((is_full && pending_.size() >= 2 * depth_) || pending_.size() >= kMostSpanNodes) finish();
 }
 
@@ -168,11 +168,11 @@ void Screen::drop_repeats(Ends& ends) {
 }
 
 // Two sessions of a node with huge weights would take twice their memory.
-bool Screen::loads_ahead() const {
+bool Screen::runs_ahead() const {
   constexpr size_t kQuickBytes = size_t{8} << 20;  // With less than these, a load takes a few milliseconds.
   constexpr size_t kQuickNodes = 100;
   return (pending_bytes_ > kQuickBytes || pending_.size() > kQuickNodes) && pending_bytes_ < kSpanBytes &&
-         thread_count() > 1 && context_.runtime->loads_ahead();
+         thread_count() > 1 && context_.runtime->runs_ahead();
 }
 
 // Each phase holds about all of the pending nodes.
@@ -252,9 +252,9 @@ void Screen::note_if_unrepeated(const RuntimeFailure& failure, std::span<const G
           fmt::format("the runtime {} once in the screen for bad fusions: {}", failure.kind(), failure.what()));
 }
 
-// One session for each phase. The next one loads while this one runs and is judged.
+// One session for each phase. The next one loads and runs while this one ends and is judged.
 void Screen::run_phases(const Ends& ends, size_t first, size_t end) {
-  const bool ahead = loads_ahead();
+  const bool ahead = runs_ahead();
   std::vector<Group> expected;
   std::optional<Batch> next;
   for (size_t phase = first; phase < end; ++phase) {
@@ -277,7 +277,7 @@ Screen::Batch Screen::load(std::span<const Group> groups, Sharing sharing, bool 
   Case all = joined(batch.parts, slicer_.model(), sharing);
   batch.feeds = std::move(all.feeds);
   try {
-    batch.session = ahead ? context_.runtime->prepare_ahead(all.model) : context_.runtime->prepare(all.model, {});
+    batch.session = ahead ? context_.runtime->start(all.model, batch.feeds, true) : context_.runtime->prepare(all.model, {});
   } catch (const RuntimeFailure& failure) {
     batch.failure = failure;
   }

@@ -43,7 +43,7 @@ class Screen {
   std::vector<Group> groups_in_phase(const Ends& ends, size_t phase) const;
   void drop_repeats(Ends& ends);
   size_t phases_in_one_session() const;
-  bool loads_ahead() const;
+  bool runs_ahead() const;
   void run_phases(const Ends& ends, size_t first, size_t end);
   Batch load(std::span<const Group> groups, Sharing sharing, bool ahead = false);
   std::optional<RuntimeFailure> attempt(std::span<const Group> groups, Batch batch);

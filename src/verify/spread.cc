@@ -150,6 +150,17 @@ void Spread::add_reading(const Tensor& run) {
   if (run.shape() == right_.shape()) readings_.push_back(run);
 }
 
+bool Spread::needs_runs(const Tensor& got) const {
+  constexpr int64_t kSamples = 64;
+  const bool is_bare = smooth_runs_ + jump_runs_ == 0 && own_squares_.empty() && flags_.empty() && readings_.empty() &&
+                       other_lengths_.empty() && !likeliest_open_ && !lost_;
+  if (!is_bare || !is_float(right_.declared()) || mismatch_in_form(got, right_)) return false;
+  return std::ranges::any_of(evenly_spaced(got.size(), kSamples), [&](int64_t i) {
+    const Comparison element(got.view(i, {}), right_.view(i, {}));
+    return element.error(0) > Limits(*this, element).smooth(0);
+  });
+}
+
 std::vector<Allowance> Spread::allowances(const std::vector<int64_t>& elements) const {
   const Comparison exact(right_, right_);
   const Limits limits(*this, exact);

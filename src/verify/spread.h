@@ -54,6 +54,8 @@ class Spread {
   void give_up(const Oracle::Why& why) { lost_ = why; }
 
   Appraisal judge(const Tensor& got) const;
+  // Whether no run has been added, and a sample shows that `got` is wrong without one.
+  bool needs_runs(const Tensor& got) const;
   std::vector<Allowance> allowances(const std::vector<int64_t>& elements) const;
   // How far each of some evenly spread elements is off, in units of its smooth noise.
   std::vector<double> scores(const Tensor& got) const;

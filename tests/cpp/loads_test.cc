@@ -39,10 +39,19 @@ struct Counting final : Runtime {
   bool ahead = false;
   int64_t drops_neg_at = 0;  // At this size it fuses Neg and Sin into Sin.
   bool keeps_first_answer = false;
+  bool breaks_neg = false;
   int loads = 0;
+  int starts = 0;
 
   bool loads_slowly() const override { return slow; }
-  bool loads_ahead() const override { return ahead; }
+  bool runs_ahead() const override { return ahead; }
+  std::unique_ptr<Session> start(const Model& model, const Feeds& feeds, bool optimize) override {
+    ++starts;
+    auto session = std::make_unique<Loaded>(*this, model, optimize);
+    session->started = session->run(feeds);
+    ++loads;
+    return session;
+  }
   std::unique_ptr<Session> prepare(const Model& model, const SessionOptions& options) override {
     ++loads;
     return std::make_unique<Loaded>(*this, model, options.optimize);
@@ -52,6 +61,7 @@ struct Counting final : Runtime {
     Loaded(const Counting& runtime, Model model, bool optimize)
         : runtime(runtime), model(std::move(model)), optimize(optimize) {}
     std::vector<Value> run(const Feeds& feeds) override {
+      if (started) return *started;
       if (runtime.keeps_first_answer && !first.empty()) return first;
       Model fused = model;
       const Slicer slicer(model);
@@ -60,6 +70,7 @@ struct Counting final : Runtime {
         if (optimize && node.op_type == "Neg" && !slicer.is_output(node.outputs[0]) &&
             std::ranges::any_of(feeds, has_size))
           node.op_type = "Identity";
+        if (runtime.breaks_neg && node.op_type == "Neg") node.op_type = "Identity";
       }
       return first = Program(fused, {.optimize = false}).run(feeds);
     }
@@ -67,6 +78,7 @@ struct Counting final : Runtime {
     Model model;
     bool optimize;
     std::vector<Value> first;
+    std::optional<std::vector<Value>> started;
   };
 };
 
@@ -111,6 +123,28 @@ TEST(Loads, LoadingAheadCostsNoLoadAndHidesNoFusion) {
       loads.push_back(runtime.loads);
     }
     EXPECT_TRUE(faulty_size != 0 || loads[0] == loads[1]);
+  }
+}
+
+TEST(Loads, AWindowThatWasStartedOnWrongValuesIsRunAgain) {
+  const Model model = layers(6);
+  for (const bool faulty : {false, true}) {
+    std::vector<Report> reports;
+    std::vector<int> loads;
+    for (const bool ahead : {false, true}) {
+      Counting runtime;
+      runtime.ahead = ahead;
+      runtime.breaks_neg = faulty;
+      reports.push_back(check_sets(model, sets_of(model, {8}), runtime, {.threads = 2, .window_bytes = 32})[0]);
+      loads.push_back(runtime.loads);
+      EXPECT_EQ(runtime.starts > 0, ahead);
+    }
+    EXPECT_EQ(reports[1].findings.size(), faulty ? 6 : 0);
+    for (size_t i = 0; i < reports[0].nodes.size(); ++i) {
+      EXPECT_EQ(reports[0].nodes[i].verdict, reports[1].nodes.at(i).verdict);
+      EXPECT_EQ(reports[0].nodes[i].ratio, reports[1].nodes.at(i).ratio);
+    }
+    EXPECT_EQ(loads[1], loads[0] + (faulty ? 1 : 0));
   }
 }
 

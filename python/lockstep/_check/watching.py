@@ -6,26 +6,40 @@ import contextlib
 import copy
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 from lockstep import _core
 from lockstep._inputs.feeds import Feeds
+from lockstep._process import system
 from lockstep._report.report import Report, from_engine
 from lockstep._report.results import GRAVITY, Unjudged, without_iterations
 from lockstep.runtimes import AdapterError, Runtime, RuntimeFailure, Session
 from lockstep.runtimes.isolated import IsolatedRuntime
 
+_MOST_EARLY_BYTES = 1 << 30
+
 
 def check_sets(model: _core.Model, sets: Sequence[Feeds], runtime: Runtime, **options: Any) -> list[Report]:
     """A report for each set. The first has the count of all their loads."""
     watched = _WatchedRuntime(runtime)
-    reports = [from_engine(raw) for raw in _core.check(model, list(sets), watched, **options)]
+    with _loading_early(runtime, model, options.get("source")):
+        reports = [from_engine(raw) for raw in _core.check(model, list(sets), watched, **options)]
     for report in reports:
         _name_providers(report, watched.providers)
         _spare_the_runtime(report, watched.adapter_errors)
         _name_converter(report, runtime)
     reports[0].loads = watched.loads
     return reports
+
+
+def _loading_early(
+    runtime: Runtime, model: _core.Model, source: str | bytes | None
+) -> contextlib.AbstractContextManager[None]:
+    """Has a worker load the file during the oracle's first run, where there is memory for both."""
+    has_room = model.weight_bytes <= min(_MOST_EARLY_BYTES, system.machine_memory() // 16)
+    if isinstance(runtime, IsolatedRuntime) and isinstance(source, str) and has_room:
+        return runtime.loading(source)
+    return contextlib.nullcontext()
 
 
 class _WatchedSession(Session):
@@ -73,10 +87,15 @@ class _WatchedRuntime:
                     self.providers.setdefault((name, operator), []).append(provider)
         return _WatchedSession(session, self)
 
-    def prepare_ahead(self, model: bytes | str) -> Session:
+    @property
+    def runs_ahead(self) -> bool:
+        # The providers of the nodes are asked of a session that has loaded.
+        return self.is_isolated and self._runtime.runs_ahead and not self._runtime.has_placement()
+
+    def start(self, model: bytes | str, feeds: dict[str, Any], *, optimize: bool) -> Session:
         self.loads += 1
         with self.noting_errors():
-            return _WatchedSession(self._runtime.prepare_ahead(model), self)
+            return _WatchedSession(cast(IsolatedRuntime, self._runtime).start(model, feeds, optimize=optimize), self)
 
     @contextlib.contextmanager
     def noting_errors(self) -> Iterator[None]:

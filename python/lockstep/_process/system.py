@@ -214,7 +214,7 @@ def spare_address_space() -> None:
     # glibc reserves 64 MiB for the heap of each thread. It has read the variable by now, so that is for our workers.
     if "MALLOC_ARENA_MAX" not in os.environ:
         os.environ["MALLOC_ARENA_MAX"] = "1"
-        _call_glibc("mallopt", _M_ARENA_MAX, 1)
+        add_no_heaps()
 
 
 # The C heap. The system's clearing of the memory that it takes can cost more than a model's arithmetic.
@@ -233,6 +233,11 @@ def ask_for_huge_pages(environment: MutableMapping[str, str]) -> None:
     tunables = environment.get("GLIBC_TUNABLES", "")
     if _HUGE_PAGES not in tunables:
         environment["GLIBC_TUNABLES"] = f"{tunables}:{_HUGE_PAGES}=1".lstrip(":")
+
+
+def add_no_heaps() -> None:
+    """From now on new threads share the heaps that there are, so that each reuses what another has freed."""
+    _call_glibc("mallopt", _M_ARENA_MAX, 1)
 
 
 def keep_freed_memory(keep: bool) -> None:

@@ -97,8 +97,8 @@ class Runtime(_Closing, ABC):
     """Whether to spare it loads. It then gets larger models, with copies of some nodes under other names."""
     maps_weights: bool = False
     """Whether a path with external data serves it better than bytes do."""
-    loads_ahead: bool = False
-    """Whether `prepare` releases the GIL, and may run on one thread while others load or run other models."""
+    runs_ahead: bool = False
+    """Whether loads and runs release the GIL, and those of several models may go on at once."""
 
     def configure(self, variant: str, options: Mapping[str, str]) -> None:
         """Takes what follows the colon in the runtime's name, and the options. A bad one is a `LockstepError`."""
@@ -114,10 +114,6 @@ class Runtime(_Closing, ABC):
         self, model: bytes | str, *, optimize: bool = True, level: str | None = None, disabled: Sequence[str] = ()
     ) -> Session:
         """Loads a serialised model, or the file at a path. With no other argument, as the runtime does by default."""
-
-    def prepare_ahead(self, model: bytes | str) -> Session:
-        """Starts a load that may go on beside other calls, and fail in the first run. A plug-in need not write this."""
-        return self.prepare(model)
 
     def levels(self) -> list[str]:
         """The optimisation levels, in rising order and without "off"."""

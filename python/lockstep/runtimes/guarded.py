@@ -116,7 +116,7 @@ class GuardedRuntime(Runtime):
         self.name = name
         self.can_disable_optimization = adapter.can_disable_optimization
         self.loads_slowly, self.maps_weights = adapter.loads_slowly, adapter.maps_weights
-        self.loads_ahead = adapter.loads_ahead
+        self.runs_ahead = adapter.runs_ahead
 
     def version(self) -> str:
         return str(self._adapter.version())

@@ -8,7 +8,7 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from lockstep.errors import LockstepError
@@ -29,7 +29,8 @@ class _Lease:
     ) -> None:
         self.worker = worker
         self.closed_sessions: list[int] = []
-        self.sessions_ahead: set[int] = set()  # They load beside other requests, so a crash may be theirs.
+        self.started: set[int] = set()  # Runs that go on beside other requests, so that a crash may be theirs.
+        self.early: tuple[Any, ...] | None = None  # A request that has been sent before its answer is wanted.
         self.facts: dict[str, Any] | None = None  # Known once the worker has answered.
         self._timeout = timeout
         self._finalizer = weakref.finalize(self, worker.end)
@@ -44,16 +45,26 @@ class _Lease:
             self.facts = self.worker.receive(max(self._timeout, _STARTUP_SECONDS))
 
     def ask(self, *request: Any) -> Any:
-        self.drop_closed_sessions()
-        self.worker.send(request, self._timeout)
+        if self.early is None:
+            self.drop_closed_sessions()
+            self.worker.send(request, self._timeout)
+        elif request != self.early:
+            raise AssertionError(f"'{request[0]}' was asked before '{self.early[0]}' was answered")
+        self.early = None
         return self.worker.receive(self._timeout)
 
+    def ask_early(self, *request: Any) -> None:
+        """The next to be asked must be the same request."""
+        self.drop_closed_sessions()
+        self.worker.send(request, self._timeout)
+        self.early = request
+
     def drop_closed_sessions(self) -> None:
-        while self.closed_sessions:
+        while self.closed_sessions and self.early is None:
             number = self.closed_sessions.pop()
             self.worker.send(("drop", number), self._timeout)
             self.worker.receive(self._timeout)
-            self.sessions_ahead.discard(number)
+            self.started.discard(number)
 
     def give_back(self) -> None:
         if self.facts is not None and self.worker.alive:
@@ -67,12 +78,12 @@ class _Lease:
 class _RemoteSession(Session):
     """Keeps what it was prepared from, so that it outlives a worker that another session brings down."""
 
-    def __init__(self, runtime: IsolatedRuntime, recipe: tuple[Any, ...], *, ahead: bool = False) -> None:
+    def __init__(self, runtime: IsolatedRuntime, recipe: tuple[Any, ...]) -> None:
         self._runtime = runtime
         self._recipe: tuple[Any, ...] | None = recipe
         self._lease: _Lease | None = None
         self._timed_feeds: dict[str, Any] | None = None  # Those that the worker holds.
-        runtime.with_worker(functools.partial(self._load, ahead=ahead))
+        runtime.with_worker(self._load)
 
     def run(self, feeds: dict[str, Any]) -> list[Any]:
         return list(self._runtime.with_worker(lambda lease: lease.ask("run", self._load(lease), dict(feeds))))
@@ -97,18 +108,49 @@ class _RemoteSession(Session):
         self._finalizer()
         self._runtime.drop_closed_sessions()
 
-    def _load(self, lease: _Lease, *, ahead: bool = False) -> int:
+    def _load(self, lease: _Lease) -> int:
         if self._recipe is None:
             raise RuntimeFailure("refused", "the session is closed")
         if lease is not self._lease:
-            request = ("prepare_ahead", self._recipe[0]) if ahead else ("prepare", *self._recipe)
-            self._number: int = lease.ask(*request)
-            if ahead:
-                lease.sessions_ahead.add(self._number)
+            self._number: int = lease.ask("prepare", *self._recipe)
             self._lease, self._timed_feeds = lease, None
             # A finaliser may run in the middle of another request, so it only leaves a note for the next one.
             self._finalizer = weakref.finalize(self, lease.closed_sessions.append, self._number)
         return self._number
+
+
+class _StartedSession(Session):
+    """A load and one run that go on in the worker. If that is lost meanwhile, they are made again in the next."""
+
+    def __init__(self, runtime: IsolatedRuntime, model: bytes | str, feeds: dict[str, Any], optimize: bool) -> None:
+        self._runtime = runtime
+        self._prepare = functools.partial(runtime.prepare, model, optimize=optimize)
+        self._lease, self._number = runtime.with_worker(
+            lambda lease: (lease, lease.ask("start", model, dict(feeds), optimize))
+        )
+        self._lease.started.add(self._number)
+        self._finalizer = weakref.finalize(self, self._lease.closed_sessions.append, self._number)
+
+    def run(self, feeds: dict[str, Any]) -> list[Any]:
+        outputs = self._runtime.with_worker(self._finish)
+        if outputs is not None:
+            return outputs
+        with self._prepare() as session:
+            return session.run(feeds)
+
+    def close(self) -> None:
+        if self._finalizer.alive:
+            self._finalizer()
+            self._runtime.drop_closed_sessions()
+
+    def _finish(self, lease: _Lease) -> list[Any] | None:
+        if self._finalizer.detach() is None or lease is not self._lease:
+            return None
+        try:
+            return list(lease.ask("finish", self._number))
+        finally:
+            if lease.worker.alive:
+                lease.started.discard(self._number)
 
 
 class IsolatedRuntime(Runtime):
@@ -140,8 +182,8 @@ class IsolatedRuntime(Runtime):
         return bool(self._fact("maps_weights"))
 
     @functools.cached_property
-    def loads_ahead(self) -> bool:  # type: ignore[override]
-        return bool(self._fact("loads_ahead"))
+    def runs_ahead(self) -> bool:  # type: ignore[override]
+        return bool(self._fact("runs_ahead"))
 
     def version(self) -> str:
         return str(self._fact("version"))
@@ -186,9 +228,24 @@ class IsolatedRuntime(Runtime):
         source = os.path.abspath(model) if isinstance(model, str) else model
         return _RemoteSession(self, (source, optimize, level, list(disabled)))
 
-    def prepare_ahead(self, model: bytes | str) -> Session:
-        source = os.path.abspath(model) if isinstance(model, str) else model
-        return _RemoteSession(self, (source, True, None, []), ahead=self.loads_ahead)
+    def start(self, model: bytes | str, feeds: dict[str, Any], *, optimize: bool = True) -> Session:
+        """Starts a load and a run, for a runtime that `runs_ahead`. The session's `run` on the same feeds ends them."""
+        return _StartedSession(self, os.path.abspath(model) if isinstance(model, str) else model, feeds, optimize)
+
+    @contextlib.contextmanager
+    def loading(self, path: str) -> Iterator[None]:
+        """Has the worker begin on `prepare(path)`, which must be the next call that needs it."""
+        with self._lock:
+            lease = self._lease
+            if lease is not None and lease.worker.alive:
+                with contextlib.suppress(RuntimeFailure):
+                    lease.ask_early("prepare", os.path.abspath(path), True, None, [])
+        try:
+            yield
+        finally:
+            if lease is not None and lease.early is not None:  # Nobody wants that load now, and it may hang.
+                lease.worker.end()
+                self.close()
 
     def close(self) -> None:
         with self._lock:
@@ -229,9 +286,9 @@ class IsolatedRuntime(Runtime):
         try:
             return job(lease)
         except RuntimeFailure as failure:
-            if failure.kind != "crashed" or not (lease.worker.second_hand or lease.sessions_ahead):
+            if failure.kind != "crashed" or not (lease.worker.second_hand or lease.started):
                 raise
-        # It may be the doing of an earlier check's model, or of one that was loading. Only a new one can tell.
+        # It may be the doing of an earlier check's model, or of one that ran beside it. Only a new one can tell.
         return job(self._open_lease(reuse=False))
 
     def drop_closed_sessions(self) -> None:
@@ -248,8 +305,8 @@ class IsolatedRuntime(Runtime):
 
     def _open_lease(self, *, reuse: bool) -> _Lease:
         lease = self._lease
-        # One that died while opening is still heard out, for its last words say why.
-        if lease is None or (lease.facts is not None and not lease.worker.alive):
+        # One that died while it owed an answer is still heard out, for its last words say why.
+        if lease is None or (lease.facts is not None and lease.early is None and not lease.worker.alive):
             self.close()
             lease = self._lease = self._start(reuse=reuse)
         try:

@@ -39,6 +39,7 @@ class Worker:
         self.key = (interpreter, runtime)
         self.second_hand = False  # Whether it has served an earlier check.
         self._ended = False
+        self._unanswered = 0
         self._child = Child("lockstep.runtimes.worker", interpreter=interpreter)
         self._channel = Channel(self._child.socket, _reused_memory)
         _running.add(self)
@@ -49,7 +50,8 @@ class Worker:
 
     def send(self, request: tuple[Any, ...], timeout: float) -> None:
         """Starts a request. If the worker is gone, `receive` says so."""
-        self._channel.set_timeout(timeout if timeout < _LONGEST_TIMEOUT else None)
+        self._set_timeout(timeout)
+        self._unanswered += 1
         try:
             self._channel.send(request)
         except socket.timeout:
@@ -62,6 +64,7 @@ class Worker:
 
     def receive(self, timeout: float) -> Any:
         """Waits for the answer. A crash, a hang or an interrupt ends the worker."""
+        self._set_timeout(timeout)
         try:
             status, answer = self._channel.receive()
         except socket.timeout:
@@ -71,7 +74,9 @@ class Worker:
         except BaseException:
             self.end()
             raise
-        self._child.clear_log()
+        self._unanswered -= 1
+        if not self._unanswered:
+            self._child.clear_log()
         if status == "limit":
             raise LimitError(answer)
         if status != "ok":
@@ -98,6 +103,9 @@ class Worker:
         _running.discard(self)
         self._channel.close()
         self._child.close_files()
+
+    def _set_timeout(self, seconds: float) -> None:
+        self._channel.set_timeout(seconds if seconds < _LONGEST_TIMEOUT else None)
 
     def _failure(self, waited: float | None) -> RuntimeFailure:
         try:

@@ -7,7 +7,7 @@ import importlib
 import itertools
 import os
 import sys
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
 from lockstep._process import system
@@ -20,18 +20,9 @@ from lockstep.runtimes.guarded import describe
 _HUGE_INPUT = 64 << 20  # The oracle needs several times as much to judge the result, so none is kept here.
 
 
-class _LoadingSession(Session):
-    """One that another thread is loading."""
-
-    def __init__(self, loading: Future[Session]) -> None:
-        self._loading = loading
-
-    def run(self, feeds: dict[str, Any]) -> list[Any]:
-        return self._loading.result().run(feeds)
-
-    def close(self) -> None:
-        if self._loading.exception() is None:
-            self._loading.result().close()
+def _run_once(runtime: Runtime, model: bytes | str, feeds: dict[str, Any], optimize: bool) -> list[Any]:
+    with runtime.prepare(model, optimize=optimize) as session:
+        return session.run(feeds)
 
 
 class _Host:
@@ -43,7 +34,8 @@ class _Host:
         self._sessions: dict[int, Session] = {}
         self._timed_feeds: dict[int, dict[str, Any]] = {}
         self._numbers = itertools.count()
-        self._loaders = ThreadPoolExecutor(2)
+        self._started: dict[int, Future[list[Any]]] = {}
+        self._runners = ThreadPoolExecutor(2)
 
     def open(
         self, name: str, options: dict[str, str], folder: str, search_path: list[str] | None, limits: dict[str, Any]
@@ -53,6 +45,8 @@ class _Host:
             sys.path[:] = search_path
             importlib.invalidate_caches()
         runtime = self._runtime = catalog.load(name, options)
+        if runtime.runs_ahead:
+            system.add_no_heaps()
         if engine := sys.modules.get("lockstep._core"):  # Only a runtime that uses our engine has loaded it.
             engine.set_limits(limits)
         return {
@@ -60,7 +54,7 @@ class _Host:
             "can_disable_optimization": bool(runtime.can_disable_optimization),
             "loads_slowly": bool(runtime.loads_slowly),
             "maps_weights": bool(runtime.maps_weights),
-            "loads_ahead": bool(runtime.loads_ahead),
+            "runs_ahead": bool(runtime.runs_ahead),
             "has_placement": runtime.has_placement(),
             "levels": runtime.levels(),
             "rewrites": runtime.rewrites(),
@@ -77,11 +71,14 @@ class _Host:
         self._sessions[number] = self._runtime.prepare(model, optimize=optimize, level=level, disabled=disabled)
         return number
 
-    def prepare_ahead(self, model: bytes | str) -> int:
+    def start(self, model: bytes | str, feeds: dict[str, Any], optimize: bool) -> int:
         system.keep_freed_memory(True)
         number = next(self._numbers)
-        self._sessions[number] = _LoadingSession(self._loaders.submit(self._runtime.prepare, model))
+        self._started[number] = self._runners.submit(_run_once, self._runtime, model, feeds, optimize)
         return number
+
+    def finish(self, number: int) -> list[Any]:
+        return self._started.pop(number).result()
 
     def run(self, number: int, feeds: dict[str, Any]) -> list[Any]:
         if any(getattr(value, "nbytes", 0) >= _HUGE_INPUT for value in feeds.values()):
@@ -101,6 +98,9 @@ class _Host:
         return self._sessions[number].providers()
 
     def drop(self, number: int) -> None:
+        if number in self._started:
+            wait([self._started.pop(number)])
+            return
         self._timed_feeds.pop(number, None)
         self._sessions.pop(number).close()
 
@@ -111,7 +111,7 @@ class _Host:
         return self._runtime.workaround(level, disabled)
 
     def close(self) -> None:
-        for number in list(self._sessions):
+        for number in [*self._started, *self._sessions]:
             self.drop(number)
         self._runtime.close()
         del self._runtime

@@ -51,7 +51,7 @@ class MoodySession(Session):
 
 
 class Moody(Runtime):
-    loads_ahead = True
+    runs_ahead = True
 
     def configure(self, variant, options):
         self.pid_file = options.get("pid_file")
@@ -60,7 +60,15 @@ class Moody(Runtime):
         return "1.2.3"
 
     def prepare(self, model, *, optimize=True, level=None, disabled=()):
-        if model == b"abort":
+        name = os.path.basename(model) if isinstance(model, str) else None
+        if name == "counted":
+            with open(model, "a") as file:
+                file.write("load ")
+        if name == "endless":
+            time.sleep(600)
+        if name == "fatal":
+            print("last words")
+        if model == b"abort" or name == "fatal":
             os.abort()
         if model == b"refuse":
             raise ValueError("no such model")

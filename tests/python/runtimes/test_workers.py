@@ -53,22 +53,53 @@ def test_a_refusal_is_one_short_printable_paragraph_and_keeps_the_worker(faults)
         assert run(runtime, faults.CHATTER) == pid != os.getpid()
 
 
-def test_a_load_ahead_fails_in_its_first_run(faults):
+def test_a_started_run_fails_when_its_outputs_are_asked_for(faults):
+    feeds = {"x": np.array(faults.PID)}
     with resolve("moody") as runtime:
-        refused, loaded = runtime.prepare_ahead(b"refuse"), runtime.prepare_ahead(b"")
-        assert int(loaded.run({"x": np.array(faults.PID)})[0]) == run(runtime, faults.PID)
+        refused, loaded = runtime.start(b"refuse", feeds), runtime.start(b"", feeds)
+        assert int(loaded.run(feeds)[0]) == run(runtime, faults.PID)
         with pytest.raises(RuntimeFailure, match="no such model"):
-            refused.run({})
+            refused.run(feeds)
         with pytest.raises(RuntimeFailure) as caught:
-            runtime.prepare_ahead(b"abort").run({})
+            runtime.start(b"abort", feeds).run(feeds)
         assert caught.value.kind == "crashed"
 
 
-def test_a_crash_in_a_load_ahead_is_not_put_down_to_another_model(faults):
+def test_a_started_run_outlives_another_that_crashes(faults):
+    feeds, fatal = {"x": np.array(faults.PID)}, {"x": np.array(faults.SEGFAULT)}
+    with resolve("moody") as runtime:
+        first = run(runtime, faults.PID)
+        innocent = runtime.start(b"", feeds)
+        with pytest.raises(RuntimeFailure, match="SIGSEGV"):
+            runtime.start(b"", fatal).run(fatal)
+        assert int(innocent.run(feeds)[0]) != first
+
+
+def test_an_early_load_is_the_one_that_is_used_and_its_crash_is_told(faults, tmp_path):
+    with resolve("moody") as runtime:
+        runtime.restart()
+        with runtime.loading(str(tmp_path / "counted")):
+            assert runtime.version() == "1.2.3"
+            runtime.prepare(str(tmp_path / "counted"))
+        assert (tmp_path / "counted").read_text() == "load "
+        runtime.restart()
+        with runtime.loading(str(tmp_path / "fatal")), pytest.raises(RuntimeFailure, match="SIGABRT.*last words"):
+            runtime.prepare(str(tmp_path / "fatal"))
+
+
+def test_an_early_load_that_nobody_wants_is_not_waited_for(faults, tmp_path):
+    with resolve("moody", timeout=600) as runtime:
+        first = run(runtime, faults.PID)
+        with runtime.loading(str(tmp_path / "endless")):
+            pass
+        assert run(runtime, faults.PID) != first
+
+
+def test_a_crash_in_a_started_run_is_not_put_down_to_another_model(faults):
     with resolve("moody") as runtime:
         runtime.restart()
         first = run(runtime, faults.PID)
-        with runtime.prepare_ahead(b"wait"):
+        with runtime.start(b"wait", {}):
             assert int(runtime.prepare(b"after wait").run({"x": np.array(faults.PID)})[0]) != first
 
 

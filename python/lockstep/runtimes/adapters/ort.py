@@ -160,7 +160,7 @@ class OnnxRuntime(Runtime):
 
     def configure(self, variant: str, options: Mapping[str, str]) -> None:
         self._settings = Settings.parse(variant, options)
-        self.maps_weights = self.loads_ahead = self._settings.is_only_cpu
+        self.maps_weights = self.runs_ahead = self._settings.is_only_cpu
         self.loads_slowly = not self._settings.is_only_cpu
         if self._settings == Settings():
             return
