@@ -11,7 +11,8 @@ namespace {
 
 // A block of B and the next one share the L2 cache with A and C.
 constexpr int64_t kBlockBytes = 144 << 10;
-constexpr int64_t kFreshBlockBytes = 256 << 10;  // For one that is packed on the way, and has no next one beside it.
+// For one that is packed on the way, and for each panel of a tile: processors with a tile of two have 1 MiB or more.
+constexpr int64_t kFreshPanelBytes = 256 << 10;
 // The rows that pass over a block of packed weights: enough to pay for fetching it, and few enough to keep their part
 // of C in the cache from one block to the next.
 constexpr int64_t kBandRows = 40 * kStripRows;
@@ -48,11 +49,11 @@ class Part {
       : p_(product), kernels_(kernels), rows_(rows), columns_(columns), depth_(depth_of(product)) {
     narrow_ =
         p_.packed != nullptr ? p_.packed->narrow() : p_.packer == nullptr && p_.b.narrow && rows.size() < kWidenedFrom;
-    const int64_t panel = kernels.panel_width;
+    const int64_t tile = kernels.tile_width;
     width_ = columns.size();
-    const int64_t bytes = p_.packed != nullptr ? kBlockBytes : kFreshBlockBytes;
+    const int64_t bytes = p_.packed != nullptr ? kBlockBytes : kFreshPanelBytes * tile / kernels.panel_width;
     if (width_ * depth_ * element_size() > bytes) {
-      width_ = even_piece(width_, std::max(bytes / (depth_ * element_size()) / panel * panel, panel), panel);
+      width_ = even_piece(width_, std::max(bytes / (depth_ * element_size()) / tile * tile, tile), tile);
     }
   }
 
@@ -130,12 +131,36 @@ class Part {
     strip.ahead_step = std::min(ceil_div(bytes, fetches), kCacheLine);
   }
 
-  // With B packed just now, it is A that comes from memory. Each panel fetches one more row of it.
+  // The same for a B that is packed on the way and is larger than A, as weights are. Each panel fetches one more line of
+  // the block that is packed next.
+  bool plan_prefetch_in_place(Strip<T>& strip, Range depth, Range columns) const {
+    const Matrix<T>& b = p_.b;
+    if (p_.packed != nullptr || p_.packer != nullptr || rows_.size() <= kStripRows ||
+        columns_.size() * b.element_size() <= rows_.size() * p_.a.element_size() ||
+        (b.column_stride != 1 && b.row_stride != 1))
+      return false;
+    const bool deeper = depth.last < p_.k;
+    if (!deeper && columns.last == columns_.last) return false;
+    const Range next_depth = depth_from(deeper ? depth.last : 0);
+    const Range next = deeper ? columns : columns_from(columns.last);
+    const int64_t line = (b.column_stride == 1 ? next : next_depth).size() * b.element_size();
+    strip.ahead = reinterpret_cast<uintptr_t>(b.from(next_depth.first, next.first).data);
+    strip.ahead_step = std::min(ceil_div(line, depth.size()), kCacheLine);
+    strip.ahead_gap = std::max(b.row_stride, b.column_stride) * b.element_size() - strip.ahead_step * depth.size();
+    return true;
+  }
+
+  // With B packed just now, it is A that comes from memory. Each panel fetches one more row of it, and
+  // the rows for which there is no panel are asked for at once.
   void prefetch_rows(Strip<T>& strip, int64_t row, Range depth) const {
     const int64_t size = p_.a.element_size();
     strip.ahead = reinterpret_cast<uintptr_t>(p_.a.data) + (row * p_.a.row_stride + depth.first) * size;
     strip.ahead_step = size;
     strip.ahead_gap = (p_.a.row_stride - depth.size()) * size;
+    for (int64_t r = padded(strip.columns) / kernels_.panel_width; r < kStripRows; ++r) {
+      for (int64_t i = 0; i < depth.size() * size; i += kCacheLine)  // NOLINTNEXTLINE(*-int-to-ptr)
+        __builtin_prefetch(reinterpret_cast<const void*>(strip.ahead + r * p_.a.row_stride * size + i), 0, 2);
+    }
   }
 
   void multiply_strips(Range rows, Range depth, Range columns, const Panels& b) {
@@ -144,6 +169,7 @@ class Part {
     if (depth.last < p_.k) epilogue.activation = {};
     Strip<T> strip = {.segments = segments_in(depth), .b = b, .c_stride = p_.c_stride, .columns = columns.size()};
     plan_prefetch(strip, rows, depth, columns);
+    const bool fetches_a = p_.packed == nullptr && p_.a.column_stride == 1 && !plan_prefetch_in_place(strip, depth, columns);
     int64_t i = rows.first;
     if (p_.windows != nullptr && p_.packed != nullptr && !b.narrow && 2 * columns.size() == kernels_.panel_width) {
       strip.a[0] = static_cast<const T*>(p_.a.data);
@@ -158,7 +184,7 @@ class Part {
       const int64_t left = rows.last - i;
       strip.rows = left <= kStripRows ? left : left == kStripRows + 2 ? left / 2 : kStripRows;
       locate_rows(strip, i, i - rows.first, depth);
-      if (p_.packed == nullptr && p_.a.column_stride == 1) prefetch_rows(strip, i + strip.rows, depth);
+      if (fetches_a) prefetch_rows(strip, i + strip.rows, depth);
       strip.c = p_.c + i * p_.c_stride + columns.first;
       strip.epilogue = epilogue.from(i, columns.first);
       kernels_.multiply(strip);

@@ -398,7 +398,7 @@ void pack(const Matrix<T>& from, int64_t rows, int64_t columns, void* to, bool n
 }
 
 template <class T>
-constexpr GemmKernels<T> kKernels = {kPanelWidth<T>, multiply<T>, multiply_slender<T>, dots<T>, finish<T>,
+constexpr GemmKernels<T> kKernels = {kPanelWidth<T>, (kIsAvx512 ? 2 : 1) * kPanelWidth<T>, multiply<T>, multiply_slender<T>, dots<T>, finish<T>,
                                      copy<T>,        pack<T>};
 
 const void* kernel_table(bool wide) { return wide ? static_cast<const void*>(&kKernels<double>) : &kKernels<float>; }

@@ -48,6 +48,7 @@ struct Strip {
 template <class T>
 struct GemmKernels {
   int64_t panel_width;
+  int64_t tile_width;  // Of the panels that the fastest kernel takes at once.
   // Leaves `ahead` where it got to.
   void (*multiply)(Strip<T>& strip);
   // For a B of half a panel that is not narrow: all the strip's rows, which start at `starts` from a[0] and number a

@@ -110,46 +110,104 @@ void dot_nibble_columns(const NibbleColumns<T>& columns, int64_t count, const T*
 }
 LOCKSTEP_BOTH_TYPES(dot_nibble_columns);
 
+#if HWY_TARGET != HWY_SCALAR
+// Sixteen bytes of every fourth column.
+template <class D>
+HWY_INLINE hn::Vec<D> load_quads(D d, const uint8_t* const* columns, int64_t offset) {
+  if constexpr (hn::MaxLanes(D()) == 4) {
+    return hn::BitCast(d, hn::LoadU(hn::Repartition<uint8_t, D>(), columns[0] + offset));
+  } else {
+    const hn::Half<D> half;
+    return hn::Combine(d, load_quads(half, columns + hn::MaxLanes(half), offset), load_quads(half, columns, offset));
+  }
+}
+#endif
+
+// words[i] gets word i of each column, in the column's lane.
+template <class D>
+HWY_INLINE void transpose_words(D d, const uint8_t* const* columns, int64_t count, int32_t* words) {
+  constexpr int64_t kLanes = hn::MaxLanes(D());
+  int64_t i = 0;
+#if HWY_TARGET != HWY_SCALAR
+  if constexpr (kLanes >= 4) {
+    for (; i + 4 <= count; i += 4) {
+      const auto c0 = load_quads(d, columns, 4 * i);
+      const auto c1 = load_quads(d, columns + 1, 4 * i);
+      const auto c2 = load_quads(d, columns + 2, 4 * i);
+      const auto c3 = load_quads(d, columns + 3, 4 * i);
+      const auto low02 = hn::InterleaveLower(d, c0, c2);
+      const auto low13 = hn::InterleaveLower(d, c1, c3);
+      const auto high02 = hn::InterleaveUpper(d, c0, c2);
+      const auto high13 = hn::InterleaveUpper(d, c1, c3);
+      hn::Store(hn::InterleaveLower(d, low02, low13), d, words + i * kLanes);
+      hn::Store(hn::InterleaveUpper(d, low02, low13), d, words + (i + 1) * kLanes);
+      hn::Store(hn::InterleaveLower(d, high02, high13), d, words + (i + 2) * kLanes);
+      hn::Store(hn::InterleaveUpper(d, high02, high13), d, words + (i + 3) * kLanes);
+    }
+  }
+#endif
+  for (; i < count; ++i) {
+    for (int64_t lane = 0; lane < static_cast<int64_t>(hn::Lanes(d)); ++lane)
+      std::memcpy(words + i * kLanes + lane, columns[lane] + 4 * i, 4);
+  }
+}
+
 // Each lane holds a word of eight codes from its own column, so only the words are transposed.
-template <class T>
-void decode_nibble_panels(const NibbleColumns<T>& columns, int64_t count, int64_t row, int64_t rows, int64_t width,
-                          T* panels) {
-  const hn::ScalableTag<T> d;
-  const hn::Rebind<int32_t, decltype(d)> words_tag;
-  constexpr int64_t kLanes = hn::MaxLanes(hn::ScalableTag<T>());
-  const NibbleColumns<T> w = columns;
+template <bool kHasZeros, class T>
+HWY_INLINE void decode_lanes(const NibbleColumns<T>& w, int64_t count, int64_t row, int64_t rows, int64_t width,
+                             T* out) {
+  using D = hn::ScalableTag<T>;
+  const D d;
+  const hn::Rebind<int32_t, D> words_tag;
+  constexpr int64_t kLanes = hn::MaxLanes(D());
   const int shift = std::countr_zero(static_cast<uint64_t>(w.block));
   const int64_t first_block = row >> shift;
   const int64_t blocks = ((row + rows - 1) >> shift) - first_block + 1;
+  const uint8_t* codes[kLanes];
   HWY_ALIGN int32_t words[kLargestDepth / 8][kLanes];
   HWY_ALIGN T scales[kLargestDepth / kNibbleBlock + 1][kLanes];
   HWY_ALIGN T zeros[kLargestDepth / kNibbleBlock + 1][kLanes];
-  for (int64_t j = 0; j < ceil_div(count, width) * width; j += kLanes) {
-    for (int64_t lane = 0; lane < kLanes; ++lane) {
-      const int64_t group = std::min(j + lane, count - 1) * w.blocks;
-      const uint8_t* codes = w.codes + (group * w.block + row) / 2;
-      const uintptr_t later = reinterpret_cast<uintptr_t>(codes) + 2 * kLanes * w.blocks * w.block / 2;
-      for (int64_t i = 0; i < rows / 2; i += 64)  // NOLINTNEXTLINE(*-int-to-ptr)
-        __builtin_prefetch(reinterpret_cast<const void*>(later + i));
-#pragma GCC unroll 4
-      for (int64_t i = 0; i < (rows + 7) / 8; ++i) std::memcpy(&words[i][lane], codes + 4 * i, 4);
-      for (int64_t b = 0; b < blocks; ++b) {
-        scales[b][lane] = w.scales[group + first_block + b];
-        zeros[b][lane] = w.zeros != nullptr ? w.zeros[group + first_block + b] : 8;
-      }
+  for (int64_t lane = 0; lane < kLanes; ++lane) {
+    const int64_t group = std::min(lane, count - 1) * w.blocks;
+    codes[lane] = w.codes + (group * w.block + row) / 2;
+    for (int64_t b = 0; b < blocks; ++b) {
+      scales[b][lane] = w.scales[group + first_block + b];
+      if constexpr (kHasZeros) zeros[b][lane] = w.zeros[group + first_block + b];
     }
-    T* out = panels + j / width * width * rows + j % width;
-    for (int64_t i = 0; i < rows; i += 8) {
-      const int64_t b = ((row + i) >> shift) - first_block;
-      const auto zero = hn::Load(d, zeros[b]);
-      const auto scale = hn::Load(d, scales[b]);
-      auto codes = hn::Load(words_tag, words[i / 8]);
+  }
+  transpose_words(words_tag, codes, ceil_div(rows, 8), words[0]);
+
+  // The columns after the next come from memory meanwhile, all their rows in a few calls.
+  const int64_t later = 2 * kLanes * w.blocks;
+  const int64_t done = row / 8 * kLanes;
+  uintptr_t codes_ahead = reinterpret_cast<uintptr_t>(w.codes) + later * w.block / 2 + 4 * done;
+  uintptr_t scales_ahead = reinterpret_cast<uintptr_t>(w.scales) + (later + (8 * done >> shift)) * sizeof(T);
+  const NibbleDecoder<D> centred(hn::Set(d, kHasZeros ? 0 : 8), hn::Set(d, 1));
+  for (int64_t i = 0; i < rows; i += 8, codes_ahead += 4 * kLanes, scales_ahead += 8 * kLanes * sizeof(T) >> shift) {
+    __builtin_prefetch(reinterpret_cast<const void*>(codes_ahead), 0, 2);   // NOLINT(*-int-to-ptr)
+    __builtin_prefetch(reinterpret_cast<const void*>(scales_ahead), 0, 2);  // NOLINT(*-int-to-ptr)
+    const int64_t b = ((row + i) >> shift) - first_block;
+    const auto scale = hn::Load(d, scales[b]);
+    auto word = hn::Load(words_tag, words[i / 8]);
 #pragma GCC unroll 8
-      for (int64_t r = i; r < i + 8; ++r, codes = hn::ShiftRight<4>(codes)) {
-        if (r == rows) break;
-        hn::StoreU(nibble_weights(d, hn::And(codes, hn::Set(words_tag, 15)), zero, scale), d, out + r * width);
-      }
+    for (int64_t r = i; r < i + 8; ++r, word = hn::ShiftRight<4>(word)) {
+      if (r == rows) break;
+      auto steps = centred.low(word);
+      if constexpr (kHasZeros) steps = hn::Sub(steps, hn::Load(d, zeros[b]));
+      hn::StoreU(hn::Mul(steps, scale), d, out + r * width);
     }
+  }
+}
+
+template <class T>
+void decode_nibble_panels(const NibbleColumns<T>& columns, int64_t count, int64_t row, int64_t rows, int64_t width,
+                          T* panels) {
+  for (int64_t j = 0; j < ceil_div(count, width) * width; j += hn::MaxLanes(hn::ScalableTag<T>())) {
+    const int64_t first = std::min(j, count - 1);  // The last column fills up its panel.
+    const NibbleColumns<T> w = columns.from(first);
+    T* out = panels + j / width * width * rows + j % width;
+    w.zeros != nullptr ? decode_lanes<true>(w, count - first, row, rows, width, out)
+                       : decode_lanes<false>(w, count - first, row, rows, width, out);
   }
 }
 LOCKSTEP_BOTH_TYPES(decode_nibble_panels);

@@ -81,6 +81,32 @@ void maximum_of_taps(const T* x, std::span<const int64_t> taps, int64_t count, T
             [](Vector<T> best, Vector<T> value, size_t) HWY_ATTR { return max_or_nan(Tag<T>(), best, value); });
 }
 
+// For a panel of two vectors, each of which has its lanes from one piece or two. Returns whether it is such.
+template <class T>
+HWY_INLINE bool blend_panel(const T* x, std::span<const int64_t> taps, std::span<const Staging::Run> pieces, T* panel) {
+  const Tag<T> d;
+  const T* from[2][2];
+  int64_t split[2];
+  for (int64_t v = 0; v < 2; ++v) {
+    const int64_t first = v * kLanes<T>;
+    while (pieces.size() > 1 && pieces[1].to <= first) pieces = pieces.subspan(1);
+    const auto reaches = [&](size_t k) { return k < pieces.size() && pieces[k].to < first + kLanes<T>; };
+    if (reaches(2)) return false;
+    const Staging::Run& second = pieces[reaches(1) ? 1 : 0];
+    from[v][0] = x + pieces[0].from - pieces[0].to + first;
+    from[v][1] = x + second.from - second.to + first;
+    split[v] = reaches(1) ? second.to - first : kLanes<T>;
+  }
+  const auto low = hn::FirstN(d, split[0]);
+  const auto high = hn::FirstN(d, split[1]);
+  for (const int64_t tap : taps) {
+    hn::StoreU(hn::IfThenElse(low, hn::LoadU(d, from[0][0] + tap), hn::LoadU(d, from[0][1] + tap)), d, panel);
+    hn::StoreU(hn::IfThenElse(high, hn::LoadU(d, from[1][0] + tap), hn::LoadU(d, from[1][1] + tap)), d, panel + kLanes<T>);
+    panel += 2 * kLanes<T>;
+  }
+  return true;
+}
+
 // Each piece is copied in whole vectors. What it spills over is then overwritten by the next piece, or the next row.
 template <class T>
 void pack_panel(const T* x, std::span<const int64_t> taps, std::span<const Staging::Run> pieces, int64_t width,
@@ -97,6 +123,7 @@ void pack_panel(const T* x, std::span<const int64_t> taps, std::span<const Stagi
     for (size_t t = 0; t < taps.size(); ++t) copy(x + taps[t], panel + t * width);
     return;
   }
+  if (width == 2 * kLanes<T> && blend_panel(x, taps, pieces, panel)) return;
   for (size_t t = 0; t < taps.size(); ++t) {
     for (const Staging::Run& piece : pieces) copy(x + taps[t] + piece.from, panel + t * width + piece.to);
   }
