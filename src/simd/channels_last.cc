@@ -115,11 +115,11 @@ bool DepthwiseFilters::fit(const ConvSizes& sizes) {
          (width == 1 || (width < lanes && lanes % width == 0 && sizes.groups * width >= lanes));
 }
 
-DepthwiseFilters::DepthwiseFilters(const ConvSizes& sizes, int64_t taps, const float* weights) {
+DepthwiseFilters::DepthwiseFilters(const ConvSizes& sizes, int64_t taps, const float* weights)
+    : channel_size_(taps * sizes.groups * sizes.filters), by_tap_(sizes.channels * channel_size_ * sizeof(float)) {
   const int64_t depth = sizes.channels * taps;
   const int64_t filters = sizes.groups * sizes.filters;
-  by_tap_.resize(depth * filters);
-  gemm_kernels<float>().copy({weights, 1, depth}, depth, filters, by_tap_.data(), filters);
+  gemm_kernels<float>().copy({weights, 1, depth}, depth, filters, by_tap_.data<float>(), filters);
 }
 
 void DepthwiseFilters::convolve(const ConvSizes& sizes, const Window& window, const float* x,
@@ -128,8 +128,8 @@ void DepthwiseFilters::convolve(const ConvSizes& sizes, const Window& window, co
   for_each_run(window, sizes.batch, sizes.groups * sizes.channels, x, y, [&](const PixelRun& run, int64_t first) {
     ConvEpilogue<float> own = epilogue;
     if (own.residual != nullptr) own.residual += first * run.channels;
-    if (sizes.channels == 1) return kernels.depthwise(run, by_tap_.data(), own);
-    kernels.narrow_groups(run, sizes.channels, by_tap_.data(), std::ssize(by_tap_) / sizes.channels, own);
+    if (sizes.channels == 1) return kernels.depthwise(run, by_tap_.data<float>(), own);
+    kernels.narrow_groups(run, sizes.channels, by_tap_.data<float>(), channel_size_, own);
   });
 }
 

@@ -32,7 +32,8 @@ class DepthwiseFilters {
                 float* y) const;
 
  private:
-  std::vector<float> by_tap_;  // [channels of a group, taps, filters].
+  int64_t channel_size_;
+  Buffer by_tap_;  // [channels of a group, taps, filters].
 };
 
 // Winograd's F(2x2, 3x3), as in Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks": 16 products in the

@@ -131,8 +131,8 @@ class Part {
     strip.ahead_step = std::min(ceil_div(bytes, fetches), kCacheLine);
   }
 
-  // The same for a B that is packed on the way and is larger than A, as weights are. Each panel fetches one more line of
-  // the block that is packed next.
+  // The same for a B that is packed on the way and is larger than A, as weights are. Each panel fetches one more line
+  // of the block that is packed next.
   bool plan_prefetch_in_place(Strip<T>& strip, Range depth, Range columns) const {
     const Matrix<T>& b = p_.b;
     if (p_.packed != nullptr || p_.packer != nullptr || rows_.size() <= kStripRows ||
@@ -169,7 +169,8 @@ class Part {
     if (depth.last < p_.k) epilogue.activation = {};
     Strip<T> strip = {.segments = segments_in(depth), .b = b, .c_stride = p_.c_stride, .columns = columns.size()};
     plan_prefetch(strip, rows, depth, columns);
-    const bool fetches_a = p_.packed == nullptr && p_.a.column_stride == 1 && !plan_prefetch_in_place(strip, depth, columns);
+    const bool fetches_a =
+        p_.packed == nullptr && p_.a.column_stride == 1 && !plan_prefetch_in_place(strip, depth, columns);
     int64_t i = rows.first;
     if (p_.windows != nullptr && p_.packed != nullptr && !b.narrow && 2 * columns.size() == kernels_.panel_width) {
       strip.a[0] = static_cast<const T*>(p_.a.data);

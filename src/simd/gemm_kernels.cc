@@ -146,7 +146,7 @@ HWY_NOINLINE void multiply_tiles(Strip<T>& strip, int64_t row, int64_t first, in
   using Sums = Tile<T, kRows, kVectors>;
   const int64_t b_step = strip.b.row_stride;
   const int64_t panel_stride = strip.b.panel_stride;
-  constexpr int kPanels = kRows > 2 && kVectors > kPanelVectors ? kVectors / kPanelVectors : 1;
+  constexpr int kPanels = kRows > 2 && kVectors > kPanelVectors ? (kVectors + 1) / kPanelVectors : 1;
   // Each panel has its share to fetch, which is the next one of those that follow one another.
   const int64_t ahead_step = strip.ahead_step;
   int64_t panel_ahead = strip.ahead_gap;
@@ -205,6 +205,10 @@ HWY_INLINE void multiply_rows(Strip<T>& strip) {
     // Its 32 registers hold two panels' sums, which take 10 loads for 24 products where one panel's take 8 for 12.
     first = last - last % (2 * kPanelWidth<T>);
     if (first > 0) multiply_tiles<T, Stored, kRows, 2 * kPanelVectors>(strip, 0, 0, first);
+  }
+  if constexpr (kRows == kStripRows && kIsAvx512) {
+    if (const int64_t rest = last - first; rest > kPanelWidth<T> && rest <= 3 * kLanes<T>)
+      return multiply_tiles<T, Stored, kRows, 3>(strip, 0, first, last);
   }
   if constexpr (kRows == kStripRows) {
     if (const int64_t rest = last % kPanelWidth<T>; rest > 0 && rest <= kPanelWidth<T> / 2) {
@@ -398,8 +402,9 @@ void pack(const Matrix<T>& from, int64_t rows, int64_t columns, void* to, bool n
 }
 
 template <class T>
-constexpr GemmKernels<T> kKernels = {kPanelWidth<T>, (kIsAvx512 ? 2 : 1) * kPanelWidth<T>, multiply<T>, multiply_slender<T>, dots<T>, finish<T>,
-                                     copy<T>,        pack<T>};
+constexpr GemmKernels<T> kKernels = {
+    kPanelWidth<T>, (kIsAvx512 ? 2 : 1) * kPanelWidth<T>, multiply<T>, multiply_slender<T>, dots<T>, finish<T>, copy<T>,
+    pack<T>};
 
 const void* kernel_table(bool wide) { return wide ? static_cast<const void*>(&kKernels<double>) : &kKernels<float>; }
 

@@ -1,5 +1,9 @@
 #include "simd/instruction_sets.h"
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
 #include "core/error.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -18,6 +22,8 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace lockstep::simd {
 namespace {
+
+bool allows_avx_vnni = true;
 
 // Highway gives each target one bit, and the lowest to the best.
 std::string best_target_name(int64_t targets) {
@@ -40,9 +46,22 @@ std::vector<std::string> compiled_instruction_sets() {
 
 std::string chosen_instruction_set() { return best_target_name(HWY_DYNAMIC_DISPATCH(own_target)()); }
 
-bool uses_avx512() { return HWY_ARCH_X86 && HWY_DYNAMIC_DISPATCH(own_target)() <= HWY_AVX3; }
+int vnni_bits() {
+#ifdef __x86_64__
+  static const bool has_avx_vnni = [] {
+    unsigned a = 0, b = 0, c = 0, d = 0;
+    return __get_cpuid_count(7, 1, &a, &b, &c, &d) != 0 && (a & bit_AVXVNNI) != 0;
+  }();
+  const int64_t target = HWY_DYNAMIC_DISPATCH(own_target)();
+  if (target <= HWY_AVX3 && __builtin_cpu_supports("avx512vnni")) return 512;
+  if (target <= HWY_AVX2 && has_avx_vnni && allows_avx_vnni) return 256;
+#endif
+  return 0;
+}
 
 void limit_instruction_set(std::string_view name) {
+  allows_avx_vnni = name != "AVX2";
+  if (name == "AVX2+VNNI") name = "AVX2";
   for (int64_t targets = hwy::SupportedTargets() & HWY_TARGETS; targets != 0; targets &= targets - 1) {
     if (best_target_name(targets) == name) return hwy::SetSupportedTargetsForTest(targets);
   }

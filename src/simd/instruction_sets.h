@@ -11,8 +11,10 @@ namespace lockstep::simd {
 std::vector<std::string> compiled_instruction_sets();
 // The one of them that runs on this processor.
 std::string chosen_instruction_set();
-bool uses_avx512();
+// The width of the vectors in which bytes are multiplied with VNNI, or 0.
+int vnni_bits();
 // Rules out those that are better than this one, for a benchmark. Weights that were packed before no longer fit.
+// "AVX2" rules out VNNI too, and "AVX2+VNNI" does not.
 void limit_instruction_set(std::string_view name);
 
 }  // namespace lockstep::simd

@@ -2,7 +2,7 @@
 //
 // The left operand is widened to 16 bits, with its zero point taken off. That avoids the instruction for pairs of byte
 // products, which saturates, and on AVX2 costs little: each way takes two multiplications per 32 products. For
-// AVX-512 VNNI there is integer_vnni.h.
+// VNNI there is integer_vnni.h.
 #pragma once
 
 #include <cstdint>

@@ -1,5 +1,5 @@
-// Products of 8-bit matrices with AVX-512 VNNI, on which both operands stay bytes. They are threaded, unless called
-// inside a parallel_for.
+// Products of 8-bit matrices with VNNI, on which both operands stay bytes. They are threaded, unless called
+// inside a parallel_for. They need a vnni_bits() above 0.
 #pragma once
 
 #include <vector>
@@ -8,9 +8,6 @@
 #include "simd/integer_gemm.h"
 
 namespace lockstep::simd {
-
-// Whether the processor has it, and the other kernels use AVX-512 too. Only a test may use the rest without asking.
-bool uses_vnni();
 
 // A right operand of k rows and n columns, with the elements of four rows side by side.
 class PackedQuads {

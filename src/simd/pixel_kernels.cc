@@ -36,17 +36,42 @@ HWY_INLINE void fold_pixels(const PixelRun& run, int64_t first, const Fold& fold
   });
 }
 
+// For a pixel on its own, as at an edge, several vectors of channels hide one another's latency.
+template <class Fold>
+HWY_INLINE void fold_pixel(const PixelRun& run, int64_t pixel, const Fold& fold) {
+  constexpr int kVectors = 4;
+  constexpr int64_t kWidth = kVectors * kLanes<float>;
+  if (run.channels < kWidth) return fold_pixels<1>(run, pixel, fold);
+  const Tag<float> d;
+  for (int64_t next = 0; next < run.channels; next += kWidth) {
+    const int64_t c = HWY_MIN(next, run.channels - kWidth);
+    const float* x = run.x + pixel * run.step + c;
+    Vector<float> folded[kVectors];
+#pragma GCC unroll 4
+    for (int v = 0; v < kVectors; ++v) folded[v] = fold.start(d, c + v * kLanes<float>);
+    for (const PixelRun::Tap& tap : run.taps) {
+#pragma GCC unroll 4
+      for (int v = 0; v < kVectors; ++v) {
+        const int64_t lane = v * kLanes<float>;
+        folded[v] = fold.step(d, folded[v], hn::LoadU(d, x + tap.input + lane), fold.operand(d, tap, c + lane));
+      }
+    }
+#pragma GCC unroll 4
+    for (int v = 0; v < kVectors; ++v) {
+      const int64_t channel = c + v * kLanes<float>;
+      hn::StoreU(fold.finish(d, folded[v], pixel, channel), d, run.y + pixel * run.channels + channel);
+    }
+  }
+}
+
 // The run and the fold are copies, which the stores to y cannot be taken to change.
 template <class Fold>
 HWY_INLINE void fold_run(const PixelRun run, const Fold fold) {
-  if (run.pixels >= kTogether - 1) {
-    int64_t first = 0;
-    for (; first + kTogether <= run.pixels; first += kTogether) fold_pixels<kTogether>(run, first, fold);
-    if (run.pixels - first > 2) return fold_pixels<kTogether - 1>(run, run.pixels - kTogether + 1, fold);
-    for (; first < run.pixels; ++first) fold_pixels<1>(run, first, fold);
-  } else {
-    for (int64_t first = 0; first < run.pixels; ++first) fold_pixels<1>(run, first, fold);
-  }
+  int64_t first = 0;
+  for (; first + kTogether <= run.pixels; first += kTogether) fold_pixels<kTogether>(run, first, fold);
+  if (run.pixels >= kTogether - 1 && run.pixels - first > 2)
+    return fold_pixels<kTogether - 1>(run, run.pixels - kTogether + 1, fold);
+  for (; first < run.pixels; ++first) fold_pixel(run, first, fold);
 }
 
 struct Depthwise {

@@ -101,7 +101,8 @@ HWY_INLINE bool blend_panel(const T* x, std::span<const int64_t> taps, std::span
   const auto high = hn::FirstN(d, split[1]);
   for (const int64_t tap : taps) {
     hn::StoreU(hn::IfThenElse(low, hn::LoadU(d, from[0][0] + tap), hn::LoadU(d, from[0][1] + tap)), d, panel);
-    hn::StoreU(hn::IfThenElse(high, hn::LoadU(d, from[1][0] + tap), hn::LoadU(d, from[1][1] + tap)), d, panel + kLanes<T>);
+    hn::StoreU(hn::IfThenElse(high, hn::LoadU(d, from[1][0] + tap), hn::LoadU(d, from[1][1] + tap)), d,
+               panel + kLanes<T>);
     panel += 2 * kLanes<T>;
   }
   return true;

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/threads.h"
+#include "simd/instruction_sets.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "simd/quantized_filters.cc"
@@ -148,7 +149,7 @@ QuantizedFilters::QuantizedFilters(const ConvSizes& sizes, const Window& window,
       }
     });
     const uint8_t* by_filter = taps > 1 ? reordered.data<uint8_t>() : w;
-    if (uses_vnni()) {
+    if (vnni_bits() > 0) {
       const int64_t runs = PaddedImage::segment_grid(window, sizes.groups == 1).product();
       quads_.emplace_back(depth, sizes.filters, by_filter, q.w_signed, 1, depth, runs);
     } else {

@@ -71,7 +71,7 @@ template <class T>
 HWY_INLINE void finish_curved(const Unary& activation, T* values, int64_t rows, int64_t columns, int64_t stride) {
   if (activation.function == Function::Identity || is_clip(activation)) return;
   if (columns == stride) return simd::apply(activation, values, values, rows * columns);
-  for (int64_t i = 0; i < rows; ++i) simd::apply(activation, values + i * stride, values + i * stride, columns);
+  simd::apply_to_rows(activation, values, rows, columns, stride);
 }
 
 }  // namespace lockstep::simd::HWY_NAMESPACE

@@ -81,47 +81,60 @@ constexpr bool is_paired(Function f) {
   return f <= Cube || (f >= Tanh && f <= ThresholdedRelu) || f == Erf || f == Swish || f >= Gelu;
 }
 
+// Some rows of `count` elements, which begin `stride` apart.
+struct Rows {
+  int64_t count;
+  int64_t rows = 1;
+  int64_t stride = 0;
+};
+
 template <Function kFunction, class T>
-HWY_NOINLINE void map(const Unary& f, const T* x, T* y, int64_t count) {
+HWY_NOINLINE void map(const Unary& f, const T* x, T* y, const Rows shape) {
   const hn::ScalableTag<T> d;
   const auto lanes = static_cast<int64_t>(hn::Lanes(d));
   const auto alpha = vec::constant(d, f.alpha);
   const auto beta = vec::constant(d, f.beta);
-  int64_t i = 0;
-  if constexpr (is_paired(kFunction)) {
-    for (; i + 2 * lanes <= count; i += 2 * lanes) {
-      const auto first = evaluate<kFunction>(d, hn::LoadU(d, x + i), alpha, beta);
-      const auto second = evaluate<kFunction>(d, hn::LoadU(d, x + i + lanes), alpha, beta);
-      hn::StoreU(first, d, y + i);
-      hn::StoreU(second, d, y + i + lanes);
+  for (int64_t row = 0; row < shape.rows; ++row) {
+    int64_t i = row * shape.stride;
+    const int64_t end = i + shape.count;
+    if constexpr (is_paired(kFunction)) {
+      for (; i + 2 * lanes <= end; i += 2 * lanes) {
+        const auto first = evaluate<kFunction>(d, hn::LoadU(d, x + i), alpha, beta);
+        const auto second = evaluate<kFunction>(d, hn::LoadU(d, x + i + lanes), alpha, beta);
+        hn::StoreU(first, d, y + i);
+        hn::StoreU(second, d, y + i + lanes);
+      }
     }
+    for (; i + lanes <= end; i += lanes) hn::StoreU(evaluate<kFunction>(d, hn::LoadU(d, x + i), alpha, beta), d, y + i);
   }
-  for (; i + lanes <= count; i += lanes) hn::StoreU(evaluate<kFunction>(d, hn::LoadU(d, x + i), alpha, beta), d, y + i);
 }
 
 template <class T, size_t... kFunctions>
-void apply_any(const Unary& f, const T* x, T* y, int64_t count, std::index_sequence<kFunctions...> /*all*/) {
-  static constexpr void (*kMaps[])(const Unary&, const T*, T*,
-                                   int64_t) = {map<static_cast<Function>(kFunctions), T>...};
+void apply_any(const Unary& f, const T* x, T* y, const Rows shape, std::index_sequence<kFunctions...> /*all*/) {
+  static constexpr void (*kMaps[])(const Unary&, const T*, T*, Rows) = {map<static_cast<Function>(kFunctions), T>...};
   const auto whole_vectors = kMaps[static_cast<size_t>(f.function)];
   const hn::ScalableTag<T> d;
   const auto lanes = static_cast<int64_t>(hn::Lanes(d));
-  const int64_t rest = count % lanes;
-  if (count > rest) whole_vectors(f, x, y, count);
-  if (rest == 0) return;
+  const int64_t rest = shape.count % lanes;
+  if (shape.count > rest) whole_vectors(f, x, y, shape);
   HWY_ALIGN T last[hn::MaxLanes(d)];
-  hn::Store(vec::load_partial(d, x + count - rest, rest), d, last);
-  whole_vectors(f, last, last, lanes);
-  vec::store_partial(hn::Load(d, last), d, y + count - rest, rest);
+  for (int64_t row = 0; rest > 0 && row < shape.rows; ++row) {
+    const int64_t first = row * shape.stride + shape.count - rest;
+    hn::Store(vec::load_partial(d, x + first, rest), d, last);
+    whole_vectors(f, last, last, {lanes});
+    vec::store_partial(hn::Load(d, last), d, y + first, rest);
+  }
 }
 
 using AllFunctions = std::make_index_sequence<static_cast<size_t>(Function::GeluTanh) + 1>;
 
 }  // namespace
 
-void apply_float(const Unary& f, const float* x, float* y, int64_t count) { apply_any(f, x, y, count, AllFunctions()); }
-void apply_double(const Unary& f, const double* x, double* y, int64_t count) {
-  apply_any(f, x, y, count, AllFunctions());
+void apply_float(const Unary& f, const float* x, float* y, int64_t count, int64_t rows, int64_t stride) {
+  apply_any(f, x, y, {count, rows, stride}, AllFunctions());
+}
+void apply_double(const Unary& f, const double* x, double* y, int64_t count, int64_t rows, int64_t stride) {
+  apply_any(f, x, y, {count, rows, stride}, AllFunctions());
 }
 
 }  // namespace lockstep::simd::HWY_NAMESPACE
@@ -134,11 +147,19 @@ HWY_EXPORT(apply_float);
 HWY_EXPORT(apply_double);
 
 void apply(const Unary& f, const float* x, float* y, int64_t count) {
-  if (f.function != Function::Identity || x != y) HWY_DYNAMIC_DISPATCH(apply_float)(f, x, y, count);
+  if (f.function != Function::Identity || x != y) HWY_DYNAMIC_DISPATCH(apply_float)(f, x, y, count, 1, 0);
 }
 
 void apply(const Unary& f, const double* x, double* y, int64_t count) {
-  if (f.function != Function::Identity || x != y) HWY_DYNAMIC_DISPATCH(apply_double)(f, x, y, count);
+  if (f.function != Function::Identity || x != y) HWY_DYNAMIC_DISPATCH(apply_double)(f, x, y, count, 1, 0);
+}
+
+void apply_to_rows(const Unary& f, float* y, int64_t rows, int64_t columns, int64_t stride) {
+  HWY_DYNAMIC_DISPATCH(apply_float)(f, y, y, columns, rows, stride);
+}
+
+void apply_to_rows(const Unary& f, double* y, int64_t rows, int64_t columns, int64_t stride) {
+  HWY_DYNAMIC_DISPATCH(apply_double)(f, y, y, columns, rows, stride);
 }
 
 }  // namespace lockstep::simd

@@ -56,5 +56,8 @@ struct Unary {
 // y[i] = f(x[i]), on the calling thread. `y` may be `x`. An element's result does not depend on its position.
 void apply(const Unary& f, const float* x, float* y, int64_t count);
 void apply(const Unary& f, const double* x, double* y, int64_t count);
+// The same in place, on rows that begin `stride` apart.
+void apply_to_rows(const Unary& f, float* y, int64_t rows, int64_t columns, int64_t stride);
+void apply_to_rows(const Unary& f, double* y, int64_t rows, int64_t columns, int64_t stride);
 
 }  // namespace lockstep::simd

@@ -151,7 +151,8 @@ class NodeChecker {
     if (context_.recorded != nullptr) return;
     std::optional<Started> started = std::exchange(started_, std::nullopt);
     const auto same = [](const auto& a, const auto& b) { return a.first == b.first && identical(a.second, b.second); };
-    if (started && (optimize || started->nodes != window.nodes || !std::ranges::equal(started->reads, window.values, same)))
+    if (started &&
+        (optimize || started->nodes != window.nodes || !std::ranges::equal(started->reads, window.values, same)))
       started.reset();
     const Case part = started ? std::move(started->part) : cut_case(slicer_, window.nodes, Expose::All, values_);
     if (part.model.graph.outputs.empty()) return;

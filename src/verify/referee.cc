@@ -250,7 +250,8 @@ std::vector<Allowance> Referee::allowances(size_t output, const std::vector<int6
 // Finding that out by a judgement would list most elements of a large output as wrong.
 bool Referee::needs_runs(const std::vector<Value>& got, const std::vector<bool>& skipped) const {
   for (size_t k = 0; k < spreads_.size(); ++k) {
-    const bool judged = oracle_.computed(oracle_.given().model.graph.outputs[k].name) && !(k < skipped.size() && skipped[k]);
+    const bool judged =
+        oracle_.computed(oracle_.given().model.graph.outputs[k].name) && !(k < skipped.size() && skipped[k]);
     if (judged && !lost_[k] && got[k].is_tensor() && oracle_.outputs()[k].is_tensor() &&
         spreads_[k][0].needs_runs(got[k].tensor()))
       return true;

@@ -277,7 +277,8 @@ Screen::Batch Screen::load(std::span<const Group> groups, Sharing sharing, bool 
   Case all = joined(batch.parts, slicer_.model(), sharing);
   batch.feeds = std::move(all.feeds);
   try {
-    batch.session = ahead ? context_.runtime->start(all.model, batch.feeds, true) : context_.runtime->prepare(all.model, {});
+    batch.session =
+        ahead ? context_.runtime->start(all.model, batch.feeds, true) : context_.runtime->prepare(all.model, {});
   } catch (const RuntimeFailure& failure) {
     batch.failure = failure;
   }

@@ -14,6 +14,7 @@ namespace {
 
 // With fewer, most lanes would be idle, and the channels-first kernels fill them with pixels.
 constexpr int64_t kFewestChannels = 6;
+constexpr int64_t kManyChannels = 16;  // They fill a vector, which the colours of an image do not.
 
 // Entries that go by the axes of a channels-first tensor, in their new order.
 template <class Iterator>
@@ -53,6 +54,7 @@ class Mover {
     }
     if (node.version == 0 || node.outputs.empty() || std::count(node.outputs.begin(), node.outputs.end(), "") > 0)
       return;
+    if (is(node, "Transpose", 1)) return follow_transpose(node);
     const auto computed =
         std::find_if(node.inputs.begin(), node.inputs.end(), [&](const auto& name) { return is_computed_last(name); });
     if (computed == node.inputs.end()) return;
@@ -70,7 +72,7 @@ class Mover {
   struct Moved {
     std::string name;
     int64_t rank;
-    bool computed;  // Rather than transposed from the original.
+    bool computed;  // The nodes that read it are to follow. Otherwise they may, if another of their inputs is.
   };
 
   bool is_computed_last(const std::string& name) const { return moved_.contains(name) && moved_.at(name).computed; }
@@ -89,6 +91,35 @@ class Mover {
     return node;
   }
 
+  // A model that mixes convolutions with products goes to and fro by itself.
+  void follow_transpose(Node& node) {
+    const Dims perm = permutation_of(node);
+    const int64_t rank = perm.rank();
+    if (rank < 3) return;
+    const std::string x = node.inputs[0];
+    if (perm == to_last(rank) && move_reshape(x, rank)) {
+      node = make_node(node, "Identity", 16, {moved_.at(x).name}, node.outputs[0]);
+      return editor_.forward(node.outputs[0], node.inputs[0]);
+    }
+    if (perm == to_first(rank)) moved_[node.outputs[0]] = {x, rank, editor_.facts(x).last_size >= kManyChannels};
+  }
+
+  // Gives the result of a Reshape a channels-last form, if its input has one. Only a reader tells its rank.
+  bool move_reshape(const std::string& name, int64_t rank) {
+    const Node* reshape = editor_.producer(name, "Reshape", 2);
+    if (reshape == nullptr || moved_.contains(name) || !moved_.contains(reshape->inputs[0])) return false;
+    const Moved source = moved_.at(reshape->inputs[0]);
+    Node moved = *reshape;
+    make_fused(moved, "ChannelsLastReshape");
+    moved.set({"to_first", to_first(source.rank)});
+    moved.set({"perm", to_last(rank)});
+    moved.inputs[0] = source.name;
+    moved.outputs[0] = editor_.new_name(name);
+    moved_[name] = {moved.outputs[0], rank, false};
+    editor_.insert(std::move(moved));
+    return true;
+  }
+
   void replace(Node& node, Node moved, int64_t rank) {
     moved.name = node.label();
     for (size_t i = 0; i < node.outputs.size(); ++i) {
@@ -96,6 +127,8 @@ class Mover {
       moved_[node.outputs[i]] = {moved.outputs[i], rank, true};
     }
     editor_.insert(std::move(moved));
+    // Most make an image larger, so that it is their input that is better transposed.
+    if (node.op_type == "Resize") return;
     for (const std::string& name : node.outputs)
       editor_.insert(transpose(node, moved_[name].name, name, to_first(rank)));
     node = {};
@@ -111,8 +144,9 @@ class Mover {
     const bool pointwise = group == 1 && weights->shape().product(2) == 1;
     const std::string& x = node.inputs[0];
     if ((shares_vectors ? group * filters : filters) < kFewestChannels && !(pointwise && is_computed_last(x))) return;
-    if (depthwise && !is_computed_last(x)) return;  // It is too cheap to pay for a Transpose.
     if (const int64_t given = editor_.facts(x).rank; given >= 0 && given != rank) return;
+    move_reshape(x, rank);
+    if (depthwise && !moved_.contains(x)) return;  // It is too cheap to pay for a Transpose.
 
     if (!moved_.contains(x)) {
       moved_[x] = {editor_.new_name(x), rank, false};

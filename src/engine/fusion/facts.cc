@@ -134,6 +134,8 @@ Facts infer_facts(const Node& node, FunctionRef<const Facts&(const std::string&)
     case Family::Unknown: break;
   }
   if (node.version == 0) return {};
+  if (node.domain == kFusedDomain && op == "ChannelsLastReshape")
+    return {x.dtype, node.has("perm") ? std::ssize(node.find("perm")->ints) : -1};
   if (node.domain == kFusedDomain && op == "QuantizedConv") return {input(7).dtype, input(3).rank};
   if (node.domain == kMicrosoftDomain) {
     if (op == "QLinearAdd" || op == "QLinearMul") return {x.dtype};

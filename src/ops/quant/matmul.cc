@@ -4,6 +4,7 @@
 #include "ops/quant/quantization.h"
 #include "ops/tensor/strided.h"
 #include "simd/gemm.h"
+#include "simd/instruction_sets.h"
 #include "simd/integer_vnni.h"
 
 namespace lockstep {
@@ -85,7 +86,7 @@ Tensor integer_sums(const Call& call, const Product& product, const Tensor& a, c
   const int64_t k = product.k;
   const int64_t n = product.n;
   const int64_t b_count = product.b.product(0, product.b.rank() - 2);
-  const bool in_quads = as_bytes && simd::uses_vnni();
+  const bool in_quads = as_bytes && simd::vnni_bits() > 0;
   const auto quads = in_quads ? packed_matrices<simd::PackedQuads>(call, b_input, product, transposed) : nullptr;
   const auto pairs = in_quads ? nullptr : packed_matrices<simd::PackedBytes>(call, b_input, product, transposed);
   // With one B, all the rows of A make a single product.

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <limits>
 
+#include "ops/nn/window.h"
 #include "ops/op.h"
 #include "ops/readings.h"
 #include "ops/tensor/arguments.h"
+#include "ops/tensor/strided.h"
 
 namespace lockstep {
 namespace {
@@ -45,8 +47,10 @@ class Reshape : public Moving {
  public:
   explicit Reshape(const Node& node) : shape_(node, "shape", 1), allow_zero_(node.attr<bool>("allowzero", false)) {}
 
-  void run(Call& call) const {
-    const Tensor& x = call.input(0);
+  void run(Call& call) const { call.set(0, call.input(0).reshaped(shape_for(call.input(0), call))); }
+
+ protected:
+  Shape shape_for(const Tensor& x, const Call& call) const {
     Shape shape = shape_.get(call);
     const auto refuse = [&](const char* why) { fail("cannot reshape {} to {}: {}", x.shape(), shape_.get(call), why); };
     int64_t* inferred = nullptr;
@@ -66,12 +70,33 @@ class Reshape : public Moving {
       *inferred = x.size() / known;
     }
     if (shape.product() != x.size()) refuse("the numbers of elements differ");
-    call.set(0, x.reshaped(std::move(shape)));
+    return shape;
   }
 
  private:
   ListArgument shape_;
   bool allow_zero_;
+};
+
+// The Reshape of an image, whose input and output have their channels last. `perm` is the one that would put the
+// output's there. Nothing moves if the batch and the channels stay, as between an image and its tokens.
+class ChannelsLastReshape : public Reshape {
+ public:
+  explicit ChannelsLastReshape(const Node& node)
+      : Reshape(node), to_first_(node.attr<Dims>("to_first")), to_last_(node.attr<Dims>("perm")) {}
+
+  void run(Call& call) const {
+    const Tensor& x = call.input(0);
+    if (x.rank() != to_first_.rank()) transposed(x, to_first_);  // It tells what is wrong.
+    const Shape shape = shape_for(x.reshaped(channels_first_shape(x.shape())), call);
+    const bool stays =
+        shape.rank() == to_last_.rank() && shape.rank() > 1 && shape[0] == x.dim(0) && shape[1] == x.dim(-1);
+    call.set(0, stays ? x.reshaped(channels_last_shape(shape[0], shape.slice(2), shape[1]))
+                      : transposed(transposed(x, to_first_).reshaped(shape), to_last_));
+  }
+
+ private:
+  Dims to_first_, to_last_;
 };
 
 class Flatten : public Moving {
@@ -152,6 +177,7 @@ void register_reshape(Registry& ops) {
   ops.add<ShapeOf>("Shape");
   ops.add<Size>("Size");
   ops.add<Reshape>("Reshape");
+  ops.add<ChannelsLastReshape>({kFusedDomain, "ChannelsLastReshape"});
   ops.add<Flatten>("Flatten");
   ops.add<Squeeze>("Squeeze");
   ops.add<Unsqueeze>("Unsqueeze");

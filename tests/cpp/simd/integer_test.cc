@@ -9,6 +9,7 @@
 
 #include "core/random.h"
 #include "core/threads.h"
+#include "simd/instruction_sets.h"
 #include "simd/integer_conv.h"
 #include "simd/integer_gemm.h"
 #include "simd/integer_vnni.h"
@@ -122,15 +123,11 @@ void expect_products_of_bytes() {
 
 TEST(IntegerGemm, BytesMatchAPlainLoop) { on_every_target(expect_products_of_bytes<PackedBytes>); }
 
-// A sanitizer build has no AVX-512 target that would lead there.
 TEST(IntegerGemm, VnniMatchesAPlainLoop) {
-#ifdef __x86_64__
-  if (__builtin_cpu_supports("avx512vnni")) {
-    const ThreadScope threads(2);
-    return expect_products_of_bytes<PackedQuads>();
-  }
-#endif
-  GTEST_SKIP() << "this machine has no AVX-512 VNNI";
+  if (vnni_bits() == 0) GTEST_SKIP() << "this machine and this build have no VNNI in common";
+  on_every_target([] {
+    if (vnni_bits() > 0) expect_products_of_bytes<PackedQuads>();
+  });
 }
 
 std::vector<Window> windows() {

@@ -4,6 +4,8 @@ The graphs are the patterns and their near misses: other axes, constants and bro
 outputs. tests/cpp/fusion_test.cc checks what is fused.
 """
 
+import math
+
 import numpy as np
 import onnx
 from hypothesis import given
@@ -177,12 +179,26 @@ def rearrange(g, x):
     )()
 
 
-@seeded(200)
+def as_tokens(g, x):
+    """There and back, through Reshapes that keep the channels, or mix them with the batch or the pixels."""
+    batch, channels, *image = shape = g.shapes[x]
+    pixels = math.prod(image)
+    flat = g.usually([0, channels, -1], [channels, batch, pixels], [batch, pixels, channels], [1, -1, pixels])
+    tokens = g("Transpose", g("Reshape", x, g.constant(flat, np.int64)), perm=[0, 2, 1])
+    width = g.shapes[tokens][-1]
+    mixed = g.pick(lambda: g("Neg", tokens), lambda: g("MatMul", tokens, g.normal([width, width], width**-0.5)))()
+    back = g("Transpose", mixed, perm=[0, 2, 1])
+    return g("Reshape", g.pick(lambda: back, lambda: g("Relu", back))(), g.constant(shape, np.int64))
+
+
+@seeded(300)
 @given(st.data())
 def test_convolutions(data):
     g = Graph(data)
     y = first = conv(g, g.input([g.pick(1, 2), g.pick(3, 8, 24), *g.pick([7], [8, 8], [12, 11], [3, 4, 3])]))
-    for step in data.draw(st.lists(st.sampled_from([conv, batch_norm, pool, rearrange] * 3 + EPILOGUES), max_size=4)):
+    for step in data.draw(
+        st.lists(st.sampled_from([conv, batch_norm, pool, rearrange, as_tokens] * 3 + EPILOGUES), max_size=4)
+    ):
         y = step(g, y)
     g.assert_fusion_is_harmless(g("Add", y, first) if g.shapes[y] == g.shapes[first] and g.pick(0, 1) else y)
 
