@@ -88,15 +88,15 @@ Rule Rule::with_edges(Elements near) && {
   return std::move(*this);
 }
 
-Rule::Magnitudes multilinear(const Call& call, std::vector<size_t> inputs) {
-  return [&call, factors = std::move(inputs)](int power) {
+Rule::Magnitudes multilinear(const Call& call, std::vector<size_t> inputs, bool spares_first) {
+  return [&call, factors = std::move(inputs), spares_first](int power) {
     // A scale needs no more than a few digits, and float32 is twice as fast.
     const bool narrow = std::all_of(factors.begin(), factors.end(),
                                     [&](size_t i) { return !call.has_input(i) || squares_fit_float32(call.input(i)); });
     std::vector<Value> values;
     for (size_t i = 0; i < call.input_count(); ++i) values.push_back(call.value(i));
     for (const size_t i : factors) {
-      if (!call.has_input(i)) continue;
+      if (!call.has_input(i) || (spares_first && i == factors[0])) continue;
       values[i] = narrow ? absolute_power<float>(call.input(i), power) : absolute_power<double>(call.input(i), power);
     }
     return call.rerun(std::move(values), !narrow).at(0).tensor();

@@ -125,7 +125,8 @@ struct Rule {
 };
 
 // The magnitudes of an operator whose terms are plain products of the elements of `inputs`, as in MatMul and Conv: it
-// is rerun on the absolute values, or the squares, of those inputs.
-Rule::Magnitudes multilinear(const Call& call, std::vector<size_t> inputs);
+// is rerun on the absolute values, or the squares, of those inputs. With `spares_first`, the kernel takes those of the
+// first one by itself.
+Rule::Magnitudes multilinear(const Call& call, std::vector<size_t> inputs, bool spares_first = false);
 
 }  // namespace lockstep

@@ -8,10 +8,9 @@ namespace lockstep {
 Witness::Witness(const Style& style)
     : style_(style), unit_(unit_roundoff(style.precision)), random_(style.dither, style.lanes) {}
 
-double Witness::operator()(double exact) {
-  // A shift of up to half an ulp before rounding makes the error random, but keeps its size.
-  if (style_.dither != 0 && std::isfinite(exact)) exact += exact * unit_ * random_.uniform(-1, 1);
-  return style_.precision == DType::Float32 ? static_cast<float>(exact) : round_to(style_.precision, exact);
+// A shift of up to half an ulp before rounding makes the error random, but keeps its size.
+double Witness::dithered(double exact) {
+  return std::isfinite(exact) ? exact + exact * unit_ * random_.uniform(-1, 1) : exact;
 }
 
 double Witness::function(double exact) {

@@ -47,8 +47,8 @@ int64_t band_height(const Window& window, int64_t channels, int64_t element_size
 template <class T>
 class StagedConv {
  public:
-  StagedConv(const ConvSizes& sizes, const Window& window, int64_t y_stride)
-      : sizes_(sizes), staging_(window), outputs_(window.output.product()), y_stride_(y_stride) {
+  StagedConv(const ConvSizes& sizes, const Window& window, int64_t y_stride, const Unary& on_input)
+      : sizes_(sizes), on_input_(on_input), staging_(window), outputs_(window.output.product()), y_stride_(y_stride) {
     taps_.reserve(sizes.channels * staging_.taps().size());
     for (int64_t c = 0; c < sizes.channels; ++c) {
       for (const int64_t tap : staging_.taps()) taps_.push_back(c * staging_.size() + tap);
@@ -76,6 +76,8 @@ class StagedConv {
     T* staged = scratch.staged.template data<T>();
     parallel_for(sizes_.channels, grain_for(staging_.size()), [&](int64_t begin, int64_t end) {
       for (int64_t c = begin; c < end; ++c) stage(x.from(c, 0), staged + c * staging_.size());
+      T* first = staged + begin * staging_.size();
+      apply(on_input_, first, first, (end - begin) * staging_.size());
     });
     if (direct_) return run_direct(weights, epilogue, y, scratch);
     const auto pack = [&](int64_t row, int64_t rows, int64_t column, int64_t columns, T* panels) {
@@ -144,6 +146,7 @@ class StagedConv {
   const GemmKernels<T>& gemm_ = gemm_kernels<T>();
   const PlanarKernels<T>& planar_ = planar_kernels<T>();
   ConvSizes sizes_;
+  Unary on_input_;
   Staging staging_;
   int64_t outputs_;
   int64_t y_stride_;
@@ -174,7 +177,7 @@ void pool(const Window& window, int64_t planes, const T* x, T padding, T* y, con
 
 template <class T>
 void convolve(const ConvSizes& sizes, const Window& window, const Matrix<T>& x, const Matrix<T>& weights,
-              const ConvEpilogue<T>& epilogue, T* y) {
+              const ConvEpilogue<T>& epilogue, T* y, const Unary& on_input) {
   const int64_t outputs = window.output.product();
   if (sizes.batch == 0 || sizes.filters == 0 || outputs == 0) return;
   const int64_t depth = sizes.channels * window.kernel.product();
@@ -193,7 +196,7 @@ void convolve(const ConvSizes& sizes, const Window& window, const Matrix<T>& x, 
   };
   const int64_t units = sizes.batch * sizes.groups;
   const int64_t cost = checked_mul(y_size, depth + 8);
-  if (depth == 0 || is_pointwise(window)) {
+  if (depth == 0 || (is_pointwise(window) && on_input.function == Function::Identity)) {
     return for_each_product(units, cost, [&](int64_t begin, int64_t end) {
       visit(begin, end, [&](const Matrix<T>& image, const Matrix<T>& filters, const Epilogue<T>& last, T* result) {
         gemm(sizes.filters, outputs, depth, filters, image, result, outputs, last);
@@ -209,7 +212,7 @@ void convolve(const ConvSizes& sizes, const Window& window, const Matrix<T>& x, 
       Window part = window;
       part.output[0] = std::min(height, window.output[0] - top);
       part.pads_begin[0] -= top * window.strides[0];
-      const StagedConv<T> conv(sizes, part, outputs);
+      const StagedConv<T> conv(sizes, part, outputs, on_input);
       const auto scratch = conv.scratch();
       visit(std::max<int64_t>(begin - band * units, 0), std::min(end - band * units, units),
             [&](const Matrix<T>& image, const Matrix<T>& filters, const Epilogue<T>& last, T* result) {
@@ -239,9 +242,9 @@ void sum_pool(const Window& window, int64_t planes, const T* x, const T* scales,
 }
 
 template void convolve(const ConvSizes&, const Window&, const Matrix<float>&, const Matrix<float>&,
-                       const ConvEpilogue<float>&, float*);
+                       const ConvEpilogue<float>&, float*, const Unary&);
 template void convolve(const ConvSizes&, const Window&, const Matrix<double>&, const Matrix<double>&,
-                       const ConvEpilogue<double>&, double*);
+                       const ConvEpilogue<double>&, double*, const Unary&);
 template void max_pool(const Window&, int64_t, const float*, float*);
 template void max_pool(const Window&, int64_t, const double*, double*);
 template void sum_pool(const Window&, int64_t, const float*, const float*, float*);

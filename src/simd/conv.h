@@ -24,10 +24,11 @@ struct ConvEpilogue {
   Unary activation;
 };
 
-// Each row of `x` is one plane, and each row of `weights` one filter: [channels, taps].
+// Each row of `x` is one plane, and each row of `weights` one filter: [channels, taps]. `on_input` is applied to `x`
+// as it is read, and must leave 0 as it is.
 template <class T>
 void convolve(const ConvSizes& sizes, const Window& window, const Matrix<T>& x, const Matrix<T>& weights,
-              const ConvEpilogue<T>& epilogue, T* y);
+              const ConvEpilogue<T>& epilogue, T* y, const Unary& on_input = {});
 
 // Its adjoint: the window slides over y, and has one output for each pixel of x. Each row of `weights` belongs to one
 // channel of x: [filters, taps]. `bias` may be null.

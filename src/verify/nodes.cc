@@ -168,17 +168,15 @@ class NodeChecker {
         !checked.uncleared.empty() || thread_count() == 1 || !context_.runtime->runs_ahead())
       return;
     Started next;
-    size_t bytes = 0;
-    for (const size_t i : window.nodes) bytes += bytes_of(i);
     for (size_t i = begin, end = window_end(begin); i < end; ++i) {
       next.nodes.push_back(i);
-      bytes += bytes_of(i);
       for (const std::string& name : slicer_.reads(i)) {
         const Feeds& known = window.values.contains(name) ? window.values : values_;
         if (const auto found = known.find(name); found != known.end()) next.reads.insert(*found);
       }
     }
-    if (bytes > 4 * context_.window_bytes) return;  // A huge tensor or weight has swollen one of the two.
+    const auto is_huge = [&](size_t node) { return bytes_of(node) > context_.window_bytes; };
+    if (std::ranges::any_of(window.nodes, is_huge) || std::ranges::any_of(next.nodes, is_huge)) return;
     next.part = cut_case(slicer_, next.nodes, Expose::All, next.reads);
     if (next.part.model.graph.outputs.empty()) return;
     try {

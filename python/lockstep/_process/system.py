@@ -250,7 +250,11 @@ def keep_freed_memory(keep: bool) -> None:
     if _call_glibc("mallopt", _M_MMAP_THRESHOLD, size):
         _call_glibc("mallopt", _M_TRIM_THRESHOLD, 2 * size)
     if not keep:
-        _call_glibc("malloc_trim", _USUAL_BYTES)
+        give_back_freed_memory()
+
+
+def give_back_freed_memory() -> None:
+    _call_glibc("malloc_trim", _USUAL_BYTES)
 
 
 def _call_glibc(name: str, *arguments: int) -> int:

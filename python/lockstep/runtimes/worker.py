@@ -35,6 +35,7 @@ class _Host:
         self._timed_feeds: dict[int, dict[str, Any]] = {}
         self._numbers = itertools.count()
         self._started: dict[int, Future[list[Any]]] = {}
+        self._is_huge = False  # Whether a run of this check has had a huge input.
         self._runners = ThreadPoolExecutor(2)
 
     def open(
@@ -66,13 +67,13 @@ class _Host:
 
     def prepare(self, model: bytes | str, optimize: bool, level: str | None, disabled: list[str]) -> int:
         # A check opens many sessions in a row, with no optimisation or ahead, and each fills much memory once.
-        system.keep_freed_memory(not optimize)
+        system.keep_freed_memory(not optimize and not self._is_huge)
         number = next(self._numbers)
         self._sessions[number] = self._runtime.prepare(model, optimize=optimize, level=level, disabled=disabled)
         return number
 
     def start(self, model: bytes | str, feeds: dict[str, Any], optimize: bool) -> int:
-        system.keep_freed_memory(True)
+        system.keep_freed_memory(not self._is_huge)
         number = next(self._numbers)
         self._started[number] = self._runners.submit(_run_once, self._runtime, model, feeds, optimize)
         return number
@@ -82,6 +83,7 @@ class _Host:
 
     def run(self, number: int, feeds: dict[str, Any]) -> list[Any]:
         if any(getattr(value, "nbytes", 0) >= _HUGE_INPUT for value in feeds.values()):
+            self._is_huge = True
             system.keep_freed_memory(False)
         return self._sessions[number].run(feeds)
 
@@ -103,6 +105,8 @@ class _Host:
             return
         self._timed_feeds.pop(number, None)
         self._sessions.pop(number).close()
+        if self._is_huge:
+            system.give_back_freed_memory()
 
     def placement(self, model: bytes | str, feeds: dict[str, Any]) -> dict[str, int]:
         return self._runtime.placement(model, feeds)
@@ -115,6 +119,7 @@ class _Host:
             self.drop(number)
         self._runtime.close()
         del self._runtime
+        self._is_huge = False
         system.keep_freed_memory(False)
 
 

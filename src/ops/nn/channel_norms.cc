@@ -10,8 +10,8 @@ namespace {
 
 // The element of a per-channel input that applies to an element of a tensor seen as [N, C, plane].
 Rule::PerElement per_channel(const Call& call, size_t input, const Lines& channels) {
-  return [&call, input, channels](int64_t element) {
-    return call.data<double>(input)[element / channels.inner % channels.length];
+  return [values = call.data<double>(input), channels](int64_t element) {
+    return values[element / channels.inner % channels.length];
   };
 }
 

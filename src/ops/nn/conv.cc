@@ -40,7 +40,7 @@ class Conv {
     const Shape shape = image_shape(x[0], w[0], window.output);
     const simd::ConvEpilogue<T> epilogue = conv_epilogue<T>(call, shape, activation_);
     simd::convolve({x[0], group_, w[1], w[0] / group_}, window, operand<T>(call, 0, x.product(2)),
-                   operand<T>(call, 1, w.product(1)), epilogue, call.output<T>(0, shape));
+                   operand<T>(call, 1, w.product(1)), epilogue, call.output<T>(0, shape), on_input_);
     if (epilogue.residual == nullptr) add_residual<T>(call, activation_);
   }
 
@@ -78,7 +78,8 @@ class Conv {
     const auto magnitudes = [this, &call](int power) {
       Conv plain = *this;
       plain.activation_ = {};
-      return magnitudes_with(plain, call, {0, 1, 2, 3}, power);
+      plain.on_input_ = {power == 1 ? simd::Function::Abs : simd::Function::Square};
+      return magnitudes_with(plain, call, {0, 1, 2, 3}, power, true);
     };
     return or_fast_convolution(activated(Rule::sum(list).with_magnitudes(magnitudes), activation_, call.type()), call,
                                window, group_);
@@ -88,6 +89,7 @@ class Conv {
   WindowAttributes attributes_;
   int64_t group_;
   simd::Unary activation_;
+  simd::Unary on_input_;  // For the magnitudes, which then need no copy of a large image.
 };
 
 class ConvTranspose {

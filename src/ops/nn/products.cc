@@ -102,7 +102,7 @@ void add_residual(Call& call, const simd::Unary& activation) {
 template void add_residual<float>(Call&, const simd::Unary&);
 template void add_residual<double>(Call&, const simd::Unary&);
 
-Tensor magnitudes_by(const Kernel& kernel, const Call& call, std::vector<size_t> inputs, int power) {
+Tensor magnitudes_by(const Kernel& kernel, const Call& call, std::vector<size_t> inputs, int power, bool spares_first) {
   std::vector<Value> values;
   std::vector<Value*> pointers;
   for (size_t i = 0; i < call.input_count(); ++i) values.push_back(call.value(i));
@@ -110,7 +110,7 @@ Tensor magnitudes_by(const Kernel& kernel, const Call& call, std::vector<size_t>
   Value result;
   Value* const outputs[] = {&result};
   const Call twin(kernel, {.inputs = pointers, .outputs = outputs, .exact = true});
-  return multilinear(twin, std::move(inputs))(power);
+  return multilinear(twin, std::move(inputs), spares_first)(power);
 }
 
 }  // namespace lockstep

@@ -51,10 +51,11 @@ struct Fused {
 };
 
 // Like `multilinear`, but runs `kernel` in the place of the node's own.
-Tensor magnitudes_by(const Kernel& kernel, const Call& call, std::vector<size_t> inputs, int power);
+Tensor magnitudes_by(const Kernel& kernel, const Call& call, std::vector<size_t> inputs, int power, bool spares_first);
 template <class Op>
-Tensor magnitudes_with(const Op& op, const Call& call, std::vector<size_t> inputs, int power) {
-  return magnitudes_by(detail::KernelOf<Op, Floats>(op), call, std::move(inputs), power);
+Tensor magnitudes_with(const Op& op, const Call& call, std::vector<size_t> inputs, int power,
+                       bool spares_first = false) {
+  return magnitudes_by(detail::KernelOf<Op, Floats>(op), call, std::move(inputs), power, spares_first);
 }
 
 // Reads single elements of a float input as doubles, with no need to widen all of it.

@@ -1,5 +1,7 @@
 #include "ops/nn/standardize.h"
 
+#include "ops/nn/products.h"
+
 namespace lockstep {
 namespace {
 
@@ -10,6 +12,8 @@ class FirstStage {
       : stashed_({.precision = norm.formula.stash, .dither = static_cast<uint64_t>(group) + 1}),
         narrows_(unit_roundoff(norm.formula.stash) > unit_roundoff(norm.type)),
         w(narrows_ ? stashed_ : given) {
+    elements.reserve(norm.groups.size());
+    values.reserve(norm.groups.size());
     norm.groups.for_each(group, [&](int64_t element) {
       elements.push_back(element);
       const double value = norm.value(element, given);
@@ -61,7 +65,7 @@ Standardized::Standardized(const Call& call, const Formula& formula, Groups grou
     : formula(formula),
       groups(std::move(groups)),
       type(call.type()),
-      value([&call](int64_t element, Witness& /*w*/) { return call.data<double>(0)[element]; }) {}
+      value([x = Elements(call, 0)](int64_t element, Witness& /*w*/) { return x[element]; }) {}
 
 Standardized::Value sum_as_stored(Rule::Terms terms, DType type) {
   return [terms = std::move(terms), type, parts = std::vector<double>()](int64_t element, Witness& w) mutable {
@@ -83,8 +87,8 @@ Rule Standardized::rule() const {
     for (int64_t j = 0; j < lines.length; ++j) {
       const int64_t element = stage.elements[start + j];
       // The second stage works in the node's own type.
-      double y = round_to(norm.type, stage.w(stage.w(stage.values[start + j] - stage.moments.mean) * factor));
-      if (norm.scale) y = round_to(norm.type, w(y * norm.scale(element)));
+      double y = rounded(norm.type, stage.w(stage.w(stage.values[start + j] - stage.moments.mean) * factor));
+      if (norm.scale) y = rounded(norm.type, w(y * norm.scale(element)));
       out[j] = norm.shift ? w(y + norm.shift(element)) : y;
     }
   });
