@@ -5,6 +5,8 @@
 
 #include "core/threads.h"
 #include "simd/conv.h"
+#include "simd/copy.h"
+#include "simd/planar_kernels.h"
 #include "simd/staging.h"
 
 namespace lockstep::simd {
@@ -35,15 +37,48 @@ std::vector<Staging::Run> runs_inside(const Window& window) {
 }
 
 template <class T>
-void add_runs(const std::vector<Staging::Run>& runs, int64_t step, const T* __restrict columns, T* __restrict image) {
+void add_spaced_runs(const std::vector<Staging::Run>& runs, int64_t step, const T* __restrict columns,
+                     T* __restrict image) {
   for (const Staging::Run& run : runs) {
-    if (step == 1) {
-      for (int64_t i = 0; i < run.count; ++i) image[run.to + i] += columns[run.from + i];
-    } else {
-      for (int64_t i = 0; i < run.count; ++i) image[run.to + i * step] += columns[run.from + i];
-    }
+    for (int64_t i = 0; i < run.count; ++i) image[run.to + i * step] += columns[run.from + i];
   }
 }
+
+// An image in which each row is split into the phases of the stride, so that a run adds to neighbouring elements.
+class PhasedImage {
+ public:
+  PhasedImage(const Window& window, std::vector<Staging::Run> runs)
+      : width_(window.input.back()),
+        phases_(std::min(window.strides.back(), width_)),
+        length_(ceil_div(width_, phases_)),
+        rows_(window.input.product() / width_),
+        runs_(std::move(runs)) {
+    for (Staging::Run& run : runs_) {
+      const int64_t column = run.to % width_;
+      run.to = (run.to / width_ * phases_ + column % phases_) * length_ + column / phases_;
+    }
+  }
+
+  // Of the scratch that `sum` needs.
+  int64_t size() const { return phases_ == 1 ? 0 : checked_mul(rows_, phases_ * length_); }
+
+  template <class T>
+  void sum(const T* columns, T bias, T* scratch, T* image) const {
+    T* sums = phases_ == 1 ? image : scratch;
+    std::fill_n(sums, rows_ * phases_ * length_, bias);
+    planar_kernels<T>().add_runs(runs_, columns, sums);
+    const int64_t whole = width_ / phases_;
+    for (int64_t row = 0; phases_ > 1 && row < rows_; ++row, sums += phases_ * length_, image += width_) {
+      copy_block(sizeof(T), sums, {1, length_}, image, {phases_, 1}, whole, phases_);
+      for (int64_t phase = 0; phase < width_ % phases_; ++phase)
+        image[whole * phases_ + phase] = sums[phase * length_ + whole];
+    }
+  }
+
+ private:
+  int64_t width_, phases_, length_, rows_;
+  std::vector<Staging::Run> runs_;
+};
 
 }  // namespace
 
@@ -54,7 +89,7 @@ void add_columns(const Window& window, int64_t planes, const T* columns, T* imag
   if (planes == 0 || columns_size == 0) return;
   const std::vector<Staging::Run> runs = runs_inside(window);
   for (int64_t i = 0; i < planes; ++i) {
-    add_runs(runs, window.strides.back(), columns + i * columns_size, images + i * image_size);
+    add_spaced_runs(runs, window.strides.back(), columns + i * columns_size, images + i * image_size);
   }
 }
 
@@ -64,17 +99,19 @@ void convolve_transposed(const ConvSizes& sizes, const Window& window, const T* 
   const int64_t pixels = window.output.product();
   const int64_t image_size = window.input.product();
   if (sizes.batch == 0 || sizes.filters == 0 || image_size == 0) return;
-  constexpr int64_t kRowsAtOnce = 96;  // Enough to pay for packing x.
+  // Enough to pay for packing x, and more if their sums stay in the cache.
+  const int64_t rows_at_once = std::clamp<int64_t>((128 << 10) / std::max<int64_t>(pixels, 1), 96, 384);
   const int64_t taps = window.kernel.product();
-  const int64_t together = std::min(ceil_div(kRowsAtOnce, taps), sizes.filters);
+  const int64_t together = std::min(ceil_div(rows_at_once, taps), sizes.filters);
   const int64_t pieces = ceil_div(sizes.filters, together);
   const int64_t columns_size = checked_mul(taps, sizes.channels > 0 ? pixels : 0);
   const int64_t columns_bytes = checked_mul(checked_mul(together, columns_size), sizeof(T));
   const Buffer refuses_if_too_large(columns_bytes);
-  const std::vector<Staging::Run> runs = columns_size > 0 ? runs_inside(window) : std::vector<Staging::Run>();
+  const PhasedImage image(window, columns_size > 0 ? runs_inside(window) : std::vector<Staging::Run>());
   const int64_t grain = grain_for(together * columns_size * (sizes.channels / 8 + 1));
   parallel_for(sizes.batch * sizes.groups * pieces, grain, [&](int64_t begin, int64_t end) {
     const Buffer columns(columns_bytes);
+    const Buffer scratch(checked_mul(image.size(), sizeof(T)));
     for (int64_t task = begin; task < end; ++task) {
       const int64_t unit = task / pieces;
       const int64_t group = unit % sizes.groups;
@@ -85,9 +122,9 @@ void convolve_transposed(const ConvSizes& sizes, const Window& window, const T* 
              {x + unit * sizes.channels * pixels, pixels}, columns.data<T>(), pixels);
       }
       for (int64_t f = first; f < first + count; ++f) {
-        T* image = y + (unit * sizes.filters + f) * image_size;
-        std::fill_n(image, image_size, bias != nullptr ? bias[group * sizes.filters + f] : T{0});
-        add_runs(runs, window.strides.back(), columns.data<T>() + (f - first) * columns_size, image);
+        image.sum(columns.data<T>() + (f - first) * columns_size,
+                  bias != nullptr ? bias[group * sizes.filters + f] : T{0}, scratch.data<T>(),
+                  y + (unit * sizes.filters + f) * image_size);
       }
     }
   });

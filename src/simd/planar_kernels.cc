@@ -38,6 +38,21 @@ void copy_runs(std::span<const Staging::Run> runs, int64_t step, const T* source
 }
 
 template <class T>
+void add_runs(std::span<const Staging::Run> runs, const T* source, T* sums) {
+  const Tag<T> d;
+  for (const Staging::Run& run : runs) {
+    const T* from = source + run.from;
+    T* to = sums + run.to;
+    int64_t i = 0;
+    for (; i + kLanes<T> <= run.count; i += kLanes<T>)
+      hn::StoreU(hn::Add(hn::LoadU(d, to + i), hn::LoadU(d, from + i)), d, to + i);
+    if (const int64_t rest = run.count - i; rest > 0)
+      vec::store_partial(hn::Add(vec::load_partial(d, to + i, rest), vec::load_partial(d, from + i, rest)), d, to + i,
+                         rest);
+  }
+}
+
+template <class T>
 void gather_rows(const T* from, std::span<const int64_t> starts, int64_t width, T* to) {
   for (const int64_t start : starts) {
     copy_row(from + start, width, to);
@@ -131,8 +146,8 @@ void pack_panel(const T* x, std::span<const int64_t> taps, std::span<const Stagi
 }
 
 template <class T>
-constexpr PlanarKernels<T> kKernels = {copy_runs<T>, gather_rows<T>, weighted_sum<T>, maximum_of_taps<T>,
-                                       pack_panel<T>};
+constexpr PlanarKernels<T> kKernels = {copy_runs<T>,    add_runs<T>,        gather_rows<T>,
+                                       weighted_sum<T>, maximum_of_taps<T>, pack_panel<T>};
 
 const void* planar_table(bool wide) { return wide ? static_cast<const void*>(&kKernels<double>) : &kKernels<float>; }
 

@@ -11,6 +11,7 @@ namespace lockstep::simd {
 template <class T>
 struct PlanarKernels {
   void (*copy_runs)(std::span<const Staging::Run> runs, int64_t step, const T* from, T* to);
+  void (*add_runs)(std::span<const Staging::Run> runs, const T* source, T* sums);
   void (*gather_rows)(const T* from, std::span<const int64_t> starts, int64_t width, T* to);
   // out[i] = the sum of weights[t] * x[taps[t] + i], or the largest x[taps[t] + i], for i up to `count`. These and
   // `pack_panel` may run over by Staging::kSlack.

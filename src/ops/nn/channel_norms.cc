@@ -61,7 +61,8 @@ class BatchNormalization {
     if (plane == 1) {
       parallel_for(channels.outer, grain_for(count), [&](int64_t begin, int64_t end) {
         for (int64_t at = begin * count; at < end * count; at += count) {
-          for (int64_t c = 0; c < count; ++c) y[at + c] = (x[at + c] - mean[c]) * factor[c] + shift[c];
+          simd::add_scaled(mean, count, T{-1}, x + at, y + at);
+          simd::multiply_add<T>(y + at, factor, shift, count, y + at);
         }
       });
       return;

@@ -37,8 +37,19 @@ class ChannelsLastConv : public Fused {
   }
 
  private:
-  static void convolve(Call& call, const simd::ConvSizes& sizes, const Window& window,
-                       const simd::ConvEpilogue<float>& epilogue, const Shape& shape) {
+  // A window that keeps to one frame of a video makes the frames a batch.
+  static void batch_frames(simd::ConvSizes& sizes, Window& window) {
+    if (window.rank() != 3 || window.kernel[0] != 1 || window.strides[0] != 1 || window.output[0] != window.input[0])
+      return;
+    sizes.batch *= window.input[0];
+    for (Dims* entries : {&window.input, &window.output, &window.kernel, &window.strides, &window.dilations,
+                          &window.pads_begin, &window.pads_end})
+      *entries = entries->slice(1);
+  }
+
+  static void convolve(Call& call, simd::ConvSizes sizes, Window window, const simd::ConvEpilogue<float>& epilogue,
+                       const Shape& shape) {
+    batch_frames(sizes, window);
     const float* x = call.data<float>(0);
     const float* w = call.data<float>(1);
     const int64_t taps = window.kernel.product();
