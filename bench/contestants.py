@@ -61,10 +61,10 @@ LOADERS: dict[str, Callable[[str, Feeds, int], Any]] = {
 }
 
 
-def hold_to_avx2() -> None:
+def hold_to(instruction_set: str) -> None:
     """Before any model is loaded. ONNX Runtime has no such setting."""
-    os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX2"
-    _core.limit_instruction_set("AVX2")
+    os.environ["ONEDNN_MAX_CPU_ISA"] = instruction_set.replace("+", "_")
+    _core.limit_instruction_set(instruction_set)
 
 
 def runner(name: str, path: Path, feeds: Feeds, threads: int) -> Callable[[], Any]:

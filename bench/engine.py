@@ -162,12 +162,12 @@ def main() -> int:
     parser.add_argument("--seconds", type=float, default=2, help="for each row of latencies")
     parser.add_argument("--starts", type=int, default=3, help="fresh processes for each figure of the other tables")
     parser.add_argument("--json", type=Path, help="append the figures to this file, one row a line")
-    parser.add_argument("--avx2", action="store_true", help="hold us and OpenVINO to AVX2, for the latencies")
+    parser.add_argument("--held-to", choices=["AVX2", "AVX2+VNNI"], help="for our latencies and OpenVINO's")
     arguments = parser.parse_args()
-    if arguments.avx2:
+    if arguments.held_to:
         if arguments.json is not None:
             parser.error("--json is for the figures that are published, which are not held to AVX2")
-        contestants.hold_to_avx2()
+        contestants.hold_to(arguments.held_to)
 
     chosen = [w for w in workloads() if any(part in w.name for part in arguments.filters or [""])]
     if not chosen:

@@ -96,7 +96,11 @@ Rule::Magnitudes multilinear(const Call& call, std::vector<size_t> inputs, bool 
     std::vector<Value> values;
     for (size_t i = 0; i < call.input_count(); ++i) values.push_back(call.value(i));
     for (const size_t i : factors) {
-      if (!call.has_input(i) || (spares_first && i == factors[0])) continue;
+      if (!call.has_input(i)) continue;
+      if (spares_first && i == factors[0]) {
+        values[i] = call.input(i).cast(narrow ? DType::Float32 : DType::Float64);
+        continue;
+      }
       values[i] = narrow ? absolute_power<float>(call.input(i), power) : absolute_power<double>(call.input(i), power);
     }
     return call.rerun(std::move(values), !narrow).at(0).tensor();

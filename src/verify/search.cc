@@ -29,6 +29,16 @@ NodeSet without(const NodeSet& nodes, const NodeSet& dropped) {
 
 bool contains(const NodeSet& nodes, size_t node) { return std::binary_search(nodes.begin(), nodes.end(), node); }
 
+// Where the noise falls short, the trial's last run, without optimisation, shows what rounding does. The bounds beside
+// it are 4 times its largest error, and one sample may be lucky, so only a far larger error counts.
+bool is_far_worse(Trial& trial, const std::vector<Value>& optimized) {
+  constexpr double kTimesTheBound = 10;
+  const Oracle& oracle = trial.referee().oracle();
+  if (trial.got().size() != optimized.size() || oracle.has_grids() || oracle.may_jump()) return false;
+  const Judgement beside = trial.referee().judge_beside(optimized, trial.got()).gravest;
+  return beside.verdict == Verdict::Wrong && beside.ratio > kTimesTheBound;
+}
+
 }  // namespace
 
 Search::Search(Context& context, const Slicer& slicer, std::string path)
@@ -159,16 +169,34 @@ void Search::narrow(NodeSet nodes, const Feeds& values, Finding seen) {
   for (std::optional<Finding> next = std::move(seen); next; next = failure_of(nodes, values)) {
     Failure failure{nodes, std::move(*next)};
     const bool is_smallest = shrink(failure, values);
-    const NodeSet smallest = failure.nodes;
+    NodeSet smallest = failure.nodes;
     if (!is_smallest) {
       // Its evidence stands. What a cause explains in a few nodes may look wrong in many, so those are not blamed.
       Trial trial(cut(smallest, values), *context_.runtime, &context_.cleared, twice_);
       if (failure.finding.judgement.verdict == Verdict::Wrong && trial.referee().oracle().has_grids()) return;
     }
     // Nodes whose loss has a cause stay in the search, with that loss as their noise.
-    if (!report(std::move(failure), values)) nodes = without(nodes, smallest);
+    const size_t known = context_.report.findings.size();
+    bool stay = report(failure, values);
+    // The shrinking may have strayed from a fault to some of its nodes, for which the noise merely falls short.
+    const auto is_spoilt = [&](const NodeSet& some) { return is_spoilt_by_optimisation(some, values); };
+    if (!stay && context_.report.findings.size() == known && smallest != nodes && is_spoilt(nodes)) {
+      smallest = failure.nodes =
+          minimize(nodes, is_spoilt, [&] { return context_.cut_short |= context_.budget.spent(); });
+      stay = report(std::move(failure), values);
+    }
+    if (!stay) nodes = without(nodes, smallest);
     nodes = unblamed(std::move(nodes));
   }
+}
+
+bool Search::is_spoilt_by_optimisation(const NodeSet& nodes, const Feeds& values) {
+  if (nodes.empty() || twice_) return false;
+  context_.tell("optimizer", ++trials_);
+  Trial trial(cut(nodes, values), *context_.runtime, &context_.cleared);
+  if (trial.run({}).gravest.verdict != Verdict::Wrong) return false;
+  const std::vector<Value> optimized = trial.got();
+  return trial.run({.optimize = false}).gravest.verdict != Verdict::Failed && is_far_worse(trial, optimized);
 }
 
 // Returns false if the budget ran out first.
@@ -265,6 +293,8 @@ bool Search::report(Failure failure, const Feeds& values) {
   if (trial.run({.optimize = false}).gravest.verdict < verdict) {
     finding.blame = Blame::Optimizer;
     name_rewrites(trial, finding);
+  } else if (outcome.gravest.verdict == Verdict::Wrong && !twice_ && is_far_worse(trial, optimized)) {
+    finding.blame = Blame::Optimizer;
   } else if (verdict == Verdict::Wrong && !twice_ && is_right_node_by_node(trial, nodes, values)) {
     Unjudged entry{Reason::BeyondNoise,
                    "each node is right, but together they are further off than the noise foresees"};

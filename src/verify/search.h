@@ -38,6 +38,7 @@ class Search {
   std::vector<NodeSet> stretches(const NodeSet& nodes, const NodeSet& steps) const;
   void search(const NodeSet& nodes, const Feeds& values);
   bool shrink(Failure& failure, const Feeds& values);
+  bool is_spoilt_by_optimisation(const NodeSet& nodes, const Feeds& values);
   bool search_bodies(size_t node, const Feeds& values);
   bool report(Failure failure, const Feeds& values);
   std::optional<Failure> catch_kernel(const NodeSet& nodes, const Feeds& values) const;

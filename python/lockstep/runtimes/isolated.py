@@ -45,16 +45,20 @@ class _Lease:
             self.facts = self.worker.receive(max(self._timeout, _STARTUP_SECONDS))
 
     def ask(self, *request: Any) -> Any:
+        if self.early is not None and request != self.early:  # Another thread has come first.
+            try:
+                self.closed_sessions.append(self.ask(*self.early))
+            except RuntimeFailure as failure:
+                if failure.kind != "refused":
+                    raise
         if self.early is None:
             self.drop_closed_sessions()
             self.worker.send(request, self._timeout)
-        elif request != self.early:
-            raise AssertionError(f"'{request[0]}' was asked before '{self.early[0]}' was answered")
         self.early = None
         return self.worker.receive(self._timeout)
 
-    def ask_early(self, *request: Any) -> None:
-        """The next to be asked must be the same request."""
+    def ask_early(self, request: tuple[Any, ...]) -> None:
+        """For a request to prepare a session, which is expected to be asked next."""
         self.drop_closed_sessions()
         self.worker.send(request, self._timeout)
         self.early = request
@@ -234,16 +238,17 @@ class IsolatedRuntime(Runtime):
 
     @contextlib.contextmanager
     def loading(self, path: str) -> Iterator[None]:
-        """Has the worker begin on `prepare(path)`, which must be the next call that needs it."""
+        """Has the worker begin on `prepare(path)`, which is expected to be the next call that needs it."""
+        request: tuple[Any, ...] = ("prepare", os.path.abspath(path), True, None, [])
         with self._lock:
             lease = self._lease
-            if lease is not None and lease.worker.alive:
+            if lease is not None and lease.worker.alive and lease.early is None:
                 with contextlib.suppress(RuntimeFailure):
-                    lease.ask_early("prepare", os.path.abspath(path), True, None, [])
+                    lease.ask_early(request)
         try:
             yield
         finally:
-            if lease is not None and lease.early is not None:  # Nobody wants that load now, and it may hang.
+            if lease is not None and lease.early is request:  # Nobody wants that load now, and it may hang.
                 lease.worker.end()
                 self.close()
 

@@ -222,3 +222,14 @@ def test_a_partial_recording_names_the_stretch_in_which_a_fault_lies():
         "ok",
         [("not-recorded", "y")],
     )
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("float16", np.float16), ("float", np.float32), ("double", np.float64)])
+@pytest.mark.parametrize("size", [1, 3])
+def test_convolutions_of_every_type_have_noise(name, dtype, size):
+    weights = (normal(16, 16, size, size) / 4 / size).astype(dtype)
+    model = parse(f"({name}[1,16,9,9] x) => ({name}[1,16,H,W] y) {{ a = Conv (x, w)  y = Conv (a, w) }}", w=weights)
+    feeds = {"x": normal(1, 16, 9, 9).astype(dtype)}
+    (y,) = lockstep.Evaluator(model).run(None, feeds)
+    assert lockstep.check(model, feeds, outputs={"y": y}).verdict == "ok"
+    assert lockstep.check(model, feeds, outputs={"y": y * dtype(1.25)}).verdict == "wrong"

@@ -193,3 +193,31 @@ def test_rubbish_in_a_caches_unused_rows_casts_no_doubt_on_the_rest(factor, verd
 
     report = lockstep.check(model, feeds | {"past_key": cache, "past_value": cache}, runtime)
     assert report.verdict == verdict, str(report)
+
+
+SUM = ["exp", "sub", "sum"]
+
+
+def drifting(faulty):
+    """Each Exp is an ulp too high, which is right, but adds up to 1% in the sum. Fused, the sum is 2% higher still."""
+    higher = Planted(["exp"], scaled(1 + 2.0**-23))
+
+    def run(model, feeds, optimize):
+        fused = [(names, factor) for names, factor in ((SUM, 1.02), (faulty, 4)) if names and is_fused(model, names)]
+        for names, factor in fused if optimize else ():
+            model = Planted(names[-1:], scaled(factor)).planted(model, True)
+        return honest(higher.planted(model, optimize), feeds, False)
+
+    return run
+
+
+@pytest.mark.parametrize("faulty", [None, SUM, [*SUM, "neg", "abs"]], ids=["rounding", "fault", "longer fault"])
+def test_a_fusion_is_judged_beside_the_plain_run_where_the_noise_falls_short(faulty):
+    model = parse(
+        """(float[4,65536] x) => (float[4,1] y) <float one = {1}, float zero = {0}, int64[1] axes = {1}> {
+            [exp] e = Exp (x)  [sub] d = Sub (e, one)  [sum] s = ReduceSum (d, axes)  [neg] n = Neg (s)
+            [abs] a = Abs (n)  y = Mul (a, zero) }"""
+    )
+    report = lockstep.check(model, {"x": np.abs(normal(4, 65536)) / 50_000}, drifting(faulty))
+    assert summary(report) == ([("wrong", "optimizer", faulty)] if faulty else [])
+    assert faulty or [(entry.kind, entry.nodes) for entry in report.unjudged] == [("beyond-noise", SUM)]

@@ -87,6 +87,15 @@ def test_an_early_load_is_the_one_that_is_used_and_its_crash_is_told(faults, tmp
             runtime.prepare(str(tmp_path / "fatal"))
 
 
+def test_another_request_may_come_before_an_early_load(faults, tmp_path):
+    with resolve("moody") as runtime:
+        first = run(runtime, faults.PID)
+        with runtime.loading(str(tmp_path / "counted")):
+            with pytest.raises(RuntimeFailure, match="no such model"):
+                runtime.prepare(b"refuse")
+            assert int(runtime.prepare(str(tmp_path / "counted")).run({"x": np.array(faults.PID)})[0]) == first
+
+
 def test_an_early_load_that_nobody_wants_is_not_waited_for(faults, tmp_path):
     with resolve("moody", timeout=600) as runtime:
         first = run(runtime, faults.PID)
