@@ -17,7 +17,7 @@ from graphs import parse
 ROOT = Path(__file__).parents[3]
 PACKAGE = ROOT / "python" / "lockstep"
 
-LIBRARY_HEADERS = r"(fmt|google|hwy|nanobind|nlohmann|numpy|onnx|re2)/.*|(zip|utf8proc|immintrin|Python)\.h"
+LIBRARY_HEADERS = r"(fmt|google|hwy|nanobind|nlohmann|numpy|onnx|re2)/.*|(zip|utf8proc|immintrin|cpuid|Python)\.h"
 # Standard headers bring many of these in on Linux, so a missing #include would not give them away.
 CPP_CALLS = (
     r"(?<![\w.>:])(::)?(m(un)?map|madvise|fork|getpid|getpagesize|sysconf|[gs]etrlimit|isatty|kill|waitpid|pipe2?|_exit"
