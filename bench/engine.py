@@ -29,6 +29,7 @@ BASELINE = "onnxruntime"
 OTHER_PEER = "openvino"
 REFERENCE = "reference"
 SLOWEST_REFERENCE = 20  # Seconds for its first result, past which onnx.reference is left out.
+ROUNDS = 15  # The fewest. With only those that fit the seconds, a slow model's ratio may be off by half.
 CHECKED_FROM = 10 << 20  # Bytes.
 
 
@@ -72,7 +73,7 @@ def latency(subject: Subject, runtimes: list[str], threads: int, budget: float) 
         except Exception as error:
             cause = one_paragraph(str(error))[-200:]
             print(f"left out {OTHER_PEER} on {subject.workload.name}: {cause}", file=sys.stderr)
-    return medians(calls, budget)
+    return medians(calls, budget) if REFERENCE in calls else medians(calls, budget, ROUNDS)
 
 
 def cold_starts(subject: Subject, runtimes: list[str], threads: int, rounds: int) -> dict[str, dict[str, float]]:

@@ -6,12 +6,14 @@ import functools
 import statistics
 from collections.abc import Callable, Mapping
 
-from lockstep.runtimes.timing import interleaved, seconds
+from lockstep.runtimes.timing import FEWEST_ROUNDS, interleaved, seconds
 
 
-def medians(calls: Mapping[str, Callable[[], object]], budget: float) -> dict[str, float]:
+def medians(calls: Mapping[str, Callable[[], object]], budget: float, fewest: int = FEWEST_ROUNDS) -> dict[str, float]:
     """The median seconds per call, over as many interleaved rounds as fit the budget."""
-    samples = interleaved({name: functools.partial(seconds, call) for name, call in calls.items()}, budget)
+    samples = interleaved(
+        {name: functools.partial(seconds, call) for name, call in calls.items()}, budget, fewest=fewest
+    )
     return {name: statistics.median(values) for name, values in samples.items()}
 
 

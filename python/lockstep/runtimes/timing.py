@@ -22,7 +22,10 @@ def seconds(call: Callable[[], object], repeats: int = 1) -> float:
 
 
 def interleaved(
-    timers: Mapping[_Key, Callable[[int], float | None]], budget: float, shortest: float = SHORTEST_SAMPLE
+    timers: Mapping[_Key, Callable[[int], float | None]],
+    budget: float,
+    shortest: float = SHORTEST_SAMPLE,
+    fewest: int = FEWEST_ROUNDS,
 ) -> dict[_Key, list[float]]:
     """Each contestant's seconds per call in each of as many rounds as fit the budget, after a warm-up.
 
@@ -37,7 +40,7 @@ def interleaved(
     samples: dict[_Key, list[float]] = {name: [] for name in repeats}
     end = time.perf_counter() + budget
     rounds = 0
-    while samples and (rounds < FEWEST_ROUNDS or time.perf_counter() < end):
+    while samples and (rounds < fewest or time.perf_counter() < end):
         for name in list(samples):
             sample = timers[name](repeats[name])
             if sample is None:
