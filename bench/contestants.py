@@ -14,8 +14,7 @@ import numpy as np
 import onnx.reference
 import onnxruntime
 
-import lockstep
-from lockstep import _core
+from lockstep import Evaluator, _core, check  # By name, since the package imports each only when it is asked for.
 
 Feeds = dict[str, np.ndarray[Any, Any]]
 
@@ -55,8 +54,8 @@ class _OpenVino:
 LOADERS: dict[str, Callable[[str, Feeds, int], Any]] = {
     "onnxruntime": lambda path, _feeds, threads: _onnxruntime(path, threads),
     "openvino": _OpenVino,
-    "native": lambda path, _feeds, threads: lockstep.Evaluator(path, threads=threads),
-    "exact": lambda path, _feeds, threads: lockstep.Evaluator(path, threads=threads, exact=True),
+    "native": lambda path, _feeds, threads: Evaluator(path, threads=threads),
+    "exact": lambda path, _feeds, threads: Evaluator(path, threads=threads, exact=True),
     "reference": lambda path, _feeds, _threads: onnx.reference.ReferenceEvaluator(path),
 }
 
@@ -82,7 +81,7 @@ def cold_start(name: str, path: Path, feeds: Feeds, threads: int) -> dict[str, f
     before = _megabytes("VmRSS")
     start = time.perf_counter()
     if name == "check":
-        lockstep.check(str(path), feeds)
+        check(str(path), feeds)
     else:
         runner(name, path, feeds, threads)()
     return {"seconds": time.perf_counter() - start, "megabytes": _megabytes("VmHWM") - before}
