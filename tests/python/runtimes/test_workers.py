@@ -83,7 +83,7 @@ def test_an_early_load_is_the_one_that_is_used_and_its_crash_is_told(faults, tmp
             runtime.prepare(str(tmp_path / "counted"))
         assert (tmp_path / "counted").read_text() == "load "
         runtime.restart()
-        with runtime.loading(str(tmp_path / "fatal")), pytest.raises(RuntimeFailure, match="SIGABRT.*last words"):
+        with runtime.loading(str(tmp_path / "fatal")), pytest.raises(RuntimeFailure, match=r"SIGABRT.*last words"):
             runtime.prepare(str(tmp_path / "fatal"))
 
 
