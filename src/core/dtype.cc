@@ -187,10 +187,4 @@ uint16_t encode_float(DType type, double value, bool saturate) {
   return static_cast<uint16_t>(sign | magnitude);
 }
 
-double round_to(DType type, double value) {
-  if (type == DType::Float64) return value;
-  if (type == DType::Float32) return static_cast<float>(value);
-  return decode_float(type, encode_float(type, value));
-}
-
 }  // namespace lockstep

@@ -101,7 +101,11 @@ double decode_float(DType type, uint16_t bits);
 // type has neither infinity nor NaN, and otherwise infinity or, lacking that, NaN.
 uint16_t encode_float(DType type, double value, bool saturate = false);
 // `value` rounded to any float type.
-double round_to(DType type, double value);
+inline double round_to(DType type, double value) {
+  if (type == DType::Float32) return static_cast<float>(value);
+  if (type == DType::Float64) return value;
+  return decode_float(type, encode_float(type, value));
+}
 
 }  // namespace lockstep
 

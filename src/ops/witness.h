@@ -8,11 +8,6 @@
 
 namespace lockstep {
 
-// round_to, without a call for the two usual types.
-inline double rounded(DType type, double value) {
-  return type == DType::Float32 ? static_cast<float>(value) : type == DType::Float64 ? value : round_to(type, value);
-}
-
 // The arithmetic of a plain, honest implementation, which shows what rounding does to the very data at hand.
 //
 // An error rule spells out the textbook algorithm in doubles, and passes each step through one of these functions. The
@@ -30,7 +25,7 @@ class Witness {
   explicit Witness(const Style& style);
 
   // The result of one IEEE operation: w(a * b).
-  double operator()(double exact) { return rounded(style_.precision, style_.dither != 0 ? dithered(exact) : exact); }
+  double operator()(double exact) { return round_to(style_.precision, style_.dither != 0 ? dithered(exact) : exact); }
   // The result of a library function such as exp, log or pow, which may be an ulp or so off.
   double function(double exact);
   // The result of a sigmoid, a tanh or their kin, whose error is absolute near zero.

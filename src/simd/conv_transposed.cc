@@ -40,7 +40,11 @@ template <class T>
 void add_spaced_runs(const std::vector<Staging::Run>& runs, int64_t step, const T* __restrict columns,
                      T* __restrict image) {
   for (const Staging::Run& run : runs) {
-    for (int64_t i = 0; i < run.count; ++i) image[run.to + i * step] += columns[run.from + i];
+    if (step == 1) {
+      for (int64_t i = 0; i < run.count; ++i) image[run.to + i] += columns[run.from + i];
+    } else {
+      for (int64_t i = 0; i < run.count; ++i) image[run.to + i * step] += columns[run.from + i];
+    }
   }
 }
 

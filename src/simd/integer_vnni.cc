@@ -147,8 +147,7 @@ PackedQuads::PackedQuads(int64_t k, int64_t n, const void* b, bool is_signed, in
   parallel_for(k > 0 ? ceil_div(n, kGroup) : 0, grain_for(k * kGroup / 8), [&](int64_t begin, int64_t end) {
     for (int64_t j = begin * kGroup; j < end * kGroup; j += kGroup) {
       vnni::pack_group(static_cast<const uint8_t*>(b) + j * column_stride, runs, run_length(), std::min(kGroup, n - j),
-                       row_stride, column_stride, is_signed ? 0 : 0x80, buffer_.data<uint8_t>() + j * padded_rows(),
-                       &sums_[j]);
+                       row_stride, column_stride, offset_, buffer_.data<uint8_t>() + j * padded_rows(), &sums_[j]);
     }
   });
 }

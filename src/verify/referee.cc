@@ -182,6 +182,11 @@ bool Referee::errs_throughout(size_t output, const Value& got) const {
   return count > std::max<size_t>(1, scores.size() / kOneIn);
 }
 
+bool Referee::is_judged(size_t output, const std::vector<bool>& skipped) const {
+  return oracle_.computed(oracle_.given().model.graph.outputs[output].name) &&
+         !(output < skipped.size() && skipped[output]);
+}
+
 Outcome Referee::judge_by(const Spreads& spreads, const std::vector<Value>& got,
                           const std::vector<bool>& skipped) const {
   Outcome outcome;
@@ -189,7 +194,7 @@ Outcome Referee::judge_by(const Spreads& spreads, const std::vector<Value>& got,
   for (size_t k = 0; k < outputs.size(); ++k) {
     const Value& right = oracle_.outputs()[k];
     OutputResult result{.name = outputs[k].name, .type = describe(got[k])};
-    result.judged = oracle_.computed(result.name) && !(k < skipped.size() && skipped[k]);
+    result.judged = is_judged(k, skipped);
     Judgement judgement = Judgement::of_all(&Account::unjudged, count_elements(got[k]));
     const auto tensors = result.judged ? tensors_like(got[k], right) : std::nullopt;
     if (tensors) {
@@ -250,9 +255,7 @@ std::vector<Allowance> Referee::allowances(size_t output, const std::vector<int6
 // Finding that out by a judgement would list most elements of a large output as wrong.
 bool Referee::needs_runs(const std::vector<Value>& got, const std::vector<bool>& skipped) const {
   for (size_t k = 0; k < spreads_.size(); ++k) {
-    const bool judged =
-        oracle_.computed(oracle_.given().model.graph.outputs[k].name) && !(k < skipped.size() && skipped[k]);
-    if (judged && !lost_[k] && got[k].is_tensor() && oracle_.outputs()[k].is_tensor() &&
+    if (is_judged(k, skipped) && !lost_[k] && got[k].is_tensor() && oracle_.outputs()[k].is_tensor() &&
         spreads_[k][0].needs_runs(got[k].tensor()))
       return true;
   }

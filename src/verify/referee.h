@@ -60,6 +60,7 @@ class Referee {
   void add_jump_runs(int count);
   void add_jump_run(Oracle::Pass pass, int run);
   void add_open_runs();
+  bool is_judged(size_t output, const std::vector<bool>& skipped) const;
   Outcome judge_by(const Spreads& spreads, const std::vector<Value>& got, const std::vector<bool>& skipped) const;
   bool needs_runs(const std::vector<Value>& got, const std::vector<bool>& skipped) const;
   Outcome judge_this_reading(const std::vector<Value>& got, const std::vector<bool>& skipped);

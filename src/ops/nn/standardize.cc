@@ -87,8 +87,8 @@ Rule Standardized::rule() const {
     for (int64_t j = 0; j < lines.length; ++j) {
       const int64_t element = stage.elements[start + j];
       // The second stage works in the node's own type.
-      double y = rounded(norm.type, stage.w(stage.w(stage.values[start + j] - stage.moments.mean) * factor));
-      if (norm.scale) y = rounded(norm.type, w(y * norm.scale(element)));
+      double y = round_to(norm.type, stage.w(stage.w(stage.values[start + j] - stage.moments.mean) * factor));
+      if (norm.scale) y = round_to(norm.type, w(y * norm.scale(element)));
       out[j] = norm.shift ? w(y + norm.shift(element)) : y;
     }
   });
