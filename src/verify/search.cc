@@ -33,10 +33,19 @@ bool contains(const NodeSet& nodes, size_t node) { return std::binary_search(nod
 // it are 4 times its largest error, and one sample may be lucky, so only a far larger error counts.
 bool is_far_worse(Trial& trial, const std::vector<Value>& optimized) {
   constexpr double kTimesTheBound = 10;
+  if (trial.got().size() != optimized.size()) return false;
+  const Outcome beside = trial.referee().judge_beside(optimized, trial.got());
+  return std::ranges::any_of(std::views::iota(size_t{0}, optimized.size()), [&](size_t k) {
+    const Judgement& judgement = beside.judgements[k];
+    return judgement.verdict == Verdict::Wrong && judgement.ratio > kTimesTheBound &&
+           !identical(optimized[k], trial.got()[k]);
+  });
+}
+
+// Rounding that the noise does not foresee may then be far larger in one run than in another.
+bool has_steps_at_stake(Trial& trial) {
   const Oracle& oracle = trial.referee().oracle();
-  if (trial.got().size() != optimized.size() || oracle.has_grids() || oracle.may_jump()) return false;
-  const Judgement beside = trial.referee().judge_beside(optimized, trial.got()).gravest;
-  return beside.verdict == Verdict::Wrong && beside.ratio > kTimesTheBound;
+  return oracle.has_grids() || oracle.may_jump();
 }
 
 }  // namespace
@@ -177,24 +186,26 @@ void Search::narrow(NodeSet nodes, const Feeds& values, Finding seen) {
     }
     // Nodes whose loss has a cause stay in the search, with that loss as their noise.
     const size_t known = context_.report.findings.size();
-    bool stay = report(failure, values);
+    Fate fate = report(failure, values);
     // The shrinking may have strayed from a fault to some of its nodes, for which the noise merely falls short.
-    const auto is_spoilt = [&](const NodeSet& some) { return is_spoilt_by_optimisation(some, values); };
-    if (!stay && context_.report.findings.size() == known && smallest != nodes && is_spoilt(nodes)) {
+    const auto is_spoilt = [&](const NodeSet& some) {
+      return is_spoilt_by_optimisation(some, values, fate == Fate::BeyondNoise);
+    };
+    if (fate != Fate::Stay && context_.report.findings.size() == known && smallest != nodes && is_spoilt(nodes)) {
       smallest = failure.nodes =
           minimize(nodes, is_spoilt, [&] { return context_.cut_short |= context_.budget.spent(); });
-      stay = report(std::move(failure), values);
+      fate = report(std::move(failure), values);
     }
-    if (!stay) nodes = without(nodes, smallest);
+    if (fate != Fate::Stay) nodes = without(nodes, smallest);
     nodes = unblamed(std::move(nodes));
   }
 }
 
-bool Search::is_spoilt_by_optimisation(const NodeSet& nodes, const Feeds& values) {
+bool Search::is_spoilt_by_optimisation(const NodeSet& nodes, const Feeds& values, bool with_steps) {
   if (nodes.empty() || twice_) return false;
   context_.tell("optimizer", ++trials_);
   Trial trial(cut(nodes, values), *context_.runtime, &context_.cleared);
-  if (trial.run({}).gravest.verdict != Verdict::Wrong) return false;
+  if (trial.run({}).gravest.verdict != Verdict::Wrong || (!with_steps && has_steps_at_stake(trial))) return false;
   const std::vector<Value> optimized = trial.got();
   return trial.run({.optimize = false}).gravest.verdict != Verdict::Failed && is_far_worse(trial, optimized);
 }
@@ -244,18 +255,18 @@ void Search::add(Finding finding, const NodeSet& nodes, const Feeds& values) {
   context_.report.findings.push_back(std::move(finding));
 }
 
-// Blames in order: runs that differ, a kernel, the optimiser. Returns whether the nodes are to stay in the search.
-bool Search::report(Failure failure, const Feeds& values) {
+// Blames in order: runs that differ, a kernel, the optimiser.
+Search::Fate Search::report(Failure failure, const Feeds& values) {
   const NodeSet& nodes = failure.nodes;
   for (const size_t node : nodes) {
-    if (has_bodies(slicer_.model(), slicer_.node(node)) && search_bodies(node, values)) return false;
+    if (has_bodies(slicer_.model(), slicer_.node(node)) && search_bodies(node, values)) return Fate::Leave;
   }
   Finding& finding = failure.finding;
   finding.needs_optimizer = true;
   const Verdict verdict = finding.judgement.verdict;
   if (finding.failure == "hung" && context_.budget.spent()) {
     add(std::move(finding), nodes, values);
-    return false;
+    return Fate::Leave;
   }
   Trial trial(cut(nodes, values), *context_.runtime, &context_.cleared, twice_);
   Outcome outcome = trial.run({});
@@ -267,14 +278,14 @@ bool Search::report(Failure failure, const Feeds& values) {
   }
   if (!repeats) {
     blame_differing_runs(nodes, values, std::move(finding));
-    return false;
+    return Fate::Leave;
   }
 
   if (verdict == Verdict::Wrong && !twice_) name_causes(trial.referee(), trial.got(), outcome);
   finding.judgement = outcome.gravest;
   if (outcome.gravest.verdict == Verdict::Unchecked) {
     add(std::move(finding), nodes, values);
-    return false;
+    return Fate::Leave;
   }
   const auto is_absent = [&](size_t k) {
     return outcome.judgements[k].verdict != Verdict::Wrong ||
@@ -285,22 +296,30 @@ bool Search::report(Failure failure, const Feeds& values) {
     context_.report.note(fmt::format(
         "Cut off from its quantiser, '{}' is computed wrongly. With it, as in the model, that fault is gone.",
         outcome.gravest.tensor));
-    return false;
+    return Fate::Leave;
   }
   const bool explained = outcome.gravest.verdict == Verdict::Imprecise;
-  if (explained && !explained_.insert(nodes).second) return false;
+  if (explained && !explained_.insert(nodes).second) return Fate::Leave;
   const std::vector<Value> optimized = trial.got();
   if (trial.run({.optimize = false}).gravest.verdict < verdict) {
     finding.blame = Blame::Optimizer;
     name_rewrites(trial, finding);
   } else if (outcome.gravest.verdict == Verdict::Wrong && !twice_ && is_far_worse(trial, optimized)) {
     finding.blame = Blame::Optimizer;
+    if (has_steps_at_stake(trial) && is_right_node_by_node(trial, nodes, values)) {
+      Judgement& doubt = finding.judgement;
+      doubt.kind = Reason::BeyondNoise;
+      doubt.reason = "optimisation makes this result far worse, but a step among its nodes may have jumped";
+      doubt.settle({.unjudged = doubt.account.total()});
+      finding.blame = Blame::Unknown;
+      blamed_.insert(nodes.begin(), nodes.end());
+    }
   } else if (verdict == Verdict::Wrong && !twice_ && is_right_node_by_node(trial, nodes, values)) {
     Unjudged entry{Reason::BeyondNoise,
                    "each node is right, but together they are further off than the noise foresees"};
     for (const size_t node : nodes) entry.nodes.push_back(path_ + slicer_.node(node).label());
     explained ? learn_loss(trial, optimized, nodes) : context_.report.add(std::move(entry));
-    return explained;
+    return explained ? Fate::Stay : Fate::BeyondNoise;
   } else {
     finding.blame = nodes.size() == 1 ? Blame::Kernel : Blame::Optimizer;
   }
@@ -310,7 +329,7 @@ bool Search::report(Failure failure, const Feeds& values) {
   }
   if (explained) learn_loss(trial, optimized, nodes);
   add(std::move(finding), nodes, values);
-  return explained;
+  return explained ? Fate::Stay : Fate::Leave;
 }
 
 // Runs on one session are cheap, so it makes many, with every tensor exposed, until one shows a node at fault.

@@ -33,14 +33,16 @@ class Search {
     NodeSet nodes;
     Finding finding;
   };
+  // What becomes of the nodes of a failure: they leave the search, stay in it, or leave it with nobody to blame.
+  enum class Fate : uint8_t { Leave, Stay, BeyondNoise };
   NodeSet unblamed(NodeSet nodes) const;
   std::optional<Finding> failure_of(const NodeSet& nodes, const Feeds& values);
   std::vector<NodeSet> stretches(const NodeSet& nodes, const NodeSet& steps) const;
   void search(const NodeSet& nodes, const Feeds& values);
   bool shrink(Failure& failure, const Feeds& values);
-  bool is_spoilt_by_optimisation(const NodeSet& nodes, const Feeds& values);
+  bool is_spoilt_by_optimisation(const NodeSet& nodes, const Feeds& values, bool with_steps);
   bool search_bodies(size_t node, const Feeds& values);
-  bool report(Failure failure, const Feeds& values);
+  Fate report(Failure failure, const Feeds& values);
   std::optional<Failure> catch_kernel(const NodeSet& nodes, const Feeds& values) const;
   bool is_right_node_by_node(const Trial& trial, const NodeSet& nodes, const Feeds& values) const;
   void learn_loss(Trial& trial, const std::vector<Value>& got, const NodeSet& nodes);

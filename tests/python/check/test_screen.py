@@ -221,3 +221,25 @@ def test_a_fusion_is_judged_beside_the_plain_run_where_the_noise_falls_short(fau
     report = lockstep.check(model, {"x": np.abs(normal(4, 65536)) / 50_000}, drifting(faulty))
     assert summary(report) == ([("wrong", "optimizer", faulty)] if faulty else [])
     assert faulty or [(entry.kind, entry.nodes) for entry in report.unjudged] == [("beyond-noise", SUM)]
+
+
+@pytest.mark.parametrize(
+    ("faulty", "findings"),
+    [
+        (None, []),
+        (SUM, [("wrong", "optimizer", SUM)]),
+        ([*SUM, "neg", "abs"], [("wrong", "optimizer", [*SUM, "neg", "abs"])]),
+        (["decode", *SUM], [("unchecked", None, ["decode", *SUM])]),
+    ],
+    ids=["rounding", "fault", "longer fault", "fault from the grid on"],
+)
+def test_so_it_is_behind_a_quantiser(faulty, findings):
+    model = parse(
+        """(float[4,65536] raw) => (float[4,1] y)
+            <float one = {1}, float zero = {0}, int64[1] axes = {1}, float step = {1e-6}> {
+            [encode] q = QuantizeLinear (raw, step)  [decode] x = DequantizeLinear (q, step)
+            [exp] e = Exp (x)  [sub] d = Sub (e, one)  [sum] s = ReduceSum (d, axes)  [neg] n = Neg (s)
+            [abs] a = Abs (n)  y = Mul (a, zero) }"""
+    )
+    report = lockstep.check(model, {"raw": np.abs(normal(4, 65536)) / 50_000}, drifting(faulty))
+    assert summary(report) == findings
