@@ -37,11 +37,13 @@ setup: .venv/.package .venv/.peers
 	PYTHON=$(PYTHON) tools/toolchain.sh
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(PIP) 'pip>=23.1'
-	$(REQUIREMENTS) build run | $(BIN)/python -m pip install --no-compile -r /dev/stdin
+	$(REQUIREMENTS) build run | $(BIN)/python -m pip install -r /dev/stdin
 	touch $@
 
+# An editable install gets no bytecode. Under PYTHONDONTWRITEBYTECODE each worker would compile its modules again.
 .venv/.package: .venv/.tools $(SOURCES)
 	$(BIN)/python -m pip install $(BUILD_FLAGS) --editable .
+	$(BIN)/python -m compileall -q python/lockstep
 	touch $@
 
 .venv/.peers: .venv/.tools
