@@ -12,11 +12,11 @@ namespace {
 // A witness costs as much as a plain loop over the terms, so only a sample gets one. The largest of 64 errors is 2.5 σ.
 constexpr int64_t kWorstSamples = 8;
 constexpr int64_t kEvenSamples = 56;
-constexpr int64_t kBlock = 2048;        // Its bounds stay in the first cache.
-constexpr int kDithered = 4;            // All four are luckier than a quarter of σ once in 600 times.
+constexpr int64_t kBlock = 2048;  // Its bounds stay in the first cache.
+constexpr int kDithered = 4;      // All four are luckier than a quarter of σ once in 600 times.
+constexpr int kAllWitnesses = kPlainWitnesses + kDithered;
 constexpr double kActivationFloor = 8;  // In units of u. ONNX Runtime's Sigmoid, Gelu and Elu reach 3.
 
-// Sequential, then in 8 lanes, then dithered.
 Witness witness_number(int number, const Arithmetic& arithmetic) {
   Witness::Style style = arithmetic.style;
   style.lanes = number == 1 ? 8 : 1;
@@ -64,12 +64,13 @@ std::vector<double> row_scales(const Rule::Rows& rows, std::span<const double> v
 }
 
 std::vector<double> row_witness_errors(const Rule& rule, std::span<const double> right,
-                                       const std::vector<int64_t>& wanted, const Arithmetic& arithmetic, int dithered) {
+                                       const std::vector<int64_t>& wanted, const Arithmetic& arithmetic, int first,
+                                       int end) {
   const bool whole = rule.kind == Rule::Kind::Whole;
   const double top = highest(arithmetic.result);
   std::vector<double> errors(wanted.size());
   std::vector<double> computed(whole ? right.size() : rule.rows.length);
-  for (int number = 0; number < 2 + dithered; ++number) {
+  for (int number = first; number < end; ++number) {
     Witness witness = witness_number(number, arithmetic);
     if (whole) rule.whole_witness(witness, computed);
     for (size_t k = 0; k < wanted.size(); ++k) {
@@ -215,6 +216,11 @@ double Bounds::at(int64_t element) const {
   return own_bound(element) + (extra > 0 ? extra : 0);
 }
 
+// If so, no further witness is needed: it could only widen the bounds.
+bool Bounds::clears_all() const {
+  return std::ranges::all_of(out_, [&](int64_t i) { return values_.error(i) <= at(i); });
+}
+
 void Bounds::keep_those_out() {
   // A floor makes an error look larger than it is, so of the elements that needed a true bound only those count.
   double ratio = 0;
@@ -256,7 +262,7 @@ double Bounds::witness_error_of_sum(int64_t element, int dithered) const {
   if (total > highest(arithmetic_.style.precision) && std::isfinite(total) && !std::isfinite(values_.got(element)))
     return kInfinity;
   double error = 0;
-  for (int number = 0; number < 2 + dithered; ++number) {
+  for (int number = 0; number < kPlainWitnesses + dithered; ++number) {
     Witness witness = witness_number(number, arithmetic_);
     const double sum = witness.sum(terms);
     const double result = round_to(arithmetic_.result, rule_.after ? rule_.after(sum) : sum);
@@ -278,26 +284,36 @@ void Bounds::witness_sums() {
   };
   const auto how_far = [&](int64_t i) { return exceptions_.contains(i) ? 0 : values_.error(i) / scale(i); };
   for (const int64_t i : largest(out_, kWorstSamples, how_far)) consult(i, kDithered);
-  if (std::ranges::all_of(out_, [&](int64_t i) { return values_.error(i) <= at(i); })) return;  // More only widen it.
+  if (clears_all()) return;
   for (const int64_t i : evenly_spaced(values_.size(), kEvenSamples)) consult(i, 0);
 }
 
 // One ill-conditioned row must not widen the bound of all the others. So W is what nine sampled rows in ten stay
 // under, and a row past that gets witnesses of its own.
 void Bounds::witness_rows() {
-  const auto errors_of = [&](const std::vector<int64_t>& rows, int dithered) {
-    std::vector<double> errors = row_witness_errors(rule_, values_.rights(), rows, arithmetic_, dithered);
+  const auto errors_of = [&](const std::vector<int64_t>& rows, int first, int end) {
+    std::vector<double> errors = row_witness_errors(rule_, values_.rights(), rows, arithmetic_, first, end);
     for (size_t k = 0; k < rows.size(); ++k) errors[k] = errors[k] / (row_scales_[rows[k]] + tiny_) / unit_;
     return errors;
   };
   const bool whole = rule_.kind == Rule::Kind::Whole;
   const auto row_count = std::ssize(row_scales_);
   const std::vector<int64_t> sampled = evenly_spaced(row_count, whole ? row_count : kEvenSamples);
-  std::vector<double> errors = errors_of(sampled, whole ? kDithered : 0);
-  for (size_t k = 0; whole && k < sampled.size(); ++k) exceptions_[sampled[k]] = errors[k];
-  std::sort(errors.begin(), errors.end());
-  const double typical = errors[(errors.size() - 1) * 9 / 10];
-  if (typical < kInfinity) witness_ = std::max(witness_, typical);
+  const double least = witness_;
+  const auto size_by = [&](std::vector<double> errors) {
+    std::ranges::sort(errors);
+    const double typical = errors[(errors.size() - 1) * 9 / 10];
+    witness_ = typical < kInfinity ? std::max(least, typical) : least;
+  };
+  std::vector<double> errors = errors_of(sampled, 0, 1);
+  size_by(errors);
+  if (clears_all()) return;
+  const std::vector<double> others = errors_of(sampled, 1, whole ? kAllWitnesses : kPlainWitnesses);
+  for (size_t k = 0; k < sampled.size(); ++k) {
+    errors[k] = std::max(errors[k], others[k]);
+    if (whole) exceptions_[sampled[k]] = errors[k];
+  }
+  size_by(errors);
   if (whole) return;
 
   std::vector<double> needed(row_count);  // The W that would clear each row.
@@ -310,7 +326,7 @@ void Bounds::witness_rows() {
   }
   int64_t confirmed = 0;
   for (const int64_t row : largest(rows, row_count, [&](int64_t r) { return needed[r]; })) {
-    exceptions_[row] = errors_of({row}, kDithered)[0];
+    exceptions_[row] = errors_of({row}, 0, kAllWitnesses)[0];
     if (exceptions_[row] < needed[row] && ++confirmed > kEvenSamples) break;
   }
 }

@@ -49,6 +49,7 @@ class Bounds {
   bool needs_all_magnitudes() const;
   void squared_floors(int64_t begin, int64_t count, double* out) const;
   void first_pass();
+  bool clears_all() const;
   void keep_those_out();
   void measure_sums();
   void witness_sums();
@@ -70,9 +71,13 @@ class Bounds {
 // The largest finite magnitude in each row.
 std::vector<double> row_scales(const Rule::Rows& rows, std::span<const double> values);
 
-// The largest absolute error that the witnesses make in each of the `wanted` rows; infinite where one overflows. Beside
-// the two plain witnesses there are `dithered` more.
+// Witnesses are numbered: the first sums in order, the second in lanes, and the rest are dithered.
+constexpr int kPlainWitnesses = 2;
+
+// The largest absolute error that the witnesses from `first` to before `end` make in each of the `wanted` rows;
+// infinite where one overflows.
 std::vector<double> row_witness_errors(const Rule& rule, std::span<const double> right,
-                                       const std::vector<int64_t>& wanted, const Arithmetic& arithmetic, int dithered);
+                                       const std::vector<int64_t>& wanted, const Arithmetic& arithmetic, int first = 0,
+                                       int end = kPlainWitnesses);
 
 }  // namespace lockstep

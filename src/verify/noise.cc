@@ -50,7 +50,7 @@ Tensor sizes_of_rows(const Rule& rule, const Tensor& exact, DType precision) {
   const std::vector<double> scales = row_scales(rule.rows, values);
   const bool every_row = exact.size() <= kFewElements || rule.kind == Rule::Kind::Whole;
   const std::vector<int64_t> rows = evenly_spaced(std::ssize(scales), every_row ? std::ssize(scales) : kSampledRows);
-  std::vector<double> errors = row_witness_errors(rule, values, rows, Arithmetic::for_type(precision), 0);
+  std::vector<double> errors = row_witness_errors(rule, values, rows, Arithmetic::for_type(precision));
   for (size_t k = 0; k < rows.size(); ++k)
     errors[k] /= (scales[rows[k]] + smallest_normal(precision)) * unit_roundoff(precision);
   // The witness's error is the largest in its row, which is two or three σ.

@@ -5,6 +5,7 @@
 #include "ops/readings.h"
 #include "ops/rnn/recurrence.h"
 #include "ops/simulation.h"
+#include "simd/copy.h"
 #include "simd/normalize.h"
 
 namespace lockstep::rnn {
@@ -24,20 +25,21 @@ class Layer {
         weights_(call.data<double>(input) + d * rows_ * depth_),
         bias_(call.has_input(kBias) ? call.data<double>(kBias) + (2 * d + (input == kR ? 1 : 0)) * rows_ : nullptr) {
     if (!works_in_float32(w)) return;
-    for (int64_t k = 0; k < depth_; ++k) {
-      for (int64_t row = 0; row < rows_; ++row) columns_.push_back(static_cast<float>(weights_[row * depth_ + k]));
-    }
+    const Tensor narrow = call.input(input).view(d * rows_ * depth_, {rows_, depth_}).stored_as(DType::Float32);
+    columns_ = Tensor(DType::Float32, {depth_, rows_});
+    simd::copy_block(sizeof(float), narrow.raw(), {1, depth_}, columns_.raw(), {rows_}, depth_, rows_);
   }
 
   // Sets the elements of y from `first` on.
   void apply(const double* x, std::vector<double>& y, int64_t first = 0) const {
     y.resize(rows_);
     std::vector<float> sums(rows_ - first);
-    for (int64_t k = 0; !columns_.empty() && k < depth_; ++k) {
-      simd::add_scaled(&columns_[k * rows_ + first], rows_ - first, static_cast<float>(x[k]), sums.data(), sums.data());
+    for (int64_t k = 0; columns_ && k < depth_; ++k) {
+      simd::add_scaled(columns_.data<float>() + k * rows_ + first, rows_ - first, static_cast<float>(x[k]), sums.data(),
+                       sums.data());
     }
     for (int64_t row = first; row < rows_; ++row) {
-      const double sum = columns_.empty() ? w_.dot(x, 1, weights_ + row * depth_, 1, depth_) : sums[row - first];
+      const double sum = columns_ ? sums[row - first] : w_.dot(x, 1, weights_ + row * depth_, 1, depth_);
       y[row] = bias_ != nullptr ? w_(sum + bias_[row]) : sum;
     }
   }
@@ -47,7 +49,7 @@ class Layer {
   int64_t rows_, depth_;
   const double* weights_;
   const double* bias_;
-  std::vector<float> columns_;
+  Tensor columns_;
 };
 
 // A sequence in one direction.
