@@ -136,10 +136,22 @@ bool fits(const Tensor& got, const Narrowing& format) {
   });
 }
 
+bool is_all_zeros(const Tensor& values) { return all_finite(values) && largest_magnitude(values) == 0; }
+
 // A kernel that writes nothing gives zeros, and those fit every format. A lone constant may well be flushed.
 bool is_blank(const SuspectNode& s) {
-  return s.got.size() > 1 && !s.oracle.inputs().empty() && is_float(s.values.type()) && all_finite(s.got) &&
-         largest_magnitude(s.got) == 0;
+  return s.got.size() > 1 && !s.oracle.inputs().empty() && is_float(s.values.type()) && is_all_zeros(s.got);
+}
+
+// Operands that differ only in the bits that a format drops cancel exactly. Their range is kept, since flushing small
+// ones would excuse any blank result.
+Cause cancelled_when_narrowed(const SuspectNode& s) {
+  const auto cancel = [&](float (*rounding)(float)) {
+    return on_inputs(s, kEveryInput, rounding, [](const Rule&, const Tensor& right) { return is_all_zeros(right); });
+  };
+  if (cancel(narrow<10, Rounding::ToEven>)) return "float16 inside a float32 node";
+  if (cancel(narrow<7, Rounding::ToEven>)) return "bfloat16 inside a float32 node";
+  return std::nullopt;
 }
 
 // A chain of products, as in an RNN or attention, also narrows what it passes from one product to the next, and no
@@ -274,7 +286,8 @@ bool are_unbiased(const SuspectNode& s, int64_t length) {
 
 Cause narrow_format(const SuspectNode& s) {
   if (s.values.type() == DType::Float64) return single_inside_double(s);
-  if ((is_float(s.values.type()) && s.values.type() != DType::Float32) || is_blank(s)) return std::nullopt;
+  if (is_float(s.values.type()) && s.values.type() != DType::Float32) return std::nullopt;
+  if (is_blank(s)) return cancelled_when_narrowed(s);
   // Each try costs a run of the node. Narrowed operands cancel to nothing in a few results, but not in a great many.
   constexpr int64_t kManyElements = 1 << 14;
   const bool gross = std::ssize(s.out) > kManyElements && s.evidence.bits.value_or(0) < kFewestBits;

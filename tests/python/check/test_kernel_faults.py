@@ -170,6 +170,24 @@ def test_a_named_cause_tells_a_coarse_product_from_a_wrong_one(dtype, product, v
 
 
 @pytest.mark.parametrize(
+    ("rounded_to", "scale", "apart", "verdict", "reason"),
+    [
+        pytest.param(np.float16, 1, 0, "imprecise", "float16 inside a float32 node", id="float16"),
+        pytest.param(ml_dtypes.bfloat16, 1, 0, "imprecise", "bfloat16 inside a float32 node", id="bfloat16"),
+        pytest.param(np.float16, 1, 0.05, "wrong", None, id="one difference that every format keeps"),
+        pytest.param(np.float16, 2.0**-40, 0.05, "wrong", None, id="the same below the range of float16"),
+    ],
+)
+def test_zeros_are_excused_only_where_narrowed_operands_cancel(rounded_to, scale, apart, verdict, reason):
+    a = normal(64)
+    b = a.astype(rounded_to).astype(np.float32)
+    b[7] *= 1 + apart
+    model = parse("(float[64] a, float[64] b) => (float[64] y) { y = Sub (a, b) }")
+    report = lockstep.check(model, {"a": a * scale, "b": b * scale}, lambda *_: [np.zeros(64, np.float32)])
+    assert (report.verdict, report.findings[0].reason) == (verdict, reason)
+
+
+@pytest.mark.parametrize(
     ("dropped_bits", "factor", "verdict"),
     [(0, 1, "ok"), (13, 1, "imprecise"), (0, 1.001, "wrong"), (0, 1.0002, "wrong"), (13, 1.01, "wrong")],
 )

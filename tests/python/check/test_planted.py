@@ -27,6 +27,7 @@ def test_no_verdict_is_false_and_nearly_all_are_right(honest, first):
         pytest.param(planting.honest_trial, 20104, {"ok"}, id="a small jump before a mean"),
         pytest.param(planting.honest_trial, 21628, {"ok"}, id="the Log of what is shown as zero"),
         pytest.param(planting.honest_trial, 51587, {"imprecise", "incomplete"}, id="float16 weights change a length"),
+        pytest.param(planting.honest_trial, 870294, {"imprecise"}, id="float16 operands cancel"),
         pytest.param(planting.faulty_trial, 2196, {"wrong", "incomplete"}, id="one row beside outliers"),
         pytest.param(planting.faulty_trial, 25805, {"wrong", "incomplete"}, id="labels after float16 sums"),
         pytest.param(planting.faulty_trial, 50535, {"wrong"}, id="one row after a quantiser that is left open"),
